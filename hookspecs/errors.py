@@ -1,0 +1,71 @@
+"""Failures that a user is meant to read: each names the thing at fault, the cause and the next step."""
+
+
+class Fault(Exception):
+    """An expected failure, shown with no traceback. Raised in a tool call, it becomes that call's result."""
+
+    exit_code = 1
+
+
+class UsageFault(Fault):
+    """Wrong usage, or a wrong agent.toml."""
+
+    exit_code = 2
+
+
+class Rejected(Fault):
+    """Raised by `validate`: the directory is in this format, and nothing in it may load."""
+
+    def __init__(self, message: str, *, format: str | None, path: str = "") -> None:
+        super().__init__(message)
+        self.format = format
+        self.path = path
+
+
+class Incomplete(Fault):
+    """The run ended at a limit. `text` is as much of the answer as there is."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class StopRun(Fault):
+    """Ends the whole run, even when raised in a tool call."""
+
+
+class ApprovalNeeded(StopRun):
+    """A call needs approval, and nobody can give it."""
+
+    exit_code = 4
+
+
+class Interrupted(StopRun):
+    exit_code = 130
+
+
+class ProviderFault(Fault):
+    """A model request failed. `transient` means that the same request may succeed, after `retry_after` seconds."""
+
+    def __init__(self, message: str, *, transient: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+class ContextFull(ProviderFault):
+    """The provider refused the request as too long. `limit` is its context size in tokens, if it said."""
+
+    def __init__(self, message: str, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class NotDelivered(Fault):
+    """Raised by a connection that is dead and knows that the server never ran the call, so it may be sent again."""
+
+
+class ConnectionLost(Fault):
+    """Raised by a connection that died with a request in flight: the outcome is unknown."""

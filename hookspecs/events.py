@@ -1,0 +1,100 @@
+"""What the host reports while it works. Known secrets are masked before any observer sees an event."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agenthost.hookspecs.messages import Message, ToolCall, ToolResult, Usage
+from agenthost.hookspecs.plugins import Diagnostic
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`starting`: `Host.servers` exist, and none runs yet. `started`: tools are known. `waiting`: for the model."""
+
+    name: Literal["starting", "started", "waiting"]
+
+
+@dataclass(frozen=True)
+class Log:
+    """A line from a plugin's process or a library. It is shown under -v, or always if `urgent`."""
+
+    source: str  # such as plugin:jira
+    line: str
+    urgent: bool = False
+
+
+@dataclass(frozen=True)
+class ServerChanged:
+    """The state or the tools of this entry of `Host.servers` changed."""
+
+    server: str
+
+
+@dataclass(frozen=True)
+class Delta:
+    kind: Literal["text", "reasoning"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Discarded:
+    """The deltas since the last message do not count, because the request is being made again."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class MessageAdded:
+    conversation: str
+    message: Message
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    """The host has taken up a call, which is not yet approved. `conversation` is empty outside a run."""
+
+    call: ToolCall
+    conversation: str = ""
+
+
+@dataclass(frozen=True)
+class CallDecided:
+    """From the approval extension. `call` is what runs, after any wrapper's changes."""
+
+    call: ToolCall
+    allowed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class CallProgress:
+    call_id: str
+    done: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    """Follows each `CallStarted` exactly once, on cancellation too."""
+
+    call: ToolCall
+    result: ToolResult
+    seconds: float
+    conversation: str = ""
+
+
+Event = (
+    Diagnostic
+    | Phase
+    | Log
+    | ServerChanged
+    | Delta
+    | Discarded
+    | MessageAdded
+    | CallStarted
+    | CallDecided
+    | CallProgress
+    | CallFinished
+)

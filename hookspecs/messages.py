@@ -1,0 +1,101 @@
+"""A conversation, in no provider's shape."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image, a sound or a document. A provider replaces what it cannot carry with a note."""
+
+    media_type: str
+    data: str  # base64
+    uri: str = ""
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+    opaque: Json | None = None
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Json
+    malformed: str = ""  # why the call must not run, such as arguments that were not JSON
+    opaque: Json | None = None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """`parts` is all that the model reads. `structured` repeats some of it as data, for programs."""
+
+    call_id: str
+    parts: tuple[Text | Media, ...]
+    is_error: bool = False
+    structured: Any = None
+
+    @classmethod
+    def of(cls, call: ToolCall, text: str, *, is_error: bool = False) -> "ToolResult":
+        return cls(call.id, (Text(text),), is_error)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+Part = Text | Media | Reasoning | ToolCall | ToolResult
+
+
+@dataclass(frozen=True)
+class Message:
+    """A `tool` message follows each assistant message that has calls, with one result for each, in order."""
+
+    role: Literal["user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    provider: str = ""  # who wrote it: reasoning and `opaque` data go back to that provider alone
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`input_tokens` includes the cached ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+
+@dataclass
+class Conversation:
+    id: str = field(default_factory=lambda: f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+    messages: list[Message] = field(default_factory=list)
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    conversation: Conversation

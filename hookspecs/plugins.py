@@ -1,0 +1,150 @@
+"""A plugin, in no manifest format's shape."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from agenthost.hookspecs.config import PluginSettings, RunSettings, Sandbox, Scalar, Value
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    level: Literal["error", "warning", "info"]
+    message: str
+    path: str = ""  # within the plugin, if there is one
+    plugin: str = ""
+    broken: bool = False  # something was left out, which `required` and --strict turn into an error
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.plugin, self.path, self.message)))
+
+
+Report = Callable[[Diagnostic], None]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A directory that may hold a plugin."""
+
+    path: Path
+    origin: str  # where it came from, the same across updates: its data and secrets belong to this
+    id: str | None = None  # the `[plugins.ID]` table whose `source` led here
+    enabled: bool = True  # if no table says otherwise
+    installed: bool = False  # in the install store, which `allow_paths` does not restrict
+
+
+@dataclass(frozen=True)
+class ConfigField:
+    key: str
+    label: str = ""
+    type: Literal["string", "password", "number", "boolean"] = "string"
+    default: Scalar | None = None
+    required: bool = False
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    path: Path  # its folder, which holds SKILL.md
+    scope: Literal["user", "project", "plugin", "bundled"] = "plugin"  # in order of precedence
+    plugin: str = ""
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """What a format fills its placeholders from."""
+
+    plugin: str
+    root: Path
+    data: Path
+    config: Mapping[str, Scalar]  # the fields that have a value
+    env: Mapping[str, str]  # `[plugins.ID].env`, and never the host's environment
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """One MCP server. A format gives it as declared, and `bind` fills its placeholders, or raises `Fault`."""
+
+    name: str
+    transport: str  # stdio, streamable-http, sse, or an extension's
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str = ""
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    bind: Callable[["ServerSpec", Bindings], "ServerSpec"] | None = field(default=None, compare=False)
+    # The rest is set by the host, and by extensions that pass a spec on to `launch`.
+    plugin: str = ""
+    sandbox: Sandbox | None = None  # a transport that cannot apply it must refuse to start
+    auth: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class ProviderSpec:
+    """One model provider. By the time `provide_model` sees it, it is bound, and its values are plain strings."""
+
+    name: str  # a format gives its own id, which the host turns into plugin:PLUGIN:ID
+    type: str
+    default_model: str = ""
+    models: tuple[str, ...] = ()
+    base_url: str = ""  # as the vendor's SDK takes it
+    url: str = ""  # the whole endpoint, in place of base_url
+    api_key: Value | None = None
+    headers: Mapping[str, Value] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, Value] = field(default_factory=dict)
+    cwd: str = ""
+    max_tools: int | None = None
+    stall_timeout: float | None = None
+    bind: Callable[["ProviderSpec", Bindings], "ProviderSpec"] | None = field(default=None, compare=False)
+    # The rest is set by the host.
+    plugin: str = ""
+    config: Mapping[str, Scalar] = field(default_factory=dict)
+    model: str = ""  # the one to run
+
+
+@dataclass(frozen=True)
+class Plugin:
+    id: str
+    format: str
+    name: str = ""
+    version: str | None = None
+    description: str = ""
+    servers: tuple[ServerSpec, ...] = ()
+    skills: tuple[Skill, ...] = ()
+    providers: tuple[ProviderSpec, ...] = ()
+    config: tuple[ConfigField, ...] = ()
+    variables: Mapping[str, bool] = field(default_factory=dict)  # read from `[plugins.ID].env`; true if required
+    several_servers: bool = False  # declared, whether or not each loaded: a broken one must not rename the others
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `validate` made of a candidate. `plugin` is None if it was rejected."""
+
+    candidate: Candidate
+    plugin: Plugin | None
+    format: str | None
+    diagnostics: tuple[Diagnostic, ...]
+
+
+@dataclass(frozen=True)
+class PluginEntry:
+    """A plugin as this project has it. A `[servers.NAME]` table gets an entry too, and is `bare`."""
+
+    id: str
+    plugin: Plugin
+    candidate: Candidate
+    settings: RunSettings
+    enabled: bool
+    data: Path  # made when one of its processes first starts; its name also scopes the plugin's secrets
+
+    @property
+    def bare(self) -> bool:
+        return not isinstance(self.settings, PluginSettings)

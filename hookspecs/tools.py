@@ -1,0 +1,70 @@
+"""Tools, and the connection to a server that has them."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from agenthost.hookspecs.messages import Json, Message, ToolCall, ToolResult
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: Json
+    annotations: Json = field(default_factory=dict)  # MCP's, with its key names, such as readOnlyHint
+    output_schema: Json | None = None
+    plugin: str = ""  # empty for an extension's own tool
+    server: str = ""  # a key of `Host.servers`
+    own_name: str = ""  # what its server calls it
+    other_names: tuple[str, ...] = ()  # further names that a rule or a person may use, the full name first
+    instructions: str = ""  # joins the system prompt while the tool is offered
+    never_asks: bool = False  # for an extension's harmless tool; a server cannot set it
+    on_demand: bool = False  # callable, but in a request only where a `provide_model` wrapper adds it
+    withheld: str = ""  # why it is neither offered nor run
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A server's prompt template. `arguments` maps each name to whether it is required."""
+
+    name: str
+    description: str
+    arguments: Mapping[str, bool]
+
+
+Handler = Callable[[ToolCall], Awaitable[ToolResult]]
+OnProgress = Callable[[float, float | None, str], None]  # done, total, message
+
+
+class Connection(Protocol):
+    """An open line to one server. The host sets the deadlines, by cancelling."""
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Every tool, under the server's own names."""
+
+    async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
+        """Raises `ConnectionLost` or `NotDelivered` if the connection is dead, and any other `Fault` if it lives."""
+
+    async def list_prompts(self) -> Sequence[Prompt]: ...
+
+    async def get_prompt(self, name: str, arguments: Mapping[str, str]) -> Sequence[Message]: ...
+
+
+class Link(Protocol):
+    """How a transport reports to the host about the one connection that it opened."""
+
+    @property
+    def hints(self) -> dict[str, str]:
+        """What the transport has learned about this server. It may be remembered between runs."""
+
+    def log(self, line: str) -> None: ...
+
+    def tools_changed(self) -> None: ...
+
+    def lost(self, reason: str) -> None:
+        """The server is gone. Calls in flight fail, and the host leaves the connection's context."""
+
+    def waiting_for_person(self) -> AbstractContextManager[None]:
+        """Stops the server's deadlines while a person is answering it."""
