@@ -1,0 +1,1 @@
+"""Fetching plugins, and keeping each project's copies."""

@@ -1,0 +1,1 @@
+"""Rules around servers, calls and requests."""

@@ -1,0 +1,1 @@
+"""Plain libraries that several families of built-ins use. None implements a hook."""

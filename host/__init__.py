@@ -1,0 +1,31 @@
+"""The kernel's public API, for programs that embed the host and for extensions."""
+
+from agenthost.host.binding import convert
+from agenthost.host.commands import CommandLine, host_command
+from agenthost.host.config import is_valid_id, load_config, nearest
+from agenthost.host.core import open_host
+from agenthost.host.errors import explain, root_cause
+from agenthost.host.folders import private_folder, user_config, write_atomically
+from agenthost.host.terminal import echo, echo_json, notice, printable, terminal_person
+from agenthost.host.trust import accept as accept_project
+
+__all__ = [
+    "CommandLine",
+    "accept_project",
+    "convert",
+    "echo",
+    "echo_json",
+    "explain",
+    "host_command",
+    "is_valid_id",
+    "load_config",
+    "nearest",
+    "notice",
+    "open_host",
+    "printable",
+    "private_folder",
+    "root_cause",
+    "terminal_person",
+    "user_config",
+    "write_atomically",
+]

@@ -1,0 +1,59 @@
+"""The `agenthost` program. Every subcommand comes from an extension."""
+
+import functools
+import pkgutil
+import sys
+from contextlib import suppress
+
+import click
+
+from agenthost.hookspecs import Command, Fault
+from agenthost.host.config import disabled_extensions, locate, parse_toml, read_text
+from agenthost.host.errors import explain
+from agenthost.host.extensions import load_extensions
+from agenthost.host.terminal import notice
+
+
+@functools.cache
+def _commands() -> dict[str, Command]:
+    """`-c` follows the command's name, but decides which commands exist, so it is read ahead."""
+    ahead = click.Command(None, params=[click.Option(["-c", "--config"])], add_help_option=False)
+    named = ahead.make_context(None, sys.argv[1:], resilient_parsing=True, ignore_unknown_options=True).params["config"]
+    disabled: list[str] = []
+    with suppress(Fault):  # the command reports it, if it needs the file
+        path, _ = locate(named)
+        disabled = disabled_extensions(parse_toml(read_text(path), path).get("extensions", {}), path)
+    manager, _ = load_extensions(disabled)
+    return {command.name: command for commands in reversed(manager.hook.add_commands()) for command in commands}
+
+
+class _Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_commands())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command = _commands().get(cmd_name)
+        return pkgutil.resolve_name(command.target) if command else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(command.name, command.summary) for command in _commands().values()])
+
+
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agenthost", message="agenthost %(version)s")
+def agenthost() -> None:
+    """Run an AI agent whose tools, skills and model all come from one agent.toml."""
+
+
+def main() -> int:
+    try:
+        return int(agenthost.main(prog_name="agenthost", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except Exception as error:
+        notice(f"error: {explain(error)}")
+        return error.exit_code if isinstance(error, Fault) else 1

@@ -1,0 +1,272 @@
+"""The host: one project's config, extensions, servers and model."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agenthost.hookspecs import (
+    Answer,
+    Candidate,
+    Config,
+    Conversation,
+    Diagnostic,
+    Event,
+    Fault,
+    Host,
+    Inspection,
+    Json,
+    Media,
+    Message,
+    Options,
+    Person,
+    Phase,
+    PluginEntry,
+    ProviderSpec,
+    ServerSpec,
+    Skill,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    UsageFault,
+)
+from agenthost.host import binding, routing, trust
+from agenthost.host.config import disabled_extensions, load_config, nearest, parse_config, read_text, validate_table
+from agenthost.host.discovery import Discovery, inspect, make_entry
+from agenthost.host.editing import edit_config
+from agenthost.host.errors import explain, root_cause
+from agenthost.host.extensions import load_extensions
+from agenthost.host.fleet import Fleet
+from agenthost.host.folders import project_folders
+from agenthost.host.loop import Run, run_call
+from agenthost.host.models import ModelSlot
+from agenthost.host.secrets import SecretKeeper
+from agenthost.host.servers import SupervisedServer
+
+T = TypeVar("T")
+Listener = Callable[[Event], None]
+
+
+class AgentHost:
+    """Implements `Host`, where the methods are described. `open_host` makes one."""
+
+    def __init__(
+        self,
+        config: Config,
+        tasks: TaskGroup,
+        options: Options,
+        extensions: Sequence[object] = (),
+        person: Person | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        self.config, self.options, self.person = config, options, person
+        self.folders = project_folders(config.project)
+        self.secrets = SecretKeeper(config, self.folders)
+        self.resources = ExitStack()
+        self._tasks, self._objects, self._listener = tasks, extensions, listener
+        self._shared: dict[object, Any] = {}
+        self._warned: set[Diagnostic] = set()
+        self._tools: dict[str, Tool] | None = None
+        self._started = self._trusted = False
+        self._starting = anyio.Lock(fast_acquire=True)
+        self.fleet = Fleet(self, tasks)
+        self.model = ModelSlot(self, tasks)
+        manager, self.extensions = load_extensions(disabled_extensions(config.extensions, config.path), extensions)
+        manager.register(routing, "kernel")
+        self.hook = manager.hook
+
+    def check_extensions(self) -> None:
+        names = [info.name for info in self.extensions]
+        for info in self.extensions:
+            if info.state == "failed":
+                self.warn(f"the extension `{info.name}` ({info.origin}) did not load: {info.summary}")
+        for name in disabled_extensions(self.config.extensions, self.config.path):
+            if name not in names:
+                self.warn(f"`extensions.disable` names `{name}`, which is not installed.{nearest(name, names)}")
+        for key in self.config.extensions.keys() - {"disable", *names}:
+            raise UsageFault(f"{self.config.path}: unknown key `extensions.{key}`.{nearest(key, ['disable', *names])}")
+
+    @cached_property
+    def _found(self) -> Discovery:
+        return Discovery(self)
+
+    @property
+    def plugins(self) -> Mapping[str, PluginEntry]:
+        return self._found.plugins
+
+    @property
+    def skills(self) -> Mapping[str, Skill]:
+        return self._found.skills
+
+    @property
+    def providers(self) -> Mapping[str, ProviderSpec]:
+        return self._found.providers
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return self._found.diagnostics
+
+    @property
+    def servers(self) -> Mapping[str, SupervisedServer]:
+        return self.fleet.servers
+
+    def settings(self, extension: str, shape: type[T]) -> T:
+        table = self.config.extensions.get(extension, {})
+        return validate_table(table, shape, self.config.path, ("extensions", extension))
+
+    def shared(self, factory: Callable[[Host], T]) -> T:
+        if factory not in self._shared:
+            self._shared[factory] = factory(self)
+        made: T = self._shared[factory]
+        return made
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, Diagnostic):
+            if event in self._warned:
+                return
+            self._warned.add(event)
+        event = self.secrets.mask(event)
+        if self._listener:
+            self._listener(event)
+        try:
+            self.hook.observe(event=event, host=self)
+        except Fault:
+            raise
+        except Exception as error:
+            self.warn(f"an extension failed while observing {type(event).__name__}: {explain(error)}")
+
+    def warn(self, message: str, plugin: str = "") -> None:
+        self.emit(Diagnostic("warning", message, plugin=plugin))
+
+    def inspect(self, candidate: Candidate) -> Inspection:
+        return inspect(self, candidate)
+
+    def entry(self, inspection: Inspection) -> PluginEntry:
+        if inspection.plugin is None:
+            raise Fault(f"{inspection.candidate.origin}: {inspection.diagnostics[-1]}")
+        return make_entry(self, inspection.plugin, inspection.candidate)
+
+    def bind(self, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
+        return binding.bind_server(self, entry, spec)
+
+    def preview(self, entry: PluginEntry) -> Sequence[str]:
+        return binding.preview(entry)
+
+    def _view(self, config: Config) -> Host:
+        view = AgentHost(config, self._tasks, Options(), self._objects)
+        self.resources.push(view.resources)
+        return view
+
+    async def require_trust(self) -> None:
+        if not self._trusted:
+            await trust.require(self._view(self.config) if self.options.plugins + self.options.plugin_roots else self)
+            self._trusted = True
+
+    def editing(self) -> AbstractContextManager[Any]:
+        return edit_config(self, self._view)
+
+    async def reload(self) -> None:
+        path = self.config.path
+        config = parse_config(read_text(path), path, self.config.trusted)
+        proposed = self._view(config)
+        proposed.person = self.person
+        await proposed.require_trust()
+        self.config = config
+        vars(self).pop("_found", None)
+        self._warned.clear()
+        self._started = False
+        self.tools_changed()
+
+    async def start(self) -> None:
+        if self._started:
+            return
+        async with self._starting:
+            if self._started:
+                return
+            await self.require_trust()
+            for name in self._found.absent:
+                table = self.config.plugins[name]
+                if table.source:
+                    raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync -c {self.config.path}`.")
+                raise Fault(
+                    f"The plugin `{name}` has a table, but no `source`, and was not found under `discovery.roots`. "
+                    f"Give it a source and run `agenthost sync`, or remove the table.{nearest(name, self.plugins)}"
+                )
+            for notice in self._found.notices:
+                self.fleet.report(notice)
+            await self.fleet.start()
+            self.tools_changed()
+            self.emit(Phase("started"))
+            self._started = True
+
+    async def tools(self) -> Mapping[str, Tool]:
+        await self.start()
+        await self.fleet.refresh()
+        if self._tools is None:
+            self._tools = {tool.name: tool for tool in self.hook.list_tools(host=self)}
+        return self._tools
+
+    def tools_changed(self) -> None:
+        self._tools = None
+
+    async def call(self, call: ToolCall) -> ToolResult:
+        await self.start()
+        results: list[ToolResult] = []
+        await run_call(self, call, results.append)
+        return results[0]
+
+    async def use_model(self, name: str | None = None) -> ProviderSpec:
+        await self.require_trust()
+        return (await self.model.open(name))[0]
+
+    async def run(
+        self,
+        prompt: str | Sequence[Text | Media] | Message,
+        conversation: Conversation | None = None,
+        *,
+        answer_schema: Json | None = None,
+    ) -> Answer:
+        await self.require_trust()
+        if not self._started and self._found.absent:
+            await self.start()  # the missing plugin may be the one that has the provider
+        _, model = await self.model.open(None)
+        await self.start()
+        if not isinstance(prompt, Message):
+            prompt = Message("user", (Text(prompt),) if isinstance(prompt, str) else tuple(prompt))
+        run = Run(self, model, conversation or Conversation(), self.secrets.split_safe)
+        return await run.answer(prompt, answer_schema)
+
+
+@asynccontextmanager
+async def open_host(
+    config: str | Path | Config | None = None,
+    *,
+    options: Options | None = None,
+    extensions: Sequence[object] = (),
+    person: Person | None = None,
+    listener: Listener | None = None,
+) -> AsyncIterator[Host]:
+    """A host for this agent.toml. Nothing starts before it is needed, and all that started ends with the block."""
+    config = config if isinstance(config, Config) else load_config(config)
+    host = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            host = AgentHost(config, tasks, options or Options(), extensions, person, listener)
+            with host.resources:
+                try:
+                    host.check_extensions()
+                    yield host
+                finally:
+                    host.model.close()
+                    with anyio.CancelScope(shield=True):
+                        await host.fleet.stop()
+    except BaseExceptionGroup as group:
+        error = root_cause(group)
+        if host:
+            error.args = host.secrets.mask(error.args)
+        raise error from error.__cause__

@@ -1,0 +1,81 @@
+"""All of a project's servers: which exist, which start now, and what a failure costs."""
+
+from collections.abc import Callable, Coroutine, Iterable
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agenthost.hookspecs import Diagnostic, Fault, Host, Phase
+from agenthost.host.errors import root_cause
+from agenthost.host.servers import SupervisedServer
+
+
+async def _each(
+    servers: Iterable[SupervisedServer], work: Callable[[SupervisedServer], Coroutine[None, None, None]]
+) -> None:
+    try:
+        async with anyio.create_task_group() as group:
+            for server in servers:
+                group.start_soon(work, server)
+    except ExceptionGroup as errors:
+        raise root_cause(errors) from None
+
+
+class Fleet:
+    def __init__(self, host: Host, tasks: TaskGroup) -> None:
+        self._host, self._tasks = host, tasks
+        self.servers: dict[str, SupervisedServer] = {}
+
+    def _is_required(self, plugin: str) -> bool:
+        config = self._host.config
+        table = config.plugins.get(plugin) or config.servers.get(plugin)
+        return self._host.options.strict or bool(table and table.required)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        """Something broken costs only itself, unless it is required."""
+        if diagnostic.broken and self._is_required(diagnostic.plugin):
+            why = "--strict is set" if self._host.options.strict else f"`{diagnostic.plugin}` is required"
+            raise Fault(f"{diagnostic}\nNothing ran, because {why}.")
+        self._host.emit(diagnostic)
+
+    async def start(self) -> None:
+        host, before = self._host, self.servers
+        wanted = {}
+        for entry in (entry for entry in host.plugins.values() if entry.enabled):
+            several = entry.plugin.several_servers or len(entry.plugin.servers) > 1
+            for declared in entry.plugin.servers:
+                key = f"{entry.id}/{declared.name}" if several else entry.id
+                try:
+                    spec = host.bind(entry, declared)
+                except Fault as fault:
+                    self.report(Diagnostic("warning", str(fault), plugin=entry.id, broken=True))
+                    continue
+                old = before.get(key)
+                keep = old and old.state == "ready" and (old.spec, old.entry) == (spec, entry)
+                wanted[key] = old if old and keep else SupervisedServer(host, self._tasks, key, entry, spec)
+        self.servers = wanted
+        await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
+        host.emit(Phase("starting"))
+        await _each(filter(self._starts_now, wanted.values()), self._start)
+
+    def _starts_now(self, server: SupervisedServer) -> bool:
+        options = self._host.options
+        eager = server.entry.settings.start == "eager" or options.locked or options.refresh
+        return eager or self._is_required(server.entry.id) or not server.deferred
+
+    async def _start(self, server: SupervisedServer) -> None:
+        try:
+            await server.start()
+        except Fault as fault:
+            server.tools = {}
+            self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True))
+
+    async def refresh(self) -> None:
+        for server in self.servers.values():
+            try:
+                await server.refresh()
+            except Fault as fault:
+                self._host.warn(f"its changed tools could not be listed: {fault}", server.entry.id)
+
+    async def stop(self) -> None:
+        await _each(self.servers.values(), SupervisedServer.stop)

@@ -1,0 +1,172 @@
+"""The agent loop. Every call gets exactly one result, however its turn ends."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import anyio
+
+from agenthost.hookspecs import (
+    Answer,
+    CallFinished,
+    CallStarted,
+    Conversation,
+    Delta,
+    Discarded,
+    Fault,
+    Host,
+    Incomplete,
+    Json,
+    Message,
+    MessageAdded,
+    Model,
+    Phase,
+    ProviderFault,
+    Request,
+    StopRun,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from agenthost.host.config import nearest
+from agenthost.host.errors import explain, root_cause
+from agenthost.host.routing import NO_APPROVAL
+
+INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
+SplitSafe = Callable[[str], tuple[str, str]]
+
+
+class _EventStream:
+    """Turns a reply into events. A secret may span two deltas, so what could begin one is held back."""
+
+    def __init__(self, host: Host, split_safe: SplitSafe) -> None:
+        self._host, self._split_safe = host, split_safe
+        self._kind: Literal["text", "reasoning"] = "text"
+        self._held = ""
+
+    def sent(self) -> None:
+        self._host.emit(Phase("waiting"))
+
+    def text(self, delta: str) -> None:
+        self._add("text", delta)
+
+    def reasoning(self, delta: str) -> None:
+        self._add("reasoning", delta)
+
+    def discard(self, reason: str) -> None:
+        self._held = ""
+        self._host.emit(Discarded(reason))
+
+    def flush(self) -> None:
+        held, self._held = self._held, ""
+        if held:
+            self._host.emit(Delta(self._kind, held))
+
+    def _add(self, kind: Literal["text", "reasoning"], delta: str) -> None:
+        if kind != self._kind:
+            self.flush()
+        self._kind = kind
+        safe, self._held = self._split_safe(self._held + delta)
+        if safe:
+            self._host.emit(Delta(kind, safe))
+
+
+async def _route(host: Host, call: ToolCall) -> ToolResult:
+    tools = await host.tools()
+    tool = tools.get(call.name) or next((it for it in tools.values() if call.name in it.other_names[:1]), None)
+    if tool is None:
+        offered = (name for name, it in tools.items() if not it.withheld)
+        raise Fault(f"There is no tool `{call.name}`.{nearest(call.name, offered)}")
+    if tool.withheld or call.malformed:
+        raise Fault(f"The call did not run: {tool.withheld or call.malformed}")
+    handler = host.hook.route_call(call=call, tool=tool, host=host)
+    if handler is None:
+        raise Fault(f"No loaded extension runs the tool `{tool.name}`.")
+    result: ToolResult = await handler(call)
+    return replace(result, call_id=call.id)
+
+
+async def run_call(host: Host, call: ToolCall, keep: Callable[[ToolResult], object], conversation: str = "") -> None:
+    """`keep` gets the call's one result, even when this raises."""
+    began = time.monotonic()
+    result = ToolResult.of(call, INTERRUPTED, is_error=True)
+    try:
+        host.emit(CallStarted(call, conversation))
+        result = await _route(host, call)
+    except Exception as error:
+        result = ToolResult.of(call, host.secrets.mask(explain(error)), is_error=True)
+        if isinstance(cause := root_cause(error), StopRun):
+            raise cause from None
+    finally:
+        keep(result)
+        host.emit(CallFinished(call, result, time.monotonic() - began, conversation))
+
+
+class Run:
+    """One prompt, followed through to its answer."""
+
+    def __init__(self, host: Host, model: Model, conversation: Conversation, split_safe: SplitSafe) -> None:
+        self._host, self._model, self._conversation, self._split_safe = host, model, conversation, split_safe
+        self._table: Mapping[str, Tool] | None = None
+        self._request = Request("", (), ())
+
+    def _add(self, message: Message, usage: Usage | None = None) -> None:
+        self._conversation.messages.append(message)
+        self._conversation.usage += usage or Usage()
+        self._host.emit(MessageAdded(self._conversation.id, message, usage or Usage()))
+
+    async def _next_request(self, answer_schema: Json | None) -> Request:
+        host, agent = self._host, self._host.config.agent
+        if (table := await host.tools()) is not self._table:
+            offered = tuple(tool for tool in table.values() if not (tool.withheld or tool.on_demand))
+            if offered and not host.hook.approve.get_hookimpls():
+                raise StopRun(NO_APPROVAL)
+            system = "\n\n".join(filter(None, (agent.instructions, *(tool.instructions for tool in offered))))
+            self._table, self._request = table, Request(system, (), offered, agent.max_tokens, answer_schema)
+        return replace(self._request, messages=tuple(self._conversation.messages))
+
+    async def _run_calls(self, calls: Sequence[ToolCall]) -> None:
+        results = [ToolResult.of(call, INTERRUPTED, is_error=True) for call in calls]
+
+        async def run(index: int) -> None:
+            await run_call(
+                self._host, calls[index], lambda result: results.__setitem__(index, result), self._conversation.id
+            )
+
+        try:
+            async with anyio.create_task_group() as group:
+                for index in range(len(calls)):
+                    group.start_soon(run, index)
+        except ExceptionGroup as errors:
+            raise root_cause(errors) from None
+        finally:
+            self._add(Message("tool", tuple(results)))
+
+    async def answer(self, prompt: Message, answer_schema: Json | None) -> Answer:
+        host, turns = self._host, self._host.config.agent.max_turns
+        self._add(host.secrets.mask(prompt))
+        text = ""
+        for _ in range(turns):
+            stream = _EventStream(host, self._split_safe)
+            reply = await self._model.reply(await self._next_request(answer_schema), stream)
+            stream.flush()
+            calls, text = reply.message.calls, host.secrets.mask(reply.message.text)
+            if reply.stop != "end":
+                why = "the reply that held it was not complete."
+                calls = tuple(replace(call, malformed=why) for call in calls)
+            self._add(reply.message, reply.usage)
+            if calls:
+                await self._run_calls(calls)
+            if reply.stop == "length":
+                raise Incomplete(
+                    "The reply was cut short by a token limit. Raise `agent.max_tokens`, or ask for less.", text
+                )
+            if reply.stop == "refused":
+                raise ProviderFault(f"The provider refused or filtered the reply ({reply.detail}). Reword the request.")
+            if not calls:
+                return Answer(text, self._conversation)
+        raise Incomplete(
+            f"The model had not answered after {turns} turns. Raise `agent.max_turns`, or ask for less.", text
+        )

@@ -1,0 +1,245 @@
+"""Supervising one server: one owner task, deadlines, and restart with back-off."""
+
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agenthost.hookspecs import (
+    CallProgress,
+    Connection,
+    ConnectionLost,
+    Fault,
+    Host,
+    Log,
+    NotDelivered,
+    PluginEntry,
+    ServerChanged,
+    ServerSpec,
+    ServerState,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from agenthost.host.errors import explain
+from agenthost.host.folders import private_folder
+
+KEPT_LINES = 20
+KEPT_LINE_LENGTH = 500
+PROGRESS_EXTENSION = 10  # progress renews a call's deadline, up to this many times its length in all
+MAX_BACKOFF = 10.0
+
+
+class _Life:
+    """One connection, from launch to its end. It is the transport's `Link`."""
+
+    def __init__(self, server: "SupervisedServer") -> None:
+        self._server = server
+        self.hints = server.hints
+        self.connection: Connection | None = None
+        self.reason = ""  # why it ended
+        self.stale = False
+        self.lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self.waits: set[anyio.CancelScope] = set()  # the start, or the requests in flight
+        self.settled, self.ending, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
+
+    def log(self, line: str) -> None:
+        host = self._server.host
+        self.lines.append(host.secrets.mask(line)[:KEPT_LINE_LENGTH])
+        host.emit(Log(f"plugin:{self._server.entry.id}", line))
+
+    def tools_changed(self) -> None:
+        self.stale = True
+
+    def lost(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.ending.set()
+        for scope in self.waits:
+            scope.cancel()
+
+    @contextmanager
+    def waiting_for_person(self) -> Iterator[None]:
+        now = anyio.current_time()
+        left = {scope: scope.deadline - now for scope in self.waits if scope.deadline < math.inf}
+        for scope in left:
+            scope.deadline = math.inf
+        try:
+            yield
+        finally:
+            for scope, seconds in left.items():
+                scope.deadline = anyio.current_time() + seconds
+
+    @contextmanager
+    def wait(self, seconds: float) -> Iterator[anyio.CancelScope]:
+        with anyio.move_on_after(seconds) as scope:
+            self.waits.add(scope)
+            try:
+                yield scope
+            finally:
+                self.waits.discard(scope)
+
+    def last_words(self) -> str:
+        return "".join(f"\n  [plugin:{self._server.entry.id}] {line}" for line in self.lines)
+
+
+@dataclass(eq=False)
+class SupervisedServer:
+    host: Host
+    tasks: TaskGroup
+    key: str
+    entry: PluginEntry
+    spec: ServerSpec
+
+    def __post_init__(self) -> None:
+        self.state: ServerState = "idle"
+        self.error = ""
+        self.timed_out = False
+        self.deferred = False
+        self.tools: Mapping[str, Tool] = {}
+        self.hints: dict[str, str] = {}
+        self._life: _Life | None = None
+        self._listing = anyio.Lock(fast_acquire=True)
+        self._failures = 0
+        self._not_before = 0.0
+
+    def defer(self, tools: Sequence[Tool], error: str = "") -> None:
+        self.deferred, self.tools = True, {tool.name: tool for tool in tools}
+        if error:
+            self.state, self.error = "failed", error
+
+    def _become(self, state: ServerState, error: str = "") -> None:
+        self.state, self.error = state, error or self.error
+        if state == "failed":
+            self._not_before = anyio.current_time() + min(MAX_BACKOFF, 0.1 * (2 ** min(self._failures, 10) - 1))
+            self._failures += 1
+        self.host.emit(ServerChanged(self.key))
+
+    async def _list(self, life: _Life, connection: Connection) -> None:
+        life.stale = False
+        tools = {tool.name: tool for tool in self.host.secrets.mask(list(await connection.list_tools()))}
+        if tools != self.tools:
+            self.tools = tools
+            self.host.tools_changed()
+
+    async def _own(self, life: _Life) -> None:
+        """The SDK's contexts must be left by the task that entered them."""
+        seconds = self.entry.settings.start_timeout
+        try:
+            with life.wait(seconds) as start:
+                private_folder(self.entry.data)
+                opened = self.host.hook.launch(spec=self.spec, link=life, host=self.host)
+                if opened is None:
+                    raise Fault(
+                        f"no loaded extension has the transport `{self.spec.transport}`. See `agenthost extensions`."
+                    )
+                async with opened as connection:
+                    await self._list(life, connection)
+                    life.waits.discard(start)
+                    start.deadline, life.connection, self.timed_out = math.inf, connection, False
+                    self._become("ready")
+                    life.settled.set()
+                    await life.ending.wait()
+            if start.cancelled_caught and not life.reason:
+                self.timed_out = True
+                life.lost(f"no answer within {seconds:g} s. Check it, or raise its `start_timeout`.")
+        except Exception as error:
+            life.lost(explain(error))
+        finally:
+            life.lost("it was stopped.")
+            life.settled.set()
+            life.ended.set()
+        if self._life is life:
+            verb = "stopped" if life.connection else "did not start"
+            self._become("failed", f"server `{self.key}` {verb}: {life.reason}{life.last_words()}")
+
+    async def _running(self) -> _Life:
+        if self._life and self._life.reason:
+            await self._life.ended.wait()
+            await anyio.sleep_until(self._not_before)
+        if self._life is None or self._life.ended.is_set():
+            await self.host.require_trust()
+        if self._life is None or self._life.ended.is_set():
+            self._life = _Life(self)
+            self.tasks.start_soon(self._own, self._life)
+            self._become("starting")
+        life = self._life
+        await life.settled.wait()
+        if life.connection is None:
+            raise Fault(f"server `{self.key}` did not start: {life.reason}{life.last_words()}")
+        return life
+
+    async def start(self) -> None:
+        await self._running()
+
+    async def stop(self) -> None:
+        life, self._life = self._life, None
+        if life:
+            life.lost("it was stopped.")
+            await life.ended.wait()
+            self.state = "idle"
+
+    async def restart(self) -> None:
+        await self.stop()
+        await self.start()
+
+    @contextmanager
+    def _request(self, life: _Life) -> Iterator[tuple[Connection, anyio.CancelScope]]:
+        if life.reason or life.connection is None:
+            raise NotDelivered(f"server `{self.key}` stopped: {life.reason}{life.last_words()}")
+        seconds = self.entry.settings.call_timeout
+        try:
+            with life.wait(seconds) as scope:
+                yield life.connection, scope
+                return
+        except NotDelivered as error:
+            life.lost(str(error))
+            raise
+        except ConnectionLost as error:
+            life.lost(str(error))
+        unknown = "The outcome is unknown, and the request was not sent again."
+        if life.reason:
+            raise Fault(f"server `{self.key}` stopped: {life.reason} {unknown}{life.last_words()}")
+        raise Fault(f"server `{self.key}` timed out: no result within its `call_timeout` of {seconds:g} s. {unknown}")
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        with self._request(await self._running()) as (connection, _):
+            yield connection
+
+    async def refresh(self) -> None:
+        """List the tools again, if the server announced a change."""
+        life = self._life
+        if life and life.connection and not life.reason and (life.stale or self._listing.locked()):
+            async with self._listing:
+                if life.stale:
+                    with self._request(life) as (connection, _):
+                        await self._list(life, connection)
+                    self.host.emit(ServerChanged(self.key))
+
+    async def call(self, tool: Tool, call: ToolCall) -> ToolResult:
+        with suppress(NotDelivered):
+            return await self._send(tool, call)
+        return await self._send(tool, call)
+
+    async def _send(self, tool: Tool, call: ToolCall) -> ToolResult:
+        life = await self._running()
+        await self.refresh()
+        if self.tools.get(tool.name) != tool:
+            await self.host.tools()  # lets a policy stop the run over the change
+            change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
+            raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
+        seconds = self.entry.settings.call_timeout
+        last = anyio.current_time() + seconds * PROGRESS_EXTENSION
+        with self._request(life) as (connection, scope):
+
+            def on_progress(done: float, total: float | None, message: str) -> None:
+                scope.deadline = max(scope.deadline, min(last, anyio.current_time() + seconds))
+                self.host.emit(CallProgress(call.id, done, total, message))
+
+            result = await connection.call_tool(replace(call, name=tool.name), on_progress)
+        self._failures = 0
+        return result

@@ -1,0 +1,29 @@
+import hypothesis
+import pytest
+
+from support.model import ScriptedModel
+from support.project import Project
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A host opened inside the test's own process gets the same home and state as the command."""
+    project = Project(tmp_path.resolve())
+    for name in ("HOME", "USERPROFILE", "AGENTHOST_HOME", "PYTHON_KEYRING_BACKEND"):
+        monkeypatch.setenv(name, project.env[name])
+    return project
+
+
+@pytest.fixture
+def model():
+    model = ScriptedModel()
+    yield model
+    model.close()
