@@ -88,7 +88,10 @@ class Server(Protocol):
     hints: dict[str, str]
 
     def defer(self, tools: Sequence[Tool], error: str = "") -> None:
-        """In the `starting` phase: offer these tools, and start the server only when it is needed."""
+        """In the `starting` phase: offer these tools, and start the server only when it is needed.
+
+        With the `error` of an earlier start, it starts now, and the host waits for it only briefly.
+        """
 
     def connection(self) -> AbstractAsyncContextManager[Connection]:
         """Starts the server if need be. The block has the deadline of a call."""

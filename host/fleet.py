@@ -9,6 +9,8 @@ from agenthost.hookspecs import Diagnostic, Fault, Host, Phase
 from agenthost.host.errors import root_cause
 from agenthost.host.servers import SupervisedServer
 
+PATIENCE = 3.0  # seconds, for a server that was slow to fail on an earlier run
+
 
 async def _each(
     servers: Iterable[SupervisedServer], work: Callable[[SupervisedServer], Coroutine[None, None, None]]
@@ -56,16 +58,19 @@ class Fleet:
         self.servers = wanted
         await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
         host.emit(Phase("starting"))
-        await _each(filter(self._starts_now, wanted.values()), self._start)
-
-    def _starts_now(self, server: SupervisedServer) -> bool:
-        options = self._host.options
-        eager = server.entry.settings.start == "eager" or options.locked or options.refresh
-        return eager or self._is_required(server.entry.id) or not server.deferred
+        await _each(wanted.values(), self._start)
 
     async def _start(self, server: SupervisedServer) -> None:
+        options, settings = self._host.options, server.entry.settings
+        needed = settings.start == "eager" or options.locked or options.refresh or self._is_required(server.entry.id)
+        lazy = server.deferred and not needed
+        if lazy and server.state != "failed":
+            return
         try:
-            await server.start()
+            with anyio.move_on_after(min(PATIENCE, settings.start_timeout / 2) if lazy else None) as patience:
+                await server.start()
+            if patience.cancelled_caught:
+                raise Fault(f"going on without it until it answers (--refresh waits). Last time: {server.error}")
         except Fault as fault:
             server.tools = {}
             self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True))
