@@ -51,6 +51,8 @@ class Skill:
     path: Path  # its folder, which holds SKILL.md
     scope: Literal["user", "project", "plugin", "bundled"] = "plugin"  # in order of precedence
     plugin: str = ""
+    root: Path | None = None  # its plugin's folder, anywhere in which SKILL.md may be if it is a link
+    by_person_only: bool = False  # a person may invoke it, but the model is not offered it
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""Finds plugins in the folders of discovery.roots, of the command line and of other hosts."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from agenthost.builtin_plugins.shared.origins import directory_origin
+from agenthost.builtin_plugins.shared.package_files import subfolders
+from agenthost.hookspecs import Candidate, Config, Diagnostic, Fault, Host, Report, hookimpl
+
+HOME_ROOTS = ("~/.ds-creator/plugins", "~/.openaf-mini-a/plugins", "~/.agents/plugins")
+
+
+@hookimpl
+def discover(config: Config, host: Host, report: Report) -> Iterator[Candidate]:
+    def candidate(path: Path, enabled: bool = True) -> Candidate:
+        return Candidate(path.resolve(), directory_origin(config, path), enabled=enabled)
+
+    yield from map(candidate, host.options.plugins)
+    for root in (*host.options.plugin_roots, *map(config.resolve, config.discovery.roots or ())):
+        yield from map(candidate, _plugin_folders(root, report))
+    if config.discovery.roots is None:
+        for root in filter(os.path.isdir, map(config.resolve, HOME_ROOTS)):
+            yield from (candidate(path, enabled=False) for path in _plugin_folders(root, report))
+
+
+def _plugin_folders(root: Path, report: Report) -> list[Path]:
+    try:
+        return [path for path in subfolders(root) if not path.name.startswith((".", "__", "node_modules"))]
+    except Fault as fault:
+        report(Diagnostic("warning", f"no plugins were read from this root: {fault}", str(root), broken=True))
+        return []

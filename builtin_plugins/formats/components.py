@@ -1,0 +1,74 @@
+"""What the formats have in common: skill folders, and the rules for processes and remote endpoints."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.formats.shapes import skipped
+from agenthost.builtin_plugins.shared.package_files import confined, subfolders
+from agenthost.builtin_plugins.shared.skill_files import holds_skill, read_skill
+from agenthost.hookspecs import Bindings, Fault, Report, Skill
+
+RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
+
+
+def read_skills(root: Path, location: str, report: Report, *, strict: bool = False) -> list[Skill]:
+    """The skills directly under a folder of the plugin, which may be absent."""
+    if not os.path.lexists(root / location):
+        return []
+    try:
+        confined(root / location, root)
+        folders = filter(holds_skill, subfolders(root / location))
+    except Fault as fault:
+        report(skipped("skills", fault, location))
+        return []
+    return [skill for folder in folders if (skill := read_skill(folder, report, root=root, strict=strict))]
+
+
+def plugin_folders(bindings: Bindings) -> dict[str, str]:
+    """The variables that every process of a plugin gets."""
+    return {"PLUGIN_ROOT": str(bindings.root), "PLUGIN_DATA": str(bindings.data)}
+
+
+def inside(path: Path, root: Path, field: str, folder: str = "the plugin's folder") -> str:
+    try:
+        return str(confined(path, root, folder))
+    except Fault as fault:
+        raise Fault(f"`{field}` {fault}") from None
+
+
+def check_url(url: str, field: str) -> None:
+    """No message repeats the URL, which may hold a secret by now."""
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host or parts.scheme not in ("http", "https") or re.search(r"[\x00-\x20\x7f\\]", url):
+        raise Fault(f"`{field}` should be an absolute URL, such as https://example.com/mcp.")
+    if "@" in parts.netloc or "#" in url:
+        raise Fault(f"`{field}` has user information or a fragment. Remove it.")
+    if parts.scheme == "http" and not _is_loopback(host):
+        raise Fault(f"`{field}` should use https. Plain http is for localhost and loopback addresses only.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_headers(headers: Mapping[str, str], field: str) -> None:
+    seen = set()
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value):
+            raise Fault(f"`{field}.{name}` is not a valid HTTP header. Remove the characters that HTTP forbids.")
+        if name.lower() in seen:
+            raise Fault(f"`{field}` has `{name}` twice, in different case. Remove one.")
+        seen.add(name.lower())

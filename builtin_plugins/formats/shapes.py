@@ -1,0 +1,72 @@
+"""Checking a manifest's JSON against a model, in words that point at the field."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from agenthost.builtin_plugins.formats.manifests import Manifest
+from agenthost.hookspecs import Diagnostic, Fault, Rejected, Report
+from agenthost.host import nearest
+
+MAX_LISTED = 20
+Filled = Annotated[str, Field(min_length=1)]
+_CAUSES = {
+    "missing": "is missing. Add it",
+    "extra_forbidden": "is not allowed here. Remove it",
+    "string_too_short": "is empty. Give it a value",
+    "string_type": "should be a string",
+    "list_type": "should be an array",
+    "dict_type": "should be an object",
+    "model_type": "should be an object",
+    "bool_type": "should be true or false",
+}
+
+
+class Shape(BaseModel):
+    """Keeps unknown keys, for `report_unknown`."""
+
+    model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
+
+
+class ClosedShape(Shape):
+    model_config = ConfigDict(extra="forbid")
+
+
+S = TypeVar("S", bound=Shape)
+
+
+def parse(shape: type[S], data: Any, where: str = "") -> S:
+    """`where` is the path of `data` in its file."""
+    try:
+        return shape.model_validate(data)
+    except ValidationError as error:
+        raise Fault(" ".join(_explain(problem, where) for problem in error.errors()[:MAX_LISTED])) from None
+
+
+def parse_manifest(shape: type[S], manifest: Manifest) -> S:
+    try:
+        return parse(shape, manifest.data)
+    except Fault as fault:
+        raise Rejected(str(fault), format=manifest.format, path=manifest.file) from None
+
+
+def _explain(problem: Any, where: str) -> str:
+    path = where + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+    cause = _CAUSES.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"`{path.lstrip('.')}` {cause}."
+
+
+def report_unknown(parsed: Shape, file: str, report: Report, where: str = "") -> None:
+    for message in _unknown(parsed, f"{where}." if where else ""):
+        report(Diagnostic("warning", message, file))
+
+
+def _unknown(parsed: Shape, prefix: str) -> Iterator[str]:
+    known = [field.alias or name for name, field in type(parsed).model_fields.items()]
+    for count, key in enumerate(parsed.model_extra or ()):
+        yield f"unknown field `{prefix}{key}` is ignored.{nearest(key, known) if count < MAX_LISTED else ''}"
+
+
+def skipped(what: str, fault: Fault, file: str) -> Diagnostic:
+    return Diagnostic("warning", f"{what} skipped: {fault}", file, broken=True)

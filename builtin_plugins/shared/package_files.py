@@ -1,0 +1,46 @@
+"""Reading files that somebody else supplied. A `Fault` gives the cause, and the caller names the file."""
+
+import os
+import stat
+from pathlib import Path
+
+from agenthost.hookspecs import Fault
+
+
+def confined(path: Path, root: Path, folder: str = "the plugin's folder") -> Path:
+    """`path` with its links resolved, which must be within `root`. It need not exist."""
+    try:
+        resolved = Path(os.path.realpath(path))
+    except ValueError:
+        raise Fault("not a usable path. Remove its control characters.") from None
+    if not resolved.is_relative_to(root):
+        raise Fault(f"leads outside {folder}. Use a path inside it.")
+    return resolved
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise Fault("not a regular file. Replace it with one.")
+        if status.st_size > limit:
+            raise Fault(f"larger than {limit >> 20} MiB. Make it smaller.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Fault(f"{error.strerror}. Check the path and its permissions.") from None
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Fault("not UTF-8 text. Save it as UTF-8.") from None
+
+
+def subfolders(path: Path) -> list[Path]:
+    """In the same order on every machine."""
+    try:
+        with os.scandir(path) as entries:
+            return [path / name for name in sorted(entry.name for entry in entries if os.path.isdir(entry))]
+    except OSError as error:
+        raise Fault(f"{error.strerror}. It should be a folder that can be read.") from None
