@@ -1,0 +1,110 @@
+"""One provider's URL, and the one connection to it that serves a whole run."""
+
+import ipaddress
+import re
+import ssl
+import sys
+import urllib.request
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agenthost.hookspecs import ProviderFault, UsageFault
+
+# httpx imports its command line, and with it rich and pygments, unless that import fails. None makes it fail.
+if "httpx" not in sys.modules:
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+import httpx
+
+CONNECT_SECONDS = 15
+IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
+MAX_REDIRECTS = 3
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """By HTTPS_PROXY and its kin. A model on this machine is never reached through a proxy."""
+    if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _transport(url: httpx.URL) -> httpx.AsyncHTTPTransport:
+    proxy = proxy_for(url)
+    tls_proxy = bool(proxy and proxy.startswith("https:"))
+    try:
+        # Loading certificates is slow, so plain HTTP gets a context that has none.
+        needed = url.scheme == "https" or tls_proxy
+        context = httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    except OSError as error:
+        raise ProviderFault(f"The CA certificates did not load: {error}. Check SSL_CERT_FILE.") from None
+    try:
+        return httpx.AsyncHTTPTransport(
+            verify=context,
+            proxy=httpx.Proxy(proxy, ssl_context=context if tls_proxy else None) if proxy else None,
+            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
+        )
+    except (ValueError, ImportError, httpx.InvalidURL):
+        raise ProviderFault(
+            f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY cannot be used. Give an http:// or https:// URL, "
+            "or install `httpx[socks]` for a SOCKS proxy."
+        ) from None
+
+
+class Endpoint:
+    def __init__(self, provider: str, url: str, headers: Mapping[str, str], stall_seconds: float) -> None:
+        try:
+            self.url = httpx.URL(url)
+            if self.url.scheme not in ("http", "https") or not self.url.host or (self.url.port or 0) > 65535:
+                raise ValueError
+        except (httpx.InvalidURL, ValueError):
+            raise UsageFault(
+                f"The provider `{provider}` has no usable URL. Give it an http(s):// `base_url`."
+            ) from None
+        if self.url.userinfo:
+            raise UsageFault(f"The URL of the provider `{provider}` holds a login. Move it to `api_key` or `headers`.")
+        self.shown = str(self.url.copy_with(query=None, fragment=None))  # a query may hold a key
+        self._headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"})
+        for name, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
+                raise UsageFault(
+                    f"The header {name!r} of the provider `{provider}` has a line break, or another character that "
+                    "a header cannot carry. Correct its `api_key` or `headers`."
+                )
+            self._headers[name] = value.strip()
+        self._timeouts = {"connect": min(CONNECT_SECONDS, stall_seconds), "read": stall_seconds, "write": stall_seconds}
+        self._transport = _transport(self.url)
+
+    async def post(self, body: bytes, sent: Callable[[], None]) -> httpx.Response:
+        """The response, unread. Only a redirect within the origin is followed, so credentials stay there."""
+
+        async def trace(event: str, info: Any) -> None:
+            if event.endswith("receive_response_headers.started") and info["request"].method == b"POST":
+                sent()
+
+        url, extensions = self.url, {"timeout": self._timeouts, "trace": trace}
+        for _ in range(MAX_REDIRECTS + 1):
+            request = httpx.Request("POST", url, headers=self._headers, content=body, extensions=extensions)
+            response = await self._transport.handle_async_request(request)
+            if not response.has_redirect_location:
+                return response
+            await response.aclose()
+            url = url.join(response.headers["location"])
+            if response.status_code < 307 or (url.scheme, url.netloc) != (self.url.scheme, self.url.netloc):
+                break
+        raise ProviderFault(
+            f"{self.shown} redirects to {url.copy_with(query=None, userinfo=b'')}, which was not followed. "
+            "If you trust that address, make it the provider's `base_url`."
+        )
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()

@@ -1,0 +1,76 @@
+"""What a provider's error means: wait and try again, send less, or give up."""
+
+import json
+import re
+from typing import Any
+
+from agenthost.hookspecs import ContextFull, ProviderFault
+
+MAX_MESSAGE = 2000
+_STATUS_OF_KIND = {
+    "api_error": 500,
+    "server_error": 500,
+    "internal_error": 500,
+    "internal_server_error": 500,
+    "service_unavailable_error": 503,
+    "server_is_overloaded": 503,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "slow_down": 429,
+}
+_OUT_OF_MONEY = re.compile(r"insufficient_quota|billing_(error|hard_limit)|insufficient (balance|credit)", re.I)
+_TOO_LONG = re.compile(
+    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
+    r"|maximum (context|prompt|model) length|exceeds? (the |model's |available |maximum )*context"
+    r"|(greater|longer|larger) than (the |model's )*context|input token count.{0,20} exceeds"
+    r"|exceeded model token limit|tokens exceed the configured limit|context (window|size|length).{0,12} exceed"
+    r"|reduce the length of the messages|trying to keep the first \d+ tokens",
+    re.I,
+)
+_LIMIT = re.compile(
+    r"(?:maximum (?:context|prompt) length (?:is|of)|context (?:size|length) (?:\(|of(?: only)?)|configured limit of"
+    r"|tokens allowed \(|\"n_ctx\":|\d(?: tokens)? >) ?(\d{3,9})",
+    re.I,
+)
+_TRY_AGAIN_IN = re.compile(r"(?:try again|retry) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)", re.I)
+
+
+def _words(error: Any) -> str:
+    if isinstance(error, list) and error:
+        return _words(error[0])
+    if not isinstance(error, dict):
+        return str(error)
+    inner = error.get("error") if isinstance(error.get("error"), dict) else None
+    words = _words(inner or error.get("message") or error.get("error") or error.get("detail") or json.dumps(error))
+    metadata = error.get("metadata")  # where a router puts the error of the vendor behind it
+    return f"{words}: {metadata['raw']}" if isinstance(metadata, dict) and metadata.get("raw") else words
+
+
+def _status(error: Any) -> int:
+    """The HTTP status that an error inside a stream stands for."""
+    if not isinstance(error, dict):
+        return 0
+    for key in ("code", "status", "status_code", "type"):
+        value = str(error.get(key))
+        if status := int(value) if re.fullmatch(r"[45]\d\d", value) else _STATUS_OF_KIND.get(value):
+            return status
+    return _status(error.get("error"))
+
+
+def provider_fault(error: Any, status: int = 0, retry_after: float | None = None, advice: str = "") -> ProviderFault:
+    """`error` is the provider's JSON or text. With no `status`, it came inside a stream."""
+    words = " ".join(_words(error).split())[:MAX_MESSAGE].rstrip(".") or "no reason given"
+    said = f"answered {status}" if status else "reported an error"
+    message = f"The provider {said}: {words}. {advice}".strip()
+    whole = words + json.dumps(error)[: 4 * MAX_MESSAGE]
+    status = status or _status(error)
+    if status == 413 or (status != 429 and _TOO_LONG.search(whole)):
+        limit = _LIMIT.search(whole)
+        return ContextFull(message, int(limit[1]) if limit else None)
+    if retry_after is None and (wait := _TRY_AGAIN_IN.search(words)):
+        retry_after = float(wait[1]) / (1000 if wait[2].lower() == "ms" else 1)
+    passing = status in (408, 409, 425, 429) or (status >= 500 and status not in (501, 505))
+    return ProviderFault(message, transient=passing and not _OUT_OF_MONEY.search(whole), retry_after=retry_after)

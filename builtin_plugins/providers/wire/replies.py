@@ -1,0 +1,122 @@
+"""What the three reply formats share: events in, one `Reply` out."""
+
+import json
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+from agenthost.builtin_plugins.providers.wire.faults import provider_fault
+from agenthost.builtin_plugins.providers.wire.sse import SseEvent
+from agenthost.hookspecs import Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
+
+MAX_ARGUMENT_DEPTH = 100
+Stop = Literal["end", "length", "refused"]
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+def depth(value: Any) -> int:
+    """How deeply JSON data is nested."""
+    count, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        count += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return count
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) -> ToolCall:
+    """`arguments` is JSON text, or data. If it is not an object, the call is marked so that it does not run."""
+    call = ToolCall(str(id or ""), str(name or ""), {}, opaque=opaque)
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    if text.strip() in ("", "null"):
+        return call
+    try:
+        parsed = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        if not isinstance(parsed, dict):
+            raise ValueError("it is another kind of value")
+        if depth(parsed) > MAX_ARGUMENT_DEPTH:
+            raise ValueError(f"it is nested over {MAX_ARGUMENT_DEPTH} deep")
+    except (ValueError, RecursionError) as error:
+        return replace(call, malformed=f"its arguments are not a valid JSON object ({error}). They were: {text[:200]}")
+    return replace(call, arguments=parsed)
+
+
+def whole_text(pieces: Iterable[str]) -> str:
+    """Joins deltas, which may each hold half of a surrogate pair."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count(usage: Any, *path: str) -> int:
+    """A number of tokens, or 0 where the provider gave none."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if isinstance(usage, int | float) else 0
+
+
+class Assembler(ABC):
+    """Builds one reply from its events, and reports text to `stream` on the way. Raises only `ProviderFault`."""
+
+    def __init__(self, author: str, stream: Stream) -> None:
+        self._author, self._stream = author, stream
+        self.complete = False  # the reply is whole, though its usage may still follow
+        self.ended = False  # nothing more will follow
+        self._stop: Stop = "end"
+        self._detail = ""
+        self._usage = Usage()
+
+    @abstractmethod
+    def _take(self, kind: str, event: Json) -> None:
+        """One event of a stream, or the whole of a reply that was not streamed."""
+
+    @abstractmethod
+    def _parts(self) -> Iterable[Part]: ...
+
+    def _take_end_marker(self) -> None:
+        self.ended = True
+
+    def feed(self, event: SseEvent) -> None:
+        if self.ended or event.name == "ping":
+            return
+        if event.data.strip() == "[DONE]":
+            self._take_end_marker()
+            return
+        try:
+            data = json.loads(event.data)
+        except (ValueError, RecursionError):
+            if event.name == "error":
+                raise provider_fault(event.data) from None
+            message = f"The provider sent an event that is not JSON: {event.data[:200]}"
+            raise ProviderFault(message, transient=True) from None
+        try:
+            if event.name == "error" or data.get("error") or "error" in (data.get("type"), data.get("object")):
+                raise provider_fault(data)
+            self._take(data.get("type") or event.name, data)
+        except _WRONG_SHAPE:
+            raise _unreadable(event.data[:200]) from None
+
+    def reply(self) -> Reply:
+        if not self.complete:
+            raise ProviderFault("The provider's reply broke off before its end.", transient=True)
+        try:
+            parts = [part for part in self._parts() if part != Text("")]
+        except _WRONG_SHAPE as error:
+            raise _unreadable(str(error)) from None
+        ids = {""}
+        for index, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                if part.id in ids:
+                    parts[index] = replace(part, id=f"call_{os.urandom(8).hex()}")
+                ids.add(part.id)
+        return Reply(Message("assistant", tuple(parts), self._author), self._stop, self._usage, self._detail)
+
+
+def _unreadable(sample: str) -> ProviderFault:
+    return ProviderFault(f"The provider's reply is not in the format of its `type`. Check that setting: {sample}")
