@@ -1,0 +1,20 @@
+"""Decides each call by the `[tools]` rules, and asks a person where they say so."""
+
+import functools
+from collections.abc import Awaitable, Callable, Generator
+
+from agenthost.hookspecs import Host, Tool, ToolCall, hookimpl
+
+
+@hookimpl(wrapper=True)
+def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
+    from agenthost.builtin_plugins.policies.approving.gate import Gate
+
+    return host.shared(Gate).review((yield))
+
+
+@hookimpl
+def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
+    from agenthost.builtin_plugins.policies.approving.gate import Gate
+
+    return functools.partial(host.shared(Gate).check, call, tool)

@@ -1,0 +1,86 @@
+"""What the `[tools]` rules say about a tool."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from agenthost.hookspecs import Tool, ToolSettings
+
+Verdict = Literal["allow", "ask", "deny"]
+
+
+def names_of(tool: Tool) -> tuple[str, ...]:
+    return (tool.name, *tool.other_names)
+
+
+class RuleList:
+    """One of `allow`, `ask` and `deny`. A rule with a wildcard is a glob, even if a tool is named just so."""
+
+    def __init__(self, rules: Sequence[str]) -> None:
+        self._globs = {rule: re.compile(fnmatch.translate(rule)) for rule in rules if re.search(r"[*?\[]", rule)}
+        self._any_glob = re.compile("|".join(glob.pattern for glob in self._globs.values()) or "(?!)")
+        self._exact = dict.fromkeys(rule for rule in rules if rule not in self._globs)
+
+    def exact(self, names: Iterable[str]) -> str | None:
+        return next((name for name in names if name in self._exact), None)
+
+    def glob(self, names: Iterable[str]) -> str | None:
+        for name in filter(self._any_glob.match, names):
+            return next(rule for rule, glob in self._globs.items() if glob.match(name))
+        return None
+
+    def unused(self, names: set[str]) -> list[str]:
+        globs = [rule for rule, glob in self._globs.items() if not any(map(glob.match, names))]
+        return [rule for rule in self._exact if rule not in names] + globs
+
+
+class Rules:
+    def __init__(self, settings: ToolSettings, tools: Sequence[Tool]) -> None:
+        self._settings, self._tools = settings, tools
+        self._allow, self._ask, self._deny = map(RuleList, (settings.allow, settings.ask, settings.deny))
+        self._built_in = {tool.name for tool in tools if not tool.plugin}
+
+    def _own_names(self, tool: Tool) -> list[str]:
+        """Without an alias that reads as another plugin's, as `a_b__x` for `a.b`, or a built-in tool's name."""
+        if not tool.plugin:
+            return list(names_of(tool))
+        return [name for name in names_of(tool) if name.startswith(f"{tool.plugin}__") and name not in self._built_in]
+
+    def denial(self, tool: Tool) -> str:
+        rule = self._deny.exact(names_of(tool)) or self._deny.glob(names_of(tool))
+        return f"`{rule}` is in `tools.deny`" if rule else ""
+
+    def judge(self, tool: Tool) -> tuple[Verdict, str]:
+        """The verdict, and the reason for it."""
+        if denial := self.denial(tool):
+            return "deny", denial
+        if tool.never_asks:
+            return "allow", "the tool never asks"
+        own = self._own_names(tool)
+        matches: tuple[tuple[Verdict, str | None], ...] = (
+            ("ask", self._ask.exact(names_of(tool))),
+            ("allow", self._allow.exact((tool.name, *own))),
+            ("ask", self._ask.glob(names_of(tool))),
+            ("allow", self._allow.glob(own)),
+        )
+        for verdict, rule in matches:
+            if rule:
+                return verdict, f"`{rule}` is in `tools.{verdict}`"
+        if tool.annotations.get("readOnlyHint") is True:
+            return "allow", "the tool is marked read-only"
+        return "ask", "no rule matches it, and it is not marked read-only"
+
+    def unused(self, further: Iterable[str]) -> list[tuple[str, str]]:
+        """Each rule that applies to no tool and to none of the `further` names, with the key that it is under."""
+        every = {*further, *(name for tool in self._tools for name in names_of(tool))}
+        lists = {"allow": self._allow, "ask": self._ask, "deny": self._deny}
+        return [(key, rule) for key, rules in lists.items() for rule in rules.unused(every)]
+
+    def permitting(self, tool: Tool, allow: Sequence[str], ask: Sequence[str]) -> dict[str, list[str]]:
+        """Those of these lists that must change for this tool, and no other, to run unasked."""
+        changed = {"allow": list(dict.fromkeys((*allow, tool.name)))}
+        if dropped := set(ask).intersection(names_of(tool)):
+            namesakes = [it.name for it in self._tools if it.name != tool.name and dropped.intersection(names_of(it))]
+            changed["ask"] = [rule for rule in ask if rule not in dropped] + namesakes
+        return changed
