@@ -8,6 +8,7 @@ from agenthost.host.errors import explain, root_cause
 from agenthost.host.folders import private_folder, user_config, write_atomically
 from agenthost.host.terminal import echo, echo_json, notice, printable, terminal_person
 from agenthost.host.trust import accept as accept_project
+from agenthost.host.visible import visible, visible_json
 
 __all__ = [
     "CommandLine",
@@ -27,5 +28,7 @@ __all__ = [
     "root_cause",
     "terminal_person",
     "user_config",
+    "visible",
+    "visible_json",
     "write_atomically",
 ]

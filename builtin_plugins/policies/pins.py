@@ -1,0 +1,26 @@
+"""Withholds tools whose definitions are not the ones in agent.lock, which `lock` records."""
+
+from collections.abc import Generator
+
+from agenthost.hookspecs import Command, Event, Host, Phase, Tool, hookimpl
+
+
+@hookimpl
+def observe(event: Event, host: Host) -> None:
+    if isinstance(event, Phase) and event.name == "starting":
+        from agenthost.builtin_plugins.policies.pinning.guard import Guard
+
+        host.shared(Guard).read()
+
+
+@hookimpl(wrapper=True)
+def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
+    from agenthost.builtin_plugins.policies.pinning.guard import Guard
+
+    return host.shared(Guard).review((yield))
+
+
+@hookimpl
+def add_commands() -> list[Command]:
+    target = "agenthost.builtin_plugins.policies.pinning.command:lock"
+    return [Command("lock", "Accept today's tool definitions, and record them in agent.lock.", target)]

@@ -6,9 +6,8 @@ from dataclasses import replace
 import anyio
 
 from agenthost.builtin_plugins.policies.approving.rules import Rules
-from agenthost.builtin_plugins.shared.visible import visible, visible_json
 from agenthost.hookspecs import ApprovalNeeded, CallDecided, Fault, Host, Tool, ToolCall
-from agenthost.host import explain
+from agenthost.host import explain, visible, visible_json
 
 # These are offered only while they have a use, so a rule for one is no mistake.
 OCCASIONAL = ("skills__load", "skills__read", "tools__search", "results__read", "shell__run")

@@ -1,0 +1,128 @@
+"""The `tools` table of agent.lock: each server's reviewed definitions, and how today's differ from them."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agenthost.hookspecs import Host, Json, Server, Tool
+from agenthost.host import visible
+
+Pins = Mapping[str, Json]  # by `Server.key`, then by the server's own name for a tool
+_FIELDS = ("description", "annotations", "input_schema", "output_schema", "instructions")
+_NEEDS_A_LOOK = re.compile(r"[^\t\n -~]|<(?=U\+|null>)")
+
+
+def _spelled(match: re.Match[str]) -> str:
+    character = match[0]
+    return character if character != "<" and visible(character) == character else f"<U+{ord(character):04X}>"
+
+
+def _encoded(value: Any) -> Any:
+    """JSON data as TOML can hold it and a reviewer can see it. No two values come out alike."""
+    if isinstance(value, str):
+        return _NEEDS_A_LOOK.sub(_spelled, value)
+    if isinstance(value, dict):
+        return {_encoded(key): _encoded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_encoded, value))
+    return "<null>" if value is None else value
+
+
+def pinned_name(name: str) -> str:
+    return _NEEDS_A_LOOK.sub(_spelled, name)
+
+
+def _definition(tool: Tool) -> Json:
+    return {name: _encoded(value) for name in _FIELDS if (value := getattr(tool, name))}
+
+
+def definitions(server: Server) -> Json:
+    return {pinned_name(name): _definition(tool) for name, tool in server.tools.items()}
+
+
+def _canonical(value: Any) -> str:
+    """Unlike Python's own comparison, this tells 1 from true."""
+    return json.dumps(value, sort_keys=True, default=str, ensure_ascii=False)
+
+
+def _lines(value: Any, path: str = "") -> Iterator[str]:
+    """A line for each leaf, or for each line of a text, with the keys that lead to it."""
+    if isinstance(value, dict) and value:
+        for key in sorted(value):
+            yield from _lines(value[key], f"{path}.{key}" if path else key)
+    elif isinstance(value, str):
+        yield from (f"{path}: {_canonical(line)}" for line in value.split("\n"))
+    elif path:
+        yield f"{path}: {_canonical(value)}"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One tool that is not as pinned. `old` is None if it is new, and `new` if it is gone."""
+
+    server: str
+    tool: str
+    old: Json | None
+    new: Json | None
+
+    def __str__(self) -> str:
+        what = "is new" if self.old is None else "is gone" if self.new is None else "has changed"
+        return f"the tool `{self.tool}` of server `{self.server}` {what}"
+
+    @property
+    def difference(self) -> str:
+        """Indented lines to append to a sentence."""
+        if self.new is None:
+            return ""
+        lines = list(difflib.unified_diff(list(_lines(self.old)), list(_lines(self.new)), n=0))[2:]
+        return "".join(f"\n  {line[0]} {visible(line[1:])}" for line in lines if line[0] != "@")
+
+
+def plugin_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
+    """None if the server is free. A plugin is pinned as a whole, so a new name takes over the pins of an old one."""
+    if not server.entry.settings.pin:
+        return None
+    if server.key in pins:
+        return pins[server.key]
+    keys = [key for key in pins if plugin_of(key) == server.entry.id]
+    return {name: it for key in keys if key not in host.servers for name, it in pins[key].items()} if keys else None
+
+
+def changes(server: Server, pinned: Json) -> list[Change]:
+    """A server that never started has no tools, which is not the same as having dropped them."""
+    today = definitions(server)
+    names = sorted({*today, *pinned}) if today or server.state == "ready" else []
+    pairs = (Change(server.key, name, pinned.get(name), today.get(name)) for name in names)
+    return [it for it in pairs if _canonical(it.old) != _canonical(it.new)]
+
+
+def unpinned(host: Host, pins: Pins) -> list[str]:
+    return [key for key, server in host.servers.items() if server.entry.settings.pin and key not in pins]
+
+
+def stale(host: Host, pins: Pins) -> list[str]:
+    """The keys of servers that are gone for certain: not off, broken or short of a setting."""
+    broken = {item.plugin for item in host.diagnostics if item.broken}
+
+    def is_gone(key: str) -> bool:
+        name = plugin_of(key)
+        if (entry := host.plugins.get(name)) is None:  # the id of a rejected plugin is unknown
+            return name not in host.config.plugins and broken <= host.plugins.keys()
+        sound = [it for it in host.servers.values() if it.entry.id == name and it.state != "failed"]
+        return entry.enabled and name not in broken and len(sound) == len(entry.plugin.servers)
+
+    return [key for key in pins if key not in host.servers and is_gone(key)]
+
+
+def mismatches(host: Host, pins: Pins) -> list[str]:
+    """How the lock's servers differ from the project's. This needs no server to have started."""
+    return [f"the server `{key}` is not pinned" for key in unpinned(host, pins)] + [
+        f"the server `{key}` is pinned, but is gone from the project" for key in stale(host, pins)
+    ]
