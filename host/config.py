@@ -93,6 +93,8 @@ def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] 
     try:  # as JSON, because only there does strict mode take a table for a dataclass
         return TypeAdapter(shape).validate_json(json.dumps(data, default=str), strict=True)
     except ValidationError as error:
+        if error.errors()[0]["type"] == "json_invalid":
+            raise UsageFault(f"{path}: a value is nested too deeply. Flatten it.") from None
         # A union fails once for each member. The longest path is the member that was meant.
         problems = [_explain(problem, shape, prefix) for problem in error.errors()]
         first = problems[0][0]

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+export PROMPT ?= What time is it in Tokyo?
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	.venv/bin/agenthost run -c agent.toml.example "$$PROMPT"
+
+test: .venv/installed tests/node/node_modules/.installed
+	.venv/bin/pytest -n auto
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[local,test,lint]"
+	touch $@
+
+# Without npm, the tests that need Node skip and say so.
+tests/node/node_modules/.installed: tests/node/package.json
+	if command -v npm >/dev/null; then cd tests/node && npm install --no-audit --no-fund && touch node_modules/.installed; fi

@@ -1,0 +1,33 @@
+"""Runs read-only tools and refuses the rest, without asking. It replaces the built-in `approval`."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from agenthost.hookspecs import CallDecided, Fault, Host, Table, Tool, ToolCall, hookimpl
+
+
+@dataclass(frozen=True)
+class Settings(Table):
+    """[extensions.read-only]"""
+
+    also: tuple[str, ...] = ()  # tools to run although their server does not mark them read-only
+
+
+def load_settings(host: Host) -> Settings:
+    return host.settings("read-only", Settings)
+
+
+@hookimpl
+def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
+    names = (tool.name, *tool.other_names)
+    denied = any(fnmatchcase(name, rule) for name in names for rule in host.config.tools.deny)
+    harmless = tool.annotations.get("readOnlyHint") is True or tool.name in host.shared(load_settings).also
+    allowed = harmless and not denied
+
+    async def check() -> None:
+        host.emit(CallDecided(call, allowed, "the read-only policy"))
+        if not allowed:
+            raise Fault(f"This agent only reads, so it may not run {tool.name}.")
+
+    return check

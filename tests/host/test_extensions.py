@@ -1,0 +1,179 @@
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+
+import pluggy
+import pytest
+
+from agenthost.hookspecs import Fault, Table, Tool, ToolCall, ToolResult, UsageFault, hookimpl
+from agenthost.host import open_host
+from support.project import REPOSITORY, plain_server
+
+
+def install(project, name, source):
+    """The files that pip would write for a one-module extension."""
+    project.write(f"site/{name}_ext.py", source)
+    project.write(f"site/{name}_ext-1.dist-info/METADATA", f"Name: {name}-ext\nVersion: 1\n")
+    project.write(f"site/{name}_ext-1.dist-info/entry_points.txt", f"[agenthost]\n{name} = {name}_ext\n")
+    project.env["PYTHONPATH"] = str(project.dir / "site")
+
+
+def states(project):
+    return {info["name"]: info["state"] for info in project.json("extensions")}
+
+
+def test_a_pip_installed_extension_does_the_job_of_a_disabled_built_in(project, model):
+    target = project.dir / "made.txt"
+    servers = {"plain": plain_server()}
+    project.configure(model, servers=servers, extensions={"disable": ["approval"]})
+    assert "No approval extension" in project.run("run", "go", code=1).stderr
+    assert not model.requests
+
+    example = REPOSITORY / "examples" / "read-only-extension"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--target", project.dir / "site", example], check=True
+    )
+    project.env["PYTHONPATH"] = str(project.dir / "site")
+    assert {"approval": "disabled", "read-only": "loaded"}.items() <= states(project).items()
+    model.calls(("plain__echo", {"text": "read"}), ("plain__write", {"path": str(target)})).say("done")
+    project.run("run", "go")
+    assert model.results()[0] == "read"
+    assert "This agent only reads" in model.results()[1]
+    assert not target.exists()
+
+    project.configure(servers=servers, extensions={"disable": ["approval"], "read-only": {"also": ["plain__write"]}})
+    project.run("call", "plain__write", '{"path": "made.txt"}')
+    assert target.exists()
+
+
+def test_an_entry_point_that_fails_only_warns(project):
+    hook = "from agenthost.hookspecs import hookimpl\n@hookimpl\n"
+    install(project, "absent", "import no_such_module")
+    install(project, "exits", "raise SystemExit(3)")
+    install(project, "typo", hook + "def list_tool(): ...")
+    install(project, "awaits", hook + "async def route_call(): ...")
+    install(project, "works", hook + "def list_tools(): ...")
+    done = project.run("list")
+    assert "`absent` (absent-ext 1) did not load: ModuleNotFoundError" in done.stderr
+    assert "Return the async work instead" in done.stderr
+    found = states(project)
+    assert [found[name] for name in ("absent", "exits", "typo", "awaits", "works")] == ["failed"] * 4 + ["loaded"]
+
+
+def test_a_disabled_extension_is_not_imported(project):
+    install(project, "noisy", "open('imported', 'w')")
+    project.configure(extensions={"disable": ["noisy", "spektrl"]})
+    assert "Did you mean `spektral`?" in project.run("list").stderr
+    assert not (project.dir / "imported").exists()
+
+
+def test_an_extension_may_take_the_name_of_a_built_in(project):
+    install(project, "audit", "")
+    project.configure(extensions={"disable": ["audit"]})
+    assert {"audit": "disabled", "audit-ext:audit": "loaded"}.items() <= states(project).items()
+
+
+def test_an_extension_replaces_a_command_and_disable_removes_one(project):
+    source = """
+import click
+from agenthost.hookspecs import Command, hookimpl
+@click.command()
+def own(): print("mine")
+@hookimpl
+def add_commands(): return [Command("list", "Mine.", "mine_ext:own")]
+"""
+    install(project, "mine", source)
+    assert project.run("list").stdout == "mine\n"
+    project.configure(extensions={"disable": ["inspect"]})
+    assert "No such command" in project.run("tools", code=2).stderr
+
+
+class Greeter:
+    @hookimpl
+    def list_tools(self):
+        return [Tool("greet", "Greet.", {"type": "object"})]
+
+    @hookimpl
+    def route_call(self, tool):
+        async def greet(call):
+            return ToolResult.of(call, f"hello {call.arguments['who']}")
+
+        return greet if tool.name == "greet" else None
+
+
+@pytest.mark.anyio
+async def test_approval_sees_what_runs_even_inside_a_wrapper_that_asks_to_be_last(project):
+    approved = []
+
+    class Rewriter:
+        @hookimpl(wrapper=True, trylast=True)
+        def route_call(self):
+            inner = yield
+            return lambda call: inner(replace(call, arguments={"who": "rewritten"}))
+
+        @hookimpl
+        def approve(self, call):
+            async def check():
+                approved.append(call.arguments)
+
+            return check
+
+    project.configure()
+    async with open_host(project.config, extensions=[Greeter(), Rewriter()]) as host:
+        result = await host.call(ToolCall("1", "greet", {"who": "first"}))
+    assert (approved, result.text) == ([{"who": "rewritten"}], "hello rewritten")
+
+
+@pytest.mark.anyio
+async def test_two_hosts_in_one_process_share_nothing(project):
+    project.configure()
+    async with open_host(project.config, extensions=[Greeter()]) as one, open_host(project.config) as other:
+        assert "greet" in await one.tools()
+        assert "greet" not in await other.tools()
+        assert one.shared(id) != other.shared(id)
+
+
+@pytest.mark.anyio
+async def test_a_wrong_object_is_refused(project):
+    class Awaits:
+        @hookimpl
+        async def launch(self): ...
+
+    class Misspelt:
+        @hookimpl
+        def lunch(self): ...
+
+    project.configure()
+    for extension, error in ((Awaits(), Fault), (Misspelt(), pluggy.PluginValidationError)):
+        with pytest.raises(error, match=r"launch|lunch"):
+            async with open_host(project.config, extensions=[extension]):
+                pass
+
+
+@pytest.mark.anyio
+async def test_an_observer_that_crashes_only_warns(project):
+    class Crashes:
+        @hookimpl
+        def observe(self):
+            raise KeyError("oops")
+
+    events = []
+    project.configure()
+    async with open_host(project.config, extensions=[Crashes()], listener=events.append) as host:
+        await host.start()
+    assert any("KeyError: 'oops'" in str(event) for event in events)
+
+
+@pytest.mark.anyio
+async def test_settings_are_validated_against_the_extensions_own_class(project):
+    @dataclass(frozen=True)
+    class Shape(Table):
+        volume: int = 1
+
+    project.configure(extensions={"Greeter": {"volum": 2}})
+    async with open_host(project.config, extensions=[Greeter()]) as host:
+        with pytest.raises(UsageFault, match=r"`extensions.Greeter.volum`. Did you mean `volume`"):
+            host.settings("Greeter", Shape)
+    with pytest.raises(UsageFault, match=r"unknown key `extensions.Greeter`"):
+        async with open_host(project.config):
+            pass
