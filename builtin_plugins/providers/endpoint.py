@@ -18,6 +18,7 @@ import httpx
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
 MAX_REDIRECTS = 3
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "agenthost"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
@@ -38,8 +39,7 @@ def proxy_for(url: httpx.URL) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _transport(url: httpx.URL) -> httpx.AsyncHTTPTransport:
-    proxy = proxy_for(url)
+def _transport(url: httpx.URL, proxy: str | None) -> httpx.AsyncHTTPTransport:
     tls_proxy = bool(proxy and proxy.startswith("https:"))
     try:
         # Loading certificates is slow, so plain HTTP gets a context that has none.
@@ -73,7 +73,7 @@ class Endpoint:
         if self.url.userinfo:
             raise UsageFault(f"The URL of the provider `{provider}` holds a login. Move it to `api_key` or `headers`.")
         self.shown = str(self.url.copy_with(query=None, fragment=None))  # a query may hold a key
-        self._headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"})
+        self._headers = httpx.Headers(_HEADERS)
         for name, value in headers.items():
             if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
                 raise UsageFault(
@@ -82,7 +82,9 @@ class Endpoint:
                 )
             self._headers[name] = value.strip()
         self._timeouts = {"connect": min(CONNECT_SECONDS, stall_seconds), "read": stall_seconds, "write": stall_seconds}
-        self._transport = _transport(self.url)
+        proxy = proxy_for(self.url)
+        self.stall_seconds, self.proxied = stall_seconds, bool(proxy)
+        self._transport = _transport(self.url, proxy)
 
     async def post(self, body: bytes, sent: Callable[[], None]) -> httpx.Response:
         """The response, unread. Only a redirect within the origin is followed, so credentials stay there."""

@@ -1,46 +1,152 @@
 """A model behind an HTTP endpoint, in any of the wire formats."""
 
+import email.utils
 import json
+import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 
-from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx
+from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx, is_loopback
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
-from agenthost.builtin_plugins.providers.wire.replies import Assembler
+from agenthost.builtin_plugins.providers.wire.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers.wire.requests import Encoder
-from agenthost.builtin_plugins.providers.wire.sse import SseDecoder
-from agenthost.hookspecs import Host, Model, ModelLimits, ProviderFault, ProviderSpec, Reply, Request, Stream
+from agenthost.hookspecs import (
+    ContextFull,
+    Host,
+    Model,
+    ModelLimits,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+)
 
 STALL_SECONDS = 300
+KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
+USAGE_SECONDS = 3  # for the usage, which follows the end of a reply
+DRAIN_SECONDS = 0.25  # for the end of the body, without which the connection cannot be used again
+MAX_ERROR_BYTES = 64 << 10
+
+
+class _Refusal(Exception):
+    """The provider answered with an error status."""
+
+    def __init__(self, fault: ProviderFault, status: int) -> None:
+        self.fault = fault
+        self.negotiable = status in (400, 404, 422, 500) and not isinstance(fault, ContextFull)
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    with suppress(ValueError, OverflowError):
+        return max(0, email.utils.mktime_tz(date) - time.time()) if date else None
+    return None
+
+
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 class RemoteModel:
     def __init__(self, spec: ProviderSpec, endpoint: Endpoint, encoder: Encoder, assembler: type[Assembler]) -> None:
-        self._endpoint, self._encoder, self._assembler = endpoint, encoder, assembler
-        self.limits = ModelLimits(spec.max_tools or 128)
+        self._spec, self._endpoint, self._encoder, self._assembler = spec, endpoint, encoder, assembler
+        self._has_answered = False
+        self.limits = ModelLimits(spec.max_tools or encoder.max_tools)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        assembler, decoder = self._assembler(self._encoder.author, stream), SseDecoder()
+        while True:
+            try:
+                return self._encoder.restore(await self._exchange(self._encoder.body(request), stream))
+            except _Refusal as refusal:
+                if not (refusal.negotiable and self._encoder.concede(str(refusal.fault))):
+                    raise refusal.fault from None
+
+    async def _exchange(self, body: bytes, stream: Stream) -> Reply:
+        assembler = self._assembler(self._encoder.author, stream)
         try:
-            response = await self._endpoint.post(self._encoder.body(request), stream.sent)
+            response = await self._endpoint.post(body, stream.sent)
+            self._has_answered = True
             try:
                 if not response.is_success:
-                    error = (await response.aread()).decode(errors="replace")
-                    with suppress(ValueError):
-                        error = json.loads(error)
-                    raise provider_fault(error, response.status_code)
-                async for chunk in response.aiter_bytes():
-                    for event in decoder.feed(chunk):
-                        assembler.feed(event)
+                    raise _Refusal(await self._status_fault(response), response.status_code)
+                await self._read(response, assembler)
             finally:
                 await response.aclose()
-        except httpx.RequestError as error:
-            raise ProviderFault(f"The request to {self._endpoint.shown} failed: {error}", transient=True) from None
-        for event in decoder.close():
-            assembler.feed(event)
+        except (httpx.RequestError, ssl.SSLError) as error:
+            if not assembler.complete:
+                raise self._network_fault(error) from None
         return assembler.reply()
+
+    async def _read(self, response: httpx.Response, assembler: Assembler) -> None:
+        reader, patience = ReplyReader(assembler), KEEP_ALIVE_FACTOR * self._endpoint.stall_seconds
+        with anyio.move_on_after(patience) as scope:
+            async for chunk in response.aiter_bytes():
+                if reader.feed(chunk):
+                    wait = DRAIN_SECONDS if assembler.ended else USAGE_SECONDS if assembler.complete else patience
+                    scope.deadline = anyio.current_time() + wait
+            reader.close()
+        if scope.cancelled_caught and not assembler.complete:
+            raise self._stalled(f"only keep-alives for {patience:g} s")
+
+    def _stalled(self, what: str) -> ProviderFault:
+        advice = "If the model is that slow, raise the provider's `stall_timeout`."
+        return ProviderFault(f"{self._endpoint.shown} sent {what}. {advice}", transient=True)
+
+    def _network_fault(self, error: Exception) -> ProviderFault:
+        url, cause = self._endpoint.shown, str(error).rstrip(".") or type(error).__name__
+        if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+            return self._stalled(f"nothing for {self._endpoint.stall_seconds:g} s")
+        if invalid := _certificate_error(error):
+            advice = "If it has a private CA, name that CA's file in SSL_CERT_FILE."
+            return ProviderFault(f"The certificate of {url} is not trusted: {invalid.verify_message}. {advice}")
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            way = " through the proxy" if self._endpoint.proxied else ""
+            advice = "Check that it is running, and the provider's `base_url`."
+            # A server on this machine that has never answered is not running, and waiting will not start it.
+            absent = is_loopback(self._endpoint.url.host) and not self._has_answered
+            denied = isinstance(error, httpx.ProxyError) and cause.startswith("4")
+            return ProviderFault(f"Cannot connect to {url}{way}: {cause}. {advice}", transient=not (absent or denied))
+        return ProviderFault(f"The connection to {url} was lost: {cause}.", transient=True)
+
+    async def _status_fault(self, response: httpx.Response) -> ProviderFault:
+        body = b""
+        with suppress(httpx.RequestError), anyio.move_on_after(USAGE_SECONDS):
+            async for chunk in response.aiter_bytes():
+                if len(body := body + chunk) > MAX_ERROR_BYTES:
+                    break
+        error: Any = body[:MAX_ERROR_BYTES].decode("utf-8-sig", "replace")
+        with suppress(ValueError, RecursionError):
+            error = json.loads(error)
+        if not error or "html" in response.headers.get("content-type", ""):
+            error = response.reason_phrase
+        status = response.status_code
+        fault = provider_fault(error, status, _retry_after(response.headers), self._advice(status))
+        if (hint := response.headers.get("x-should-retry")) and not isinstance(fault, ContextFull):
+            fault.transient = hint == "true"
+        return fault
+
+    def _advice(self, status: int) -> str:
+        spec = self._spec
+        if status == 404:
+            return f"Check the model's name, `{spec.model}`, and the address, {self._endpoint.shown}."
+        if status not in (401, 403):
+            return ""
+        if spec.plugin:
+            return f"Check the plugin's config with `agenthost show {spec.plugin}`."
+        if spec.api_key or spec.headers:
+            return f"Check the key of the provider `{spec.name}`."
+        return f'No key was sent. Add api_key = {{ env = "NAME" }} to [providers.{spec.name}].'
 
 
 @asynccontextmanager
@@ -52,11 +158,15 @@ async def open_remote(
     encoder: type[Encoder],
     assembler: type[Assembler],
 ) -> AsyncIterator[Model]:
+    """`path` follows the `base_url`, and the provider's own headers win over `headers`."""
+    base, mark, query = spec.base_url.partition("?")
+    url = spec.url or f"{base.rstrip('/').removesuffix(path)}{path}{mark}{query}"
     headers = {**headers, **{name: str(value) for name, value in spec.headers.items()}}
-    endpoint = Endpoint(
-        spec.name, spec.url or spec.base_url.rstrip("/") + path, headers, spec.stall_timeout or STALL_SECONDS
-    )
+    endpoint = Endpoint(spec.name, url, headers, spec.stall_timeout or STALL_SECONDS)
     try:
+        has_secret = spec.api_key or host.secrets.mask(headers) != headers
+        if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.host):
+            host.warn(f"The key of the provider `{spec.name}` goes to {endpoint.shown} unencrypted. Use https://.")
         yield RemoteModel(spec, endpoint, encoder(spec, host.warn), assembler)
     finally:
         with anyio.CancelScope(shield=True):

@@ -1,10 +1,11 @@
 """Writing a Chat Completions request."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from agenthost.builtin_plugins.providers.wire.media import PDF
 from agenthost.builtin_plugins.providers.wire.requests import Encoder, array, data_url, elements, encode, result_text
-from agenthost.hookspecs import Json, Media, Message, Part, Reasoning, Request, Text, ToolResult
+from agenthost.hookspecs import Json, Media, Message, Part, Reasoning, Request, Text, Tool, ToolResult
 
 
 def _part(part: Text | Media) -> Json:
@@ -21,9 +22,7 @@ def _user(parts: Sequence[Part]) -> Json:
     return {"role": "user", "content": "\n\n".join(part.text for part in parts if isinstance(part, Text))}
 
 
-def _assistant(message: Message) -> list[Json]:
-    if not (message.text or message.calls):
-        return []
+def _assistant(message: Message) -> Json:
     sent: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
         if isinstance(part, Reasoning):
@@ -33,11 +32,11 @@ def _assistant(message: Message) -> list[Json]:
         sent.setdefault("tool_calls", []).append(
             {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
         )
-    return [sent]
+    return sent
 
 
-def _results(message: Message) -> list[Json]:
-    """A tool message holds only text, so media follows the results as the user's."""
+def _results(message: Message) -> tuple[list[Json], list[Part]]:
+    """The tool messages, and the media that they cannot hold."""
     sent: list[Json] = []
     attached: list[Part] = []
     for result in (part for part in message.parts if isinstance(part, ToolResult)):
@@ -45,24 +44,40 @@ def _results(message: Message) -> list[Json]:
             attached += [Text(f"Attachments in the result of the call {result.call_id}:"), *media]
         text = "(see the attachments below)" if media and not result.text else result_text(result)
         sent.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
-    return [*sent, _user(attached)] if attached else sent
+    return sent, attached
 
 
 class ChatEncoder(Encoder):
     format = "chat"
+    quirks: ClassVar = {
+        "max_completion_tokens": "max_completion_tokens",
+        "no stream_options": "stream_options|include_usage",
+        "short ids": "tool call ids? .*length (of )?9",
+        "alternating roles": "roles must alternate|unexpected role .user.",
+    }
 
     def body(self, request: Request) -> bytes:
         system = encode({"role": "system", "content": request.system}) if request.system else b""
-        return self._object(
-            {"stream_options": {"include_usage": True}, "max_tokens": request.max_tokens},
-            tools=self._tool_list(request.tools),
-            messages=array([system, *self._history(request.messages)]),
-        )
+        renamed = "max_completion_tokens" in self._needed or "max_completion_tokens" in self._spec.options
+        usage = self._spec.options.get("stream", True) and "no stream_options" not in self._needed
+        fields = {
+            "stream_options": {"include_usage": True} if usage else None,
+            "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
+        }
+        messages = array([system, *self._history(request.messages)])
+        return self._object(fields, tools=self._tool_list(request.tools), messages=messages)
 
-    def _message(self, message: Message) -> bytes:
-        if message.role == "user":
-            return encode(_user(message.parts))
-        return elements(_assistant(message) if message.role == "assistant" else _results(message))
+    def _message(self, message: Message, after: str) -> bytes:
+        if message.role == "assistant":
+            return encode(_assistant(message))
+        results, parts = _results(message) if message.role == "tool" else ([], list(message.parts))
+        apart = "alternating roles" in self._needed and (results or after in ("user", "tool"))
+        pause = [{"role": "assistant", "content": "(no reply)"}] if apart else []
+        return elements([*results, *pause, _user(parts)] if parts else results)
 
-    def _tool(self, name: str, description: str, schema: Json) -> Json:
-        return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+    def _tool(self, tool: Tool, schema: Json) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def _is_legal_id(self, id: str) -> bool:
+        return len(id) == 9 and id.isalnum() if "short ids" in self._needed else super()._is_legal_id(id)

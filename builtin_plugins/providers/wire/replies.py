@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
-from agenthost.builtin_plugins.providers.wire.sse import SseEvent
+from agenthost.builtin_plugins.providers.wire.sse import SseDecoder, SseEvent
 from agenthost.hookspecs import Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
 
 MAX_ARGUMENT_DEPTH = 100
+MAX_REPLY_BYTES = 128 << 20
 Stop = Literal["end", "length", "refused"]
+_KEEP_ALIVES = ("ping", "keepalive")
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
@@ -82,12 +84,13 @@ class Assembler(ABC):
     def _take_end_marker(self) -> None:
         self.ended = True
 
-    def feed(self, event: SseEvent) -> None:
-        if self.ended or event.name == "ping":
-            return
+    def feed(self, event: SseEvent) -> bool:
+        """False if the event only keeps the connection alive."""
+        if self.ended or event.name in _KEEP_ALIVES:
+            return False
         if event.data.strip() == "[DONE]":
             self._take_end_marker()
-            return
+            return True
         try:
             data = json.loads(event.data)
         except (ValueError, RecursionError):
@@ -101,6 +104,7 @@ class Assembler(ABC):
             self._take(data.get("type") or event.name, data)
         except _WRONG_SHAPE:
             raise _unreadable(event.data[:200]) from None
+        return data.get("type") not in _KEEP_ALIVES
 
     def reply(self) -> Reply:
         if not self.complete:
@@ -116,6 +120,36 @@ class Assembler(ABC):
                     parts[index] = replace(part, id=f"call_{os.urandom(8).hex()}")
                 ids.add(part.id)
         return Reply(Message("assistant", tuple(parts), self._author), self._stop, self._usage, self._detail)
+
+
+class ReplyReader:
+    """Feeds an assembler from bytes: an event stream, or one JSON document from a server that does not stream."""
+
+    def __init__(self, assembler: Assembler) -> None:
+        self._assembler, self._decoder = assembler, SseDecoder()
+        self._size = 0
+        self._document: bytearray | None = bytearray()  # all of the bytes, until an event shows them to be a stream
+
+    def feed(self, chunk: bytes) -> bool:
+        """Whether the reply moved on."""
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise ProviderFault(f"The reply is over {MAX_REPLY_BYTES >> 20} MiB. Set `agent.max_tokens`.")
+        events = self._decoder.feed(chunk)
+        if events:
+            self._document = None
+        elif self._document is not None:
+            self._document += chunk
+        return sum(map(self._assembler.feed, events)) > 0
+
+    def close(self) -> None:
+        """At the end of the bytes, which also ends the last event."""
+        events = self._decoder.close()
+        text = (self._document or b"").decode("utf-8-sig", "replace").strip()
+        if not events and text.startswith("<"):
+            raise ProviderFault("The provider answered with a web page. Check its `base_url`, and any proxy.")
+        for event in events or ([SseEvent("", text)] if text.startswith("{") else []):
+            self._assembler.feed(event)
 
 
 def _unreadable(sample: str) -> ProviderFault:

@@ -8,9 +8,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-from agenthost.builtin_plugins.providers.wire.media import carried
+from agenthost.builtin_plugins.providers.wire.media import carried, left_out
+from agenthost.builtin_plugins.providers.wire.schemas import Unadaptable, adapt
 from agenthost.hookspecs import (
     Json,
     Media,
@@ -18,6 +19,7 @@ from agenthost.hookspecs import (
     Part,
     ProviderSpec,
     Reasoning,
+    Reply,
     Request,
     Text,
     Tool,
@@ -27,11 +29,15 @@ from agenthost.hookspecs import (
 
 NO_OUTPUT = "(no output)"
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)  # TOML has dates, and JSON none
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)  # `options` may hold TOML's dates
+# Phrases in a refusal that say which part of the request to do without.
+_ABOUT_TOOL = r"(?:\btools[.\[](\d+)|function_declarations\[(\d+))|schema for (?:function|tool) ['\"`]([\w-]+)"
+_ABOUT_REASONING = r"signature|thinking`? blocks?|encrypted.content|reasoning_(content|details)|\.reasoning\b|'rs_\w+'"
+_ABOUT_MEDIA = r"image|\bvision|multi-?modal|\bpdf|file_data|input_file|content must be a string|content\[\]\.type"
 
 
 def encode(value: Any) -> bytes:
-    text = _ENCODER.encode(value)
+    text = _JSON.encode(value)
     try:
         return text.encode()
     except UnicodeEncodeError:
@@ -42,7 +48,7 @@ def array(items: Iterable[bytes]) -> bytes:
     return b"[%s]" % b",".join(filter(None, items))
 
 
-def elements(values: list[Json]) -> bytes:
+def elements(values: Sequence[Json]) -> bytes:
     """Array elements with no brackets, to be joined with others."""
     return encode(values)[1:-1]
 
@@ -56,91 +62,172 @@ def data_url(media: Media) -> str:
     return f"data:{media.media_type};base64,{media.data}"
 
 
-class Encoder(ABC):
-    """Makes the request bodies for one model."""
+def short_hash(value: Any) -> str:
+    return hashlib.sha256(encode(value)).hexdigest()[:9]
 
-    format: str  # the key of this format's data in `opaque`
-    legal_id = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+def _is_signed(part: Part) -> bool:
+    return isinstance(part, Reasoning | ToolCall) and bool(part.opaque)
+
+
+def _has_media(part: Part) -> bool:
+    return any(map(_has_media, part.parts)) if isinstance(part, ToolResult) else isinstance(part, Media)
+
+
+class _Sent(NamedTuple):
+    role: str  # of the last message so far that had anything to send
+    call_ids: list[str]
+
+
+class Encoder(ABC):
+    """Makes the request bodies for one model. `warn` is given a message and the plugin that it concerns."""
+
+    format: ClassVar[str]  # the key of this format's data in `opaque`
+    max_tools: ClassVar[int | None] = 128
+    quirks: ClassVar[dict[str, str]] = {}  # departures from the format, and the phrase by which a server asks for each
 
     def __init__(self, spec: ProviderSpec, warn: Callable[[str, str], None]) -> None:
-        self.author = f"{spec.name}/{spec.model}"
+        self.author = f"{spec.name}/{spec.model}"  # reasoning is signed for one model
         self._spec, self._warn = spec, warn
+        self._needed: set[str] = set()  # the quirks that this server has asked for
         self._messages: Sequence[Message] = ()
         self._encoded: list[bytes] = []
-        self._ids: list[list[str]] = []  # for each message, the ids that its calls were sent with
+        self._sent = [_Sent("", [])]  # before the first message, and after each
         self._used_ids: set[str] = set()
-        self._tools: Sequence[Tool] = ()
-        self._encoded_tools = b""
+        self._without_reasoning: dict[int, Part] = {}  # by identity; holding a part keeps its id from being reused
+        self._without_media: dict[int, Part] = {}
+        self._tools: Sequence[Tool] | None = None
+        self._each_tool: dict[int, tuple[Tool, bytes]] = {}
+        self._all_tools = b""
 
     @abstractmethod
     def body(self, request: Request) -> bytes: ...
 
     @abstractmethod
-    def _message(self, message: Message) -> bytes: ...
+    def _message(self, message: Message, after: str) -> bytes:
+        """`after` is the role of the message that is sent before it."""
 
     @abstractmethod
-    def _tool(self, name: str, description: str, schema: Json) -> Json: ...
+    def _tool(self, tool: Tool, schema: Json) -> Json: ...
+
+    def restore(self, reply: Reply) -> Reply:
+        """The reply, with each call's arguments as its tool's own schema has them."""
+        return reply
+
+    def concede(self, refusal: str) -> bool:
+        """Leave out of later bodies what the provider's refusal of the last one was about. False if nothing is."""
+        if self._concede_tool(refusal):
+            return True
+        asked = {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed
+        self._needed |= asked
+        changed = (
+            bool(asked)
+            or self._concede_parts(refusal, _ABOUT_REASONING, _is_signed, self._without_reasoning, "Earlier reasoning")
+            or self._concede_parts(refusal, _ABOUT_MEDIA, _has_media, self._without_media, "An image or a document")
+        )
+        if changed:
+            self._messages = ()
+        return changed
+
+    def _concede_parts(
+        self, refusal: str, phrase: str, concerns: Callable[[Part], bool], without: dict[int, Part], what: str
+    ) -> bool:
+        parts = {id(part): part for message in self._messages for part in message.parts if concerns(part)}
+        if parts.keys() <= without.keys() or not re.search(phrase, refusal, re.I):
+            return False
+        without |= parts
+        self._warn(f"{what} is left out of the requests to {self.author}. {refusal}", "")
+        return True
+
+    def _concede_tool(self, refusal: str) -> bool:
+        if not re.search("schema|parameters|description", refusal, re.I):
+            return False
+        offered = [tool for tool, encoded in self._each_tool.values() if encoded]
+        for found in re.finditer(_ABOUT_TOOL, refusal):
+            for index, tool in enumerate(offered):
+                if tool.name == found[3] or str(index) in (found[1], found[2]):
+                    self._warn(f"The tool `{tool.name}` is left out of the requests. {refusal}", tool.plugin)
+                    self._each_tool[id(tool)], self._tools = (tool, b""), None
+                    return True
+        return False
 
     def _object(self, fields: Json, **encoded: bytes) -> bytes:
         """The body: `fields` under the provider's `options`, then the members that are encoded already."""
         fields = {"model": self._spec.model, "stream": True, **fields, **self._spec.options}
-        pieces = [
-            encode({key: value for key, value in fields.items() if value is not None and key not in encoded})[:-1]
-        ]
+        head = {key: value for key, value in fields.items() if value is not None and not encoded.get(key)}
+        pieces = [encode(head)[:-1]]
         for key, value in encoded.items():
             pieces += [b',"%s":' % key.encode(), value] if value else []
         return b"".join([*pieces, b"}"])
 
     def _tool_list(self, tools: Sequence[Tool]) -> bytes:
         if tools is not self._tools:
-            listed = [self._tool(tool.name, tool.description, tool.input_schema) for tool in tools]
-            self._tools, self._encoded_tools = tools, encode(listed) if listed else b""
-        return self._encoded_tools
+            self._each_tool = {id(it): self._each_tool.get(id(it)) or (it, self._encode_tool(it)) for it in tools}
+            listed = [encoded for _, encoded in self._each_tool.values() if encoded]
+            hosted = elements(self._spec.options.get("tools", []))  # tools that the provider runs itself
+            self._tools, self._all_tools = tools, array([*listed, hosted]) if listed else b""
+        return self._all_tools
+
+    def _encode_tool(self, tool: Tool) -> bytes:
+        try:
+            return encode(self._tool(tool, adapt(tool.input_schema)))
+        except Unadaptable as why:
+            message = f"The tool `{tool.name}` is left out, since no provider takes its input schema: {why}."
+            self._warn(f"{message} Tell its server's author.", tool.plugin)
+            return b""
 
     def _history(self, messages: Sequence[Message]) -> list[bytes]:
         """Each message's bytes. Those that the last request began with too are not encoded again."""
-        changed = itertools.chain(map(operator.is_not, messages, self._messages), [True])
-        kept = operator.indexOf(changed, True)
-        self._used_ids.difference_update(*self._ids[kept:])
-        del self._encoded[kept:], self._ids[kept:]
-        for message in messages[kept:]:
-            message = self._valid(message)
-            self._ids.append([call.id for call in message.calls])
-            self._encoded.append(self._message(message))
+        differences = itertools.chain(map(operator.is_not, messages, self._messages), [True])
+        kept = operator.indexOf(differences, True)
+        self._used_ids.difference_update(*(sent.call_ids for sent in self._sent[kept + 1 :]))
+        del self._encoded[kept:], self._sent[kept + 1 :]
+        for message in map(self._valid, messages[kept:]):
+            role = self._sent[-1].role
+            silent = message.role == "assistant" and not (message.text or message.calls)
+            self._encoded.append(b"" if silent else self._message(message, role))
+            self._sent.append(_Sent(role if silent else message.role, [call.id for call in message.calls]))
         self._messages = tuple(messages)
         return self._encoded
 
     def _valid(self, message: Message) -> Message:
         """The message with only what this provider takes. `opaque` is left holding this format's data, or None."""
         own = message.provider == self.author
-        call_ids = iter(self._ids[-1] if self._ids else ())
+        call_ids = iter(self._sent[-1].call_ids)
         parts: list[Part] = []
         for part in message.parts:
-            if isinstance(part, Reasoning | ToolCall):
-                part = replace(part, opaque=part.opaque.get(self.format) if own and part.opaque else None)
-            if isinstance(part, ToolCall):
-                parts.append(replace(part, id=self._call_id(part.id, own), name=_legal_name(part.name)))
-            elif isinstance(part, ToolResult):
-                parts.append(replace(part, call_id=next(call_ids, part.call_id), parts=self._content(part.parts)))
-            elif isinstance(part, Reasoning):
-                parts += [part] if part.opaque else []
+            if isinstance(part, ToolResult):
+                content = self._content(part.parts, id(part) in self._without_media)
+                parts.append(ToolResult(next(call_ids, part.call_id), content, part.is_error))
+            elif isinstance(part, Text | Media):
+                parts += self._content([part], id(part) in self._without_media)
             else:
-                parts += self._content([part])
+                wanted = own and id(part) not in self._without_reasoning
+                opaque = part.opaque.get(self.format) if wanted and part.opaque else None
+                if isinstance(part, ToolCall):
+                    name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name)[:64] or "unnamed"  # the model made it up
+                    parts.append(ToolCall(self._call_id(part.id, own), name, part.arguments, opaque=opaque))
+                elif opaque:
+                    parts.append(Reasoning(part.text, opaque))
         if message.role == "user" and not parts:
             parts = [Text("(empty)")]
         return replace(message, parts=tuple(parts))
 
-    def _content(self, parts: Iterable[Text | Media]) -> tuple[Text | Media, ...]:
-        taken = (carried(part) if isinstance(part, Media) else part for part in parts)
-        return tuple(part for part in taken if isinstance(part, Media) or part.text.strip())
+    def _content(self, parts: Iterable[Text | Media], refused: bool) -> tuple[Text | Media, ...]:
+        content: list[Text | Media] = []
+        for part in parts:
+            if isinstance(part, Media):
+                content.append(left_out(part, "the provider refused it") if refused else carried(part))
+            elif part.text.strip():
+                content.append(part)
+        return tuple(content)
+
+    def _is_legal_id(self, id: str) -> bool:
+        return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,40}", id))
 
     def _call_id(self, id: str, own: bool) -> str:
-        while id in self._used_ids or not (own or self.legal_id.fullmatch(id)):
-            id = hashlib.sha256(encode([id, len(self._used_ids)])).hexdigest()[:9]
+        """Unique in the request, and the same in each request."""
+        while id in self._used_ids or not (own or self._is_legal_id(id)):
+            id = short_hash([id, len(self._used_ids)])
         self._used_ids.add(id)
         return id
-
-
-def _legal_name(name: str) -> str:
-    """A model may call a tool by any name at all, and the provider then refuses to be sent that name."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
