@@ -1,0 +1,123 @@
+"""The host's end of the process that holds a local model."""
+
+import importlib.util
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from anyio.streams.text import TextReceiveStream
+
+from agenthost.builtin_plugins.providers import local_worker
+from agenthost.builtin_plugins.shared.processes import spawn
+from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
+from agenthost.host import nearest
+
+OPTIONS = ("quantize", "seed", "temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty")
+_PASSED = ("HF_", "XDG_CACHE_HOME", "MISTRALRS_", "RAYON_", "CANDLE_", "CUDA_", "RUST_LOG", "PYTHONPATH")
+_NOT_INSTALLED = (
+    'The local provider needs the extra `local`. In a checkout of agenthost, run: pip install ".[local]"\n'
+    'From its git repository: pip install "agenthost[local] @ git+URL"'
+)
+
+
+class Refusal(ProviderFault):
+    """The engine lives, and would not do what was asked. The message is its own."""
+
+
+class Engine:
+    context_tokens: int | None
+    knows_tools: bool  # whether the chat template has a place for tools, as that of a model trained on them has
+
+    def __init__(self, process: Process, host: Host) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._process, self._host = process, host
+        self._requests, self._replies = process.stdin, BufferedByteReceiveStream(process.stdout)
+        self._logs = TextReceiveStream(process.stderr, errors="replace")
+        self._last_logs: deque[str] = deque(maxlen=5)
+        self._id = 0
+        self._turn = anyio.Lock()
+
+    async def forward_logs(self) -> None:
+        async for text in self._logs:
+            for line in filter(None, text.splitlines()):
+                self._last_logs.append(line)
+                self._host.emit(Log("local", line))
+
+    async def _send(self, **request: object) -> None:
+        self._id += 1
+        with anyio.CancelScope(shield=True), suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            await self._requests.send(json.dumps({"id": self._id, **request}).encode() + b"\n")
+
+    async def _receive(self) -> Json:
+        while True:
+            try:
+                reply: Json = json.loads(await self._replies.receive_until(b"\n", sys.maxsize))
+            except anyio.IncompleteRead:
+                raise ProviderFault(
+                    f"The local model's process ended with status {await self._process.wait()}. If it ran out of "
+                    "memory, choose a smaller model, or set `options.quantize`.\n" + "\n".join(self._last_logs)
+                ) from None
+            if "progress" in reply:
+                self._host.emit(Log("local", reply["progress"], urgent=True))
+            elif reply["id"] == self._id:
+                if "error" in reply:
+                    raise Refusal(reply["error"])
+                return reply
+
+    async def wait_until_loaded(self) -> None:
+        loaded = await self._receive()
+        self.context_tokens, self.knows_tools = loaded["context_tokens"], loaded["knows_tools"]
+
+    async def generate(
+        self, messages: list[Json], grammar: str, max_tokens: int | None, on_text: Callable[[str], object]
+    ) -> Json:
+        """Returns the last chunk, which has `finish` and `usage`."""
+        async with self._turn:
+            await self._send(messages=messages, grammar=grammar, max_tokens=max_tokens)
+            try:
+                while True:
+                    chunk = await self._receive()
+                    on_text(chunk["text"])
+                    if chunk["finish"]:
+                        return chunk
+            finally:
+                await self._send()  # stops a reply that nobody waits for
+
+
+def _settings(spec: ProviderSpec, host: Host) -> Json:
+    if unknown := [key for key in spec.options if key not in OPTIONS]:
+        key = f"providers.{spec.name}.options.{unknown[0]}"
+        raise UsageFault(f"{host.config.path}: unknown key `{key}`.{nearest(unknown[0], OPTIONS)}")
+    # Only a name that is spelled as a path is one, so that no folder can pass itself off as a model on the hub.
+    is_path = spec.model.startswith((".", "~")) or os.path.isabs(spec.model)
+    folder = host.config.resolve(spec.model) if is_path else None
+    if folder and not folder.is_dir():
+        raise UsageFault(f"{folder}: no such folder. Correct the model's path, which is relative to agent.toml.")
+    return {"model": spec.model, "folder": folder, "options": spec.options}
+
+
+@asynccontextmanager
+async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
+    if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
+        raise Fault(_NOT_INSTALLED)
+    command = [sys.executable, "-P", "-m", local_worker.__name__, json.dumps(_settings(spec, host), default=str)]
+    env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
+    env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
+    async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
+        engine = Engine(process, host)
+        tasks.start_soon(engine.forward_logs)
+        try:
+            await engine.wait_until_loaded()
+        except Refusal as refusal:
+            raise Fault(
+                f"Cannot load the model `{spec.model}`: {str(refusal).strip().rstrip('.')}.\n"
+                "Name a chat model with safetensors weights, as local/OWNER/NAME on Hugging Face or as local/./FOLDER."
+            ) from None
+        yield engine
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,132 @@
+"""The process that holds a local model: `python -m THIS_MODULE SETTINGS`, then lines of JSON both ways.
+
+The engine is kept out of the host because it logs to standard output, cannot be interrupted while it loads, and
+may be killed for its memory. Each request ends the one before it; one with no `messages` does only that.
+"""
+
+import json
+import os
+import queue
+import re
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+QUANTIZE_OVER_BYTES = 2 << 30  # on a CPU, weights that are not quantized take twice their size on disk
+Send = Callable[..., None]
+
+
+def download(model: str, send: Send) -> Path:
+    """Only weights and settings are fetched: a repository's code never reaches this machine."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+    from tqdm import tqdm  # type: ignore[import-untyped]
+
+    reported = -1
+
+    class Progress(tqdm):  # type: ignore[misc]
+        def display(self, *_: Any, **__: Any) -> None:
+            nonlocal reported
+            total = self.total or 0
+            if self.unit == "B" and total > 10**7 and (tenth := 10 * self.n // total) > reported:
+                reported = tenth
+                send(progress=f"downloading {model}: {self.n // 10**6} of {total // 10**6} MB")
+
+    repository, _, revision = model.partition("@")
+    wanted: dict[str, Any] = {
+        "revision": revision or None,
+        "allow_patterns": ["*.json", "*.jinja", "model*.safetensors"],
+        "ignore_patterns": ["*/*"],
+    }
+    try:
+        return Path(snapshot_download(repository, local_files_only=True, **wanted))
+    except LocalEntryNotFoundError:
+        return Path(snapshot_download(repository, tqdm_class=Progress, **wanted))
+
+
+class Engine:
+    def __init__(self, folder: Path, options: dict[str, Any]) -> None:
+        import mistralrs
+
+        self._library: Any = mistralrs
+        weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+        if not weights:
+            raise ValueError("it has no .safetensors weights")
+        tokens = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
+        self._control = re.compile("|".join(re.escape(it["content"]) for it in tokens if it["special"]) or "(?!)")
+        templates = (*folder.glob("chat_template.*"), *folder.glob("tokenizer_config.json"))
+        self.knows_tools = any(re.search(rb"\{%[^%]*\btools\b", file.read_bytes()) for file in templates)
+        self._runner = self._library.Runner(
+            self._library.Which.Plain(str(folder)),
+            max_seqs=1,
+            prefix_cache_n=2,
+            token_source="none",
+            seed=options.pop("seed", None),
+            in_situ_quant=options.pop("quantize", weights > QUANTIZE_OVER_BYTES and "Q8_0") or None,
+        )
+        self._sampling = {"temperature": 0, **options}
+        self.context_tokens = self._runner.max_sequence_length()
+
+    def _inert(self, text: str) -> str:
+        """A control token in a tool's result would forge a turn, so a zero-width space breaks it."""
+        text = text.encode(errors="replace").decode()
+        return self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+
+    def generate(self, request: dict[str, Any], send: Send, wanted: Callable[[], bool]) -> None:
+        chunks = self._runner.send_chat_completion_request(
+            self._library.ChatCompletionRequest(
+                messages=[it | {"content": self._inert(it["content"])} for it in request["messages"]],
+                model="default",
+                stream=True,
+                max_tokens=request["max_tokens"],
+                grammar=request["grammar"],
+                grammar_type="lark",
+                enable_thinking=False,
+                **self._sampling,
+            )
+        )
+        for chunk in chunks:
+            if not wanted():
+                return
+            choice = chunk.choices[0]
+            usage = chunk.usage and [chunk.usage.prompt_tokens, chunk.usage.completion_tokens]
+            send(id=request["id"], text=choice.delta.content or "", finish=choice.finish_reason, usage=usage)
+
+
+def main() -> None:
+    settings = json.loads(sys.argv[1])
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+
+    def send(**fields: Any) -> None:
+        replies.write(json.dumps(fields) + "\n")
+        replies.flush()
+
+    def listen() -> None:
+        try:
+            for line in sys.stdin.buffer:
+                requests.put(json.loads(line))
+        finally:
+            os._exit(0)  # the host is gone
+
+    threading.Thread(target=listen).start()
+    try:
+        folder = Path(settings["folder"]) if settings["folder"] else download(settings["model"], send)
+        engine = Engine(folder, settings["options"])
+    except BaseException as error:  # a panic in the engine is no Exception
+        send(id=0, error=str(error))
+        return
+    send(id=0, context_tokens=engine.context_tokens, knows_tools=engine.knows_tools)
+    while request := requests.get():
+        try:
+            if "messages" in request and requests.empty():
+                engine.generate(request, send, requests.empty)
+        except BaseException as error:
+            send(id=request["id"], error=str(error))
+
+
+if __name__ == "__main__":
+    main()
