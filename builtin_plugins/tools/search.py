@@ -47,8 +47,11 @@ SEARCH = Tool(
 
 def document(tool: Tool) -> tuple[str, str]:
     """What a tool is found by."""
-    properties = tool.input_schema.get("properties")
-    return tool.name, " ".join((tool.description, *(properties if isinstance(properties, dict) else ())))
+    words = [tool.description]
+    if isinstance(properties := tool.input_schema.get("properties"), dict):
+        for name, schema in properties.items():
+            words += [name, str(schema.get("enum", "")) if isinstance(schema, dict) else ""]
+    return tool.name, " ".join(words)
 
 
 class _Finder:
