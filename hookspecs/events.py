@@ -15,6 +15,13 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class LockEnforced:
+    """Under --locked, a start fails unless some extension has said this of each part of agent.lock."""
+
+    part: Literal["plugins", "tools"]
+
+
+@dataclass(frozen=True)
 class Log:
     """A line from a plugin's process or a library. It is shown under -v, or always if `urgent`."""
 
@@ -88,6 +95,7 @@ class CallFinished:
 Event = (
     Diagnostic
     | Phase
+    | LockEnforced
     | Log
     | ServerChanged
     | Delta

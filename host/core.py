@@ -20,6 +20,7 @@ from agenthost.hookspecs import (
     Host,
     Inspection,
     Json,
+    LockEnforced,
     Media,
     Message,
     Options,
@@ -70,7 +71,7 @@ class AgentHost:
         self.resources = ExitStack()
         self._tasks, self._objects, self._listener = tasks, extensions, listener
         self._shared: dict[object, Any] = {}
-        self._warned: set[Diagnostic] = set()
+        self._said: set[Event] = set()  # what counts once, however often it is emitted
         self._tools: dict[str, Tool] | None = None
         self._started = self._trusted = False
         self._starting = anyio.Lock(fast_acquire=True)
@@ -126,10 +127,10 @@ class AgentHost:
         return made
 
     def emit(self, event: Event) -> None:
-        if isinstance(event, Diagnostic):
-            if event in self._warned:
+        if isinstance(event, Diagnostic | LockEnforced):
+            if event in self._said:
                 return
-            self._warned.add(event)
+            self._said.add(event)
         event = self.secrets.mask(event)
         if self._listener:
             self._listener(event)
@@ -178,7 +179,7 @@ class AgentHost:
         await proposed.require_trust()
         self.config = config
         vars(self).pop("_found", None)
-        self._warned.clear()
+        self._said.clear()
         self._started = False
         self.tools_changed()
 
@@ -202,6 +203,9 @@ class AgentHost:
             await self.fleet.start()
             self.tools_changed()
             self.emit(Phase("started"))
+            for check in (LockEnforced("plugins"), LockEnforced("tools")):
+                if self.options.locked and check not in self._said:
+                    raise Fault(f"--locked is set, but no loaded extension checks the {check.part} against the lock.")
             self._started = True
 
     async def tools(self) -> Mapping[str, Tool]:

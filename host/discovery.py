@@ -30,7 +30,7 @@ def inspect(host: Host, candidate: Candidate) -> Inspection:
         plugin: Plugin | None = host.hook.validate(candidate=candidate, report=diagnostics.append)
         if plugin is None:
             raise Rejected(
-                "no loaded format reads this folder. Check that it has a manifest, and see `agenthost extensions`.",
+                "it has no manifest that a loaded format reads. Check the path, and see `agenthost extensions`.",
                 format=None,
             )
         if not is_valid_id(plugin.id):
