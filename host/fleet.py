@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 import anyio
 from anyio.abc import TaskGroup
 
-from agenthost.hookspecs import Diagnostic, Fault, Host, Phase
+from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, StopRun
 from agenthost.host.errors import root_cause
 from agenthost.host.servers import SupervisedServer
 
@@ -71,6 +71,8 @@ class Fleet:
                 await server.start()
             if patience.cancelled_caught:
                 raise Fault(f"going on without it until it answers (--refresh waits). Last time: {server.error}")
+        except StopRun:
+            raise
         except Fault as fault:
             server.tools = {}
             self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True))
