@@ -1,0 +1,133 @@
+"""A conversation as it is sent, with old material left out. Sizes are estimates, in tokens."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
+
+BYTES_PER_TOKEN = 4
+MEDIA_TOKENS = 1600
+PART_TOKENS = 4
+STUB_TOKENS = 100  # what is kept of an old result
+KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
+_GAP = "\n[... left out to fit the context ...]\n"
+
+
+def text_tokens(text: str) -> int:
+    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+
+
+def _part_tokens(part: Part) -> int:
+    if isinstance(part, Media):
+        return MEDIA_TOKENS
+    if isinstance(part, ToolResult):
+        return sum(map(_part_tokens, part.parts)) + PART_TOKENS
+    text = part.name + json.dumps(part.arguments, ensure_ascii=False) if isinstance(part, ToolCall) else part.text
+    return text_tokens(text) + PART_TOKENS
+
+
+def tokens(messages: Iterable[Message]) -> int:
+    return sum(_part_tokens(part) for message in messages for part in message.parts)
+
+
+def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
+    """The start and the end of the text, since either may hold the point, or say how to read the rest."""
+    labels = [Text(f"[{part.media_type} left out]") if isinstance(part, Media) else part for part in parts]
+    data = "\n".join(part.text for part in labels if isinstance(part, Text)).encode(errors="replace")
+    half = ((size - 2 * PART_TOKENS) * BYTES_PER_TOKEN - len(_GAP)) // 2
+    data = data[:half] + _GAP.encode() + data[-half:] if len(data) > 2 * half + len(_GAP) else data
+    return (Text(data.decode(errors="ignore")),)
+
+
+def _clipped(message: Message, size: int) -> Message:
+    """A user's message, or each result, cut to its share of `size`. A model's own may be signed, so it stays."""
+    share = max(size // len(message.parts or [0]) if message.role == "tool" else size, STUB_TOKENS)
+    if message.role == "user":
+        return replace(message, parts=_clip(message.parts, share)) if tokens([message]) > share else message
+    parts = tuple(
+        replace(part, parts=_clip(part.parts, share), structured=None)
+        if isinstance(part, ToolResult) and _part_tokens(part) > share
+        else part
+        for part in message.parts
+    )
+    return message if parts == message.parts else replace(message, parts=parts)
+
+
+class Window:
+    """Follows one conversation. What is sent changes only at its end, until `shrink` is called."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.surplus = 0  # how many more tokens the provider counted than were estimated
+        self._followed: Sequence[Message] = ()
+        self._kept: list[Message] = []
+        self._note: Message | None = None  # stands among `_kept` for what was dropped
+        self._dropped = 0
+        self._dropped_calls: Counter[str] = Counter()
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self._kept)
+
+    def follows(self, messages: Sequence[Message]) -> bool:
+        seen = len(self._followed)
+        return 0 < seen <= len(messages) and messages[seen - 1] is self._followed[-1]
+
+    def follow(self, messages: Sequence[Message]) -> None:
+        added = messages[len(self._followed) :]
+        self._followed = messages
+        self._kept += added
+        self.size += tokens(added)
+
+    def shrink(self, room: float) -> bool:
+        """Get well under `room`, giving up the least useful first. False if there was nothing to give up."""
+        before, kept = self.size, self._kept
+        asked = [at for at, message in enumerate(kept) if message.role == "user" and message is not self._note]
+        tasks = {*asked[:1], *asked[-1:]}  # the first prompt and the latest
+        task_size = tokens(kept[at] for at in tasks)
+        spare = int(max(0, room - task_size) * KEPT_SHARE)
+        target, last = task_size + spare, len(kept) - 1
+
+        for at in range(last):
+            if kept[at].role == "tool":
+                self._clip_over(target, at, 0)
+        for at in range(last + 1):
+            if at not in tasks:
+                self._clip_over(target, at, spare // 2)
+        # An assistant message goes with its results, and the newest stay, since the model has not read them.
+        exchanges = [
+            [at, at + 1] if message.calls else [at]
+            for at, message in enumerate(kept[: last - 1 if kept[last].role == "tool" else last])
+            if message.role == "assistant"
+        ]
+        dropped: list[int] = []
+        for group in (*exchanges, *([at] for at in asked if at not in tasks)):
+            if self.size > target:
+                self.size -= tokens(kept[at] for at in group)
+                dropped += group
+        if len(tasks) == 2 and task_size > room:
+            self._clip_over(room, asked[0], int((room - tokens([kept[asked[-1]]])) * KEPT_SHARE))
+        self._drop(set(dropped))
+        return bool(dropped) or self.size < before
+
+    def _clip_over(self, target: float, at: int, size: int) -> None:
+        if self.size > target:
+            clipped = _clipped(self._kept[at], size)
+            self.size += tokens([clipped]) - tokens([self._kept[at]])
+            self._kept[at] = clipped
+
+    def _drop(self, positions: set[int]) -> None:
+        if not positions:
+            return
+        self._dropped += len(positions)
+        self._dropped_calls.update(call.name for at in positions for call in self._kept[at].calls)
+        # Names and counts only: text from a tool must not come back in the user's voice.
+        calls = ", ".join(f"{name[:64]} ({count})" for name, count in self._dropped_calls.most_common(10))
+        text = f"{self._dropped} earlier messages were left out to fit the context."
+        old, note = self._note, Message("user", (Text(f"[{text}{f' Calls made in them: {calls}.' if calls else ''}]"),))
+        gap = max(positions)
+        self._kept[gap] = self._note = note
+        self._kept = [it for at, it in enumerate(self._kept) if at == gap or not (at in positions or it is old)]
+        self.size = tokens(self._kept)
