@@ -53,6 +53,7 @@ class Skill:
     plugin: str = ""
     root: Path | None = None  # its plugin's folder, anywhere in which SKILL.md may be if it is a link
     by_person_only: bool = False  # a person may invoke it, but the model is not offered it
+    placeholders: Mapping[str, str] = field(default_factory=dict, compare=False)  # replaced in its instructions
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Bindings:
     data: Path
     config: Mapping[str, Scalar]  # the fields that have a value
     env: Mapping[str, str]  # `[plugins.ID].env`, and never the host's environment
+    project: Path = Path()
 
 
 @dataclass(frozen=True)

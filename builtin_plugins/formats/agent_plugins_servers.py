@@ -8,7 +8,13 @@ from typing import Any
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats.components import RESERVED, check_headers, check_url, inside, plugin_folders
+from agenthost.builtin_plugins.formats.components import (
+    check_headers,
+    check_url,
+    inside,
+    is_unencrypted,
+    plugin_folders,
+)
 from agenthost.builtin_plugins.formats.manifests import read_object
 from agenthost.builtin_plugins.formats.shapes import ClosedShape, Filled, parse, skipped
 from agenthost.hookspecs import Bindings, Fault, Json, Report, ServerSpec
@@ -79,16 +85,22 @@ def _server(name: str, entry: Any, root: Path) -> ServerSpec:
         raise Fault(f'`{where}.type` should be "stdio", "streamable-http" or "sse".')
     remote = parse(Remote, entry, where)
     check_url(remote.url, f"{where}.url")
+    if is_unencrypted(remote.url):
+        raise Fault(f"`{where}.url` should use https. Plain http is for localhost and loopback addresses only.")
     check_headers(remote.headers, f"{where}.headers")
     return ServerSpec(name, remote.type, url=remote.url, headers=remote.headers)
 
 
+def _is_one_token(command: str, root: Path) -> bool:
+    if command.startswith("./"):  # a file's name may have a space in it, but `./run --fast` names no file
+        return " " not in command or os.path.lexists(root / command)
+    return not re.search(r"[\s/\\:\x00]|^\.\.?$", command)
+
+
 def _stdio(name: str, stdio: Stdio, root: Path, where: str) -> ServerSpec:
-    if not stdio.command.startswith("./") and re.search(r"[\s/\\:\x00]|^\.\.?$", stdio.command):
-        raise Fault(
-            f"`{where}.command` should be one bare name, or a path that starts with ./. Arguments go in `args`."
-        )
-    for variable in RESERVED:
+    if not _is_one_token(stdio.command, root):
+        raise Fault(f"`{where}.command` should be a bare name or a ./ path, with any arguments in `args`.")
+    for variable in ("PLUGIN_ROOT", "PLUGIN_DATA"):
         if variable in stdio.env:
             raise Fault(f"`{where}.env.{variable}` is reserved: the host sets it. Remove it.")
     if not stdio.cwd.startswith("./") and stdio.cwd.partition("/")[0] not in (_ROOT, _DATA):

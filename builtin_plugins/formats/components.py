@@ -1,6 +1,7 @@
 """What the formats have in common: skill folders, and the rules for processes and remote endpoints."""
 
 import ipaddress
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -10,9 +11,8 @@ from urllib.parse import urlsplit
 from agenthost.builtin_plugins.formats.shapes import skipped
 from agenthost.builtin_plugins.shared.package_files import confined, subfolders
 from agenthost.builtin_plugins.shared.skill_files import holds_skill, read_skill
-from agenthost.hookspecs import Bindings, Fault, Report, Skill
+from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Skill
 
-RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 
@@ -35,6 +35,10 @@ def plugin_folders(bindings: Bindings) -> dict[str, str]:
     return {"PLUGIN_ROOT": str(bindings.root), "PLUGIN_DATA": str(bindings.data)}
 
 
+def as_text(value: Scalar) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def inside(path: Path, root: Path, field: str, folder: str = "the plugin's folder") -> str:
     try:
         return str(confined(path, root, folder))
@@ -53,21 +57,30 @@ def check_url(url: str, field: str) -> None:
         raise Fault(f"`{field}` should be an absolute URL, such as https://example.com/mcp.")
     if "@" in parts.netloc or "#" in url:
         raise Fault(f"`{field}` has user information or a fragment. Remove it.")
-    if parts.scheme == "http" and not _is_loopback(host):
-        raise Fault(f"`{field}` should use https. Plain http is for localhost and loopback addresses only.")
 
 
-def _is_loopback(host: str) -> bool:
+def is_unencrypted(url: str) -> bool:
+    """Whether a URL that passed `check_url` is plain http to another machine."""
+    parts = urlsplit(url)
     try:
-        return ipaddress.ip_address(host).is_loopback
+        local = ipaddress.ip_address(parts.hostname or "").is_loopback
     except ValueError:
-        return host == "localhost"
+        local = parts.hostname == "localhost"
+    return parts.scheme == "http" and not local
+
+
+def review_url(url: str, field: str, file: str, report: Report) -> None:
+    """For formats that allow plain http. A URL with a placeholder is checked once that is filled."""
+    if "${" not in url:
+        check_url(url, field)
+        if is_unencrypted(url):
+            report(Diagnostic("warning", f"`{field}` is not encrypted. Use https.", file))
 
 
 def check_headers(headers: Mapping[str, str], field: str) -> None:
     seen = set()
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value):
+        if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value) or value != value.strip(" \t"):
             raise Fault(f"`{field}.{name}` is not a valid HTTP header. Remove the characters that HTTP forbids.")
         if name.lower() in seen:
             raise Fault(f"`{field}` has `{name}` twice, in different case. Remove one.")

@@ -11,13 +11,14 @@ from agenthost.hookspecs import Fault, Json, Rejected
 MAX_BYTES = 1 << 20
 ROOT_MANIFEST = "plugin.json"
 CLAUDE_MANIFESTS = (".claude-plugin/plugin.json", ".codex-plugin/plugin.json", ".cursor-plugin/plugin.json")
+_MARKETPLACE = ".claude-plugin/marketplace.json"
 _SPEKTRAL_KEYS = ("id", "server", "aiProviders")
 
 
 class Manifest(NamedTuple):
     format: str
     root: Path
-    file: str  # within the root
+    file: str  # within the root; empty if there is none
     data: Json
 
 
@@ -31,8 +32,13 @@ def find_manifest(folder: Path, format: str) -> Manifest | None:
         if declared or not nested:
             # One that declares nothing is an Agent Plugins manifest without its `$schema`, and is refused as that.
             return Manifest(format, root, ROOT_MANIFEST, data) if format == (declared or "agent-plugins") else None
-    if nested and format == "claude":
+    if format != "claude":
+        return None
+    if nested:
         return Manifest(format, root, nested, _read_manifest(root, nested, format))
+    # The format's manifest is optional, but only its place in a marketplace tells such a plugin from any folder.
+    if any(os.path.isfile(parent / _MARKETPLACE) for parent in root.parents[:2]):
+        return Manifest(format, root, "", {"name": root.name})
     return None
 
 

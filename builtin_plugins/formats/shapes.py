@@ -1,13 +1,12 @@
 """Checking a manifest's JSON against a model, in words that point at the field."""
 
-from collections.abc import Iterator
+import difflib
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from agenthost.builtin_plugins.formats.manifests import Manifest
 from agenthost.hookspecs import Diagnostic, Fault, Rejected, Report
-from agenthost.host import nearest
 
 MAX_LISTED = 20
 Filled = Annotated[str, Field(min_length=1)]
@@ -58,14 +57,10 @@ def _explain(problem: Any, where: str) -> str:
 
 
 def report_unknown(parsed: Shape, file: str, report: Report, where: str = "") -> None:
-    for message in _unknown(parsed, f"{where}." if where else ""):
-        report(Diagnostic("warning", message, file))
-
-
-def _unknown(parsed: Shape, prefix: str) -> Iterator[str]:
     known = [field.alias or name for name, field in type(parsed).model_fields.items()]
-    for count, key in enumerate(parsed.model_extra or ()):
-        yield f"unknown field `{prefix}{key}` is ignored.{nearest(key, known) if count < MAX_LISTED else ''}"
+    for key in parsed.model_extra or ():
+        meant = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(key, known, n=1))
+        report(Diagnostic("warning", f"unknown field `{where}{'.' if where else ''}{key}` is ignored.{meant}", file))
 
 
 def skipped(what: str, fault: Fault, file: str) -> Diagnostic:

@@ -7,13 +7,25 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats.components import check_headers, check_url, plugin_folders
-from agenthost.builtin_plugins.formats.manifests import Manifest
+from agenthost.builtin_plugins.formats.components import as_text, check_headers, check_url, plugin_folders, review_url
+from agenthost.builtin_plugins.formats.manifests import ROOT_MANIFEST, Manifest
 from agenthost.builtin_plugins.formats.shapes import Filled, Shape, parse, parse_manifest, report_unknown, skipped
-from agenthost.hookspecs import Bindings, ConfigField, Fault, Plugin, ProviderSpec, Report, ServerSpec
+from agenthost.hookspecs import (
+    Bindings,
+    ConfigField,
+    Diagnostic,
+    Fault,
+    Plugin,
+    ProviderSpec,
+    Rejected,
+    Report,
+    ServerSpec,
+)
+from agenthost.host import convert, is_valid_id, nearest
 
+S = TypeVar("S", bound=Shape)
 Spec = TypeVar("Spec", ServerSpec, ProviderSpec)
-_PLACEHOLDER = re.compile(r"\$\{config\.([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"\$\{config\.([^{}\"]*)\}")
 
 
 class Setting(Shape):
@@ -51,62 +63,103 @@ class Package(Shape):
     name: Filled
     version: str | None = None
     description: str = ""
-    server: Any = None
     config: list[Setting] = Field(default_factory=list)
+    # Each of these is checked by itself, so that a broken one costs only itself.
+    server: Any = None
     aiProviders: list[Any] = Field(default_factory=list)
 
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     package = parse_manifest(Package, manifest)
-    report_unknown(package, manifest.file, report)
-    fields = [
-        ConfigField(it.key, it.label, "password" if it.secret else it.type, it.default, it.required, it.description)
-        for it in package.config
-    ]
-    servers, providers = [], []
-    if package.server is not None:
-        try:
-            it = parse(Process, package.server, "server")
-            servers.append(ServerSpec(package.id, "stdio", it.command, tuple(it.args), it.env, bind=_bind_process))
-        except Fault as fault:
-            report(skipped("server", fault, manifest.file))
-    for index, entry in enumerate(package.aiProviders):
-        try:
-            providers.append(_provider(entry, f"aiProviders[{index}]"))
-        except Fault as fault:
-            report(skipped("provider", fault, manifest.file))
+    report_unknown(package, ROOT_MANIFEST, report)
+    try:
+        fields = _config_fields(package, report)
+    except Fault as fault:
+        raise Rejected(str(fault), format=manifest.format, path=ROOT_MANIFEST) from None
+    used = _PLACEHOLDER.findall(json.dumps([package.server, package.aiProviders], ensure_ascii=False))
+    for key in (key for key in dict.fromkeys(used) if key not in fields):
+        message = f"`${{config.{key}}}` is always empty, since `config` has no such field.{nearest(key, fields)}"
+        report(Diagnostic("warning", message, ROOT_MANIFEST))
     return Plugin(
         package.id,
         manifest.format,
-        package.name,
-        package.version,
-        package.description,
-        servers=tuple(servers),
-        providers=tuple(providers),
-        config=tuple(fields),
+        name=package.name,
+        version=package.version,
+        description=package.description,
+        servers=_servers(package, report),
+        providers=_providers(package, report),
+        config=tuple(fields.values()),
     )
 
 
-def _provider(entry: Any, where: str) -> ProviderSpec:
-    provider = parse(Provider, entry, where)
+def _read(shape: type[S], data: Any, where: str, report: Report) -> S:
+    parsed = parse(shape, data, where)
+    report_unknown(parsed, ROOT_MANIFEST, report, where)
+    return parsed
+
+
+def _config_fields(package: Package, report: Report) -> dict[str, ConfigField]:
+    fields: dict[str, ConfigField] = {}
+    for index, setting in enumerate(package.config):
+        where = f"config[{index}]"
+        report_unknown(setting, ROOT_MANIFEST, report, where)
+        if setting.key in fields:
+            raise Fault(f"`{where}.key` repeats `{setting.key}`. Rename or remove it.")
+        kind = "password" if setting.secret else setting.type
+        field = ConfigField(setting.key, setting.label, kind, None, setting.required, setting.description)
+        if setting.default is not None:
+            try:
+                field = replace(field, default=convert(field, setting.default, package.id))
+            except Fault:
+                raise Fault(f"`{where}.default` should be a {kind}, as its `type` says.") from None
+        fields[field.key] = field
+    return fields
+
+
+def _servers(package: Package, report: Report) -> tuple[ServerSpec, ...]:
+    if package.server is None:
+        return ()
+    try:
+        server = _read(Process, package.server, "server", report)
+    except Fault as fault:
+        report(skipped("server", fault, ROOT_MANIFEST))
+        return ()
+    return (ServerSpec(package.id, "stdio", server.command, tuple(server.args), server.env, bind=_bind_process),)
+
+
+def _providers(package: Package, report: Report) -> tuple[ProviderSpec, ...]:
+    providers: dict[str, ProviderSpec] = {}
+    for index, entry in enumerate(package.aiProviders):
+        where = f"aiProviders[{index}]"
+        try:
+            spec = _provider(entry, where, report)
+            if providers.setdefault(spec.name, spec) is not spec:
+                raise Fault(f"`{where}.id` repeats `{spec.name}`. Rename or remove it.")
+        except Fault as fault:
+            report(skipped("provider", fault, ROOT_MANIFEST))
+    return tuple(providers.values())
+
+
+def _provider(entry: Any, where: str, report: Report) -> ProviderSpec:
+    provider = _read(Provider, entry, where, report)
+    if not is_valid_id(provider.id):
+        raise Fault(f"`{where}.id` should be letters and digits, with '.', '-' or '_' between them.")
     spec = ProviderSpec(provider.id, provider.type, provider.defaultModel, tuple(provider.models), bind=_bind_provider)
     if provider.type == "command":
-        process = parse(Process, provider.request, f"{where}.request")
+        process = _read(Process, provider.request, f"{where}.request", report)
         return replace(spec, command=process.command, args=tuple(process.args), env=process.env)
-    endpoint = parse(Endpoint, provider.request, f"{where}.request")
+    endpoint = _read(Endpoint, provider.request, f"{where}.request", report)
+    review_url(endpoint.url, f"{where}.request.url", ROOT_MANIFEST, report)
     return replace(spec, url=endpoint.url, headers=endpoint.headers)
 
 
 def _expand(text: object, bindings: Bindings) -> str:
-    def value(match: re.Match[str]) -> str:
-        given = bindings.config.get(match[1], "")
-        return given if isinstance(given, str) else json.dumps(given)
-
-    return _PLACEHOLDER.sub(value, str(text))
+    return _PLACEHOLDER.sub(lambda match: as_text(bindings.config.get(match[1], "")), str(text))
 
 
 def _bind_process(spec: Spec, bindings: Bindings) -> Spec:
-    command = _expand(spec.command, bindings)
+    if not (command := _expand(spec.command, bindings)):
+        raise Fault(f"its command, {spec.command}, is empty. Give it a value with `agenthost set {bindings.plugin}`.")
     return replace(
         spec,
         command=str(bindings.root / command) if "/" in command else command,

@@ -6,6 +6,16 @@ from pathlib import Path
 
 from agenthost.hookspecs import Fault
 
+_CREDENTIALS = {".aws", ".envrc", ".git", ".git-credentials", ".netrc", ".npmrc", ".pypirc", ".ssh"}
+
+
+def may_hold_secrets(name: str) -> bool:
+    """Whether a file or folder has one of the names under which people keep credentials."""
+    name = name.lower()
+    if name.endswith((".example", ".sample", ".template")):
+        return False
+    return name in _CREDENTIALS or name.startswith(".env.") or name.endswith((".env", ".p12", ".pfx"))
+
 
 def confined(path: Path, root: Path, folder: str = "the plugin's folder") -> Path:
     """`path` with its links resolved, which must be within `root`. It need not exist."""
@@ -13,7 +23,8 @@ def confined(path: Path, root: Path, folder: str = "the plugin's folder") -> Pat
         resolved = Path(os.path.realpath(path))
     except ValueError:
         raise Fault("not a usable path. Remove its control characters.") from None
-    if not resolved.is_relative_to(root):
+    # `realpath` gives up at a loop of links, and leaves the rest unresolved.
+    if not resolved.is_relative_to(root) or (resolved != path and os.path.realpath(resolved) != str(resolved)):
         raise Fault(f"leads outside {folder}. Use a path inside it.")
     return resolved
 

@@ -1,6 +1,7 @@
 """Reading skills, by the Agent Skills specification."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from agenthost.builtin_plugins.shared import front_matter
 from agenthost.builtin_plugins.shared.package_files import confined, read_text
 from agenthost.hookspecs import Diagnostic, Fault, Report, Skill
+from agenthost.host import explain, printable
 
 SKILL_FILE = "SKILL.md"
 MAX_BYTES = 1 << 20
@@ -20,9 +22,10 @@ _MAX_LENGTHS = {"name": MAX_NAME, "description": MAX_DESCRIPTION, "compatibility
 def skill_text(skill: Skill) -> str:
     """The instructions: SKILL.md as it is now, without its front matter. Raises `Fault`."""
     try:
-        return front_matter.split(_read(skill.path, skill.root))[1].strip()
+        _, body = front_matter.split(_read(skill.path, skill.root))
     except Fault as fault:
         raise Fault(f"{skill.path / SKILL_FILE}: {fault}") from None
+    return re.sub(r"\$\{\w+\}", lambda match: skill.placeholders.get(match[0], match[0]), body.strip())
 
 
 def holds_skill(folder: Path) -> bool:
@@ -41,13 +44,13 @@ def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict
         if strict and problems:
             raise Fault(" ".join(problems))
     except (Fault, OSError) as error:
-        report(Diagnostic("warning", f"skill skipped: {error}", shown, broken=True))
+        report(Diagnostic("warning", f"skill skipped: {explain(error)}", shown, broken=True))
         return None
     if problems:
         report(Diagnostic("warning", " ".join(problems), shown))
     name = _one_line(fields.get("name")) or _one_line(folder.name)
     description = _one_line(fields.get("description")) or _one_line(body.strip().partition("\n")[0].lstrip("#"))
-    by_person_only = _one_line(fields.get("disable-model-invocation")).lower() == "true"
+    by_person_only = _one_line(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1")
     return Skill(name[:MAX_NAME], description[:MAX_DESCRIPTION], path, root=root, by_person_only=by_person_only)
 
 
@@ -58,7 +61,7 @@ def _read(folder: Path, root: Path | None) -> str:
 
 
 def _one_line(value: Any) -> str:
-    return " ".join(value.split()) if isinstance(value, str) else ""
+    return printable(" ".join(value.split())) if isinstance(value, str) else ""
 
 
 def _examine(block: str | None, folder: str) -> tuple[Mapping[str, Any], list[str]]:

@@ -1,0 +1,95 @@
+"""`agenthost pack`."""
+
+import json
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+import filelock
+
+from agenthost.builtin_plugins.commands import pack_archive
+from agenthost.builtin_plugins.commands.validate import describe, inspect_folder
+from agenthost.builtin_plugins.shared.package_files import read_text
+from agenthost.hookspecs import Fault, Json, Plugin
+from agenthost.host import CommandLine, echo, host_command, notice, private_folder, write_atomically
+
+MAX_FEED_BYTES = 16 << 20
+
+
+def _read_feed(feed: Path) -> Json:
+    if not feed.exists():
+        return {"name": feed.resolve().parent.name, "plugins": []}
+    try:
+        data = json.loads(read_text(feed, MAX_FEED_BYTES))
+    except Fault as fault:
+        raise Fault(f"{feed}: {fault}") from None
+    except (ValueError, RecursionError) as error:
+        raise Fault(f"{feed}: not valid JSON: {error}. Correct it, or name another file.") from None
+    if not isinstance(data, dict) or not isinstance(data.get("plugins"), list):
+        raise Fault(f"{feed}: not a marketplace feed, which has a `plugins` array. Name another file.")
+    return data
+
+
+def _list_in(feed: Json, plugin: Plugin, url: str) -> None:
+    """Other entries, and what the publisher added to this one, stay as they are."""
+    entries = feed["plugins"]
+    entry = next((it for it in entries if isinstance(it, dict) and it.get("id") == plugin.id), None)
+    if entry is None:
+        entries.append(entry := {})
+    keys = [
+        {"key": field.key, "type": field.type, "required": field.required, "secret": field.type == "password"}
+        for field in plugin.config
+    ]
+    entry.update(id=plugin.id, name=plugin.name or plugin.id, downloadUrl=url)
+    for key, value in (("version", plugin.version), ("description", plugin.description), ("configKeys", keys)):
+        if value:
+            entry[key] = value
+        elif key != "description":
+            entry.pop(key, None)
+
+
+def _write_zip(target: Path, root: Path, paths: list[Path]) -> None:
+    partial = target.with_name(f".{os.urandom(8).hex()}.zip")
+    try:
+        with partial.open("xb") as output:
+            pack_archive.write(output, root, paths)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@click.command("pack")
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--feed", type=click.Path(dir_okay=False, path_type=Path), help="List the zip in this marketplace feed.")
+@host_command
+async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
+    """Write the plugin in DIR to ID-VERSION.zip in the current folder. The same files give the same zip."""
+    async with cli.host(project=False) as host:
+        inspection, state = inspect_folder(host, folder), host.folders.state
+    for diagnostic in inspection.diagnostics:
+        notice(describe(diagnostic, folder))
+    if (plugin := inspection.plugin) is None:
+        raise Fault(f"{folder} was not packed, since it would not load. Correct it and try again.")
+    root = inspection.candidate.path
+
+    def left_out(path: Path, reason: str) -> None:
+        notice(f"Left out {path.relative_to(root).as_posix()}: {reason}.")
+
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", "-".join(filter(None, (plugin.id, plugin.version))))[:200] + ".zip"
+    paths = list(pack_archive.select(root, feed and feed.resolve(), left_out))
+    if feed:
+        _read_feed(feed)  # a wrong one is refused before anything is written
+    _write_zip(served := Path(name), root, paths)
+    echo(name)
+    if feed:
+        feed.parent.mkdir(parents=True, exist_ok=True)
+        site = feed.parent.resolve()
+        if not served.resolve().is_relative_to(site):  # a static host serves only what is under the feed's folder
+            _write_zip(served := feed.parent / name, root, paths)
+        with filelock.FileLock(private_folder(state) / "feeds.lock"):
+            listing = _read_feed(feed)
+            _list_in(listing, plugin, quote(served.resolve().relative_to(site).as_posix()))
+            write_atomically(feed, json.dumps(listing, indent=2) + "\n", private=False)
+        notice(f"Listed {served} in {feed}.")

@@ -1,0 +1,82 @@
+"""`agenthost validate`."""
+
+import tempfile
+from pathlib import Path
+
+import click
+
+from agenthost.builtin_plugins.shared.origins import directory_origin
+from agenthost.builtin_plugins.shared.tables import json_option
+from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, Json, SourceRequest, UsageFault
+from agenthost.host import CommandLine, echo, echo_json, host_command
+
+_PARTS = ("skills", "servers", "providers")
+
+
+def inspect_folder(host: Host, folder: Path) -> Inspection:
+    return host.inspect(Candidate(folder.resolve(), directory_origin(host.config, folder)))
+
+
+def describe(diagnostic: Diagnostic, plugin: Path) -> str:
+    """With the file's path as it would be typed here."""
+    level = "note" if diagnostic.level == "info" else diagnostic.level
+    return f"{level}: {plugin / diagnostic.path}: {diagnostic.message}"
+
+
+def _folder_of(path: Path) -> Path:
+    """A manifest stands for its plugin."""
+    if path.name != "plugin.json" or path.is_dir():
+        return path
+    return path.parent.parent if path.parent.match(".*-plugin") else path.parent
+
+
+async def _inspect_archive(host: Host, archive: Path) -> Inspection:
+    with tempfile.TemporaryDirectory() as scratch:
+        stage = host.hook.stage_source(request=SourceRequest(str(archive.resolve()), Path(scratch)), host=host)
+        if stage is None:
+            raise UsageFault(f"{archive}: no loaded extension opens it. Give the plugin's folder.")
+        try:
+            return inspect_folder(host, (await stage()).path)
+        except Fault as fault:
+            return Inspection(Candidate(archive, ""), None, None, (Diagnostic("error", str(fault)),))
+
+
+def _as_json(inspection: Inspection) -> Json:
+    plugin = inspection.plugin
+    return {
+        "id": plugin.id if plugin else None,
+        "format": inspection.format,
+        "rejected": plugin is None,
+        **{part: [item.name for item in getattr(plugin, part, ())] for part in _PARTS},
+        "diagnostics": [{"level": it.level, "path": it.path, "message": it.message} for it in inspection.diagnostics],
+    }
+
+
+@click.command("validate")
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.option("--strict", is_flag=True, help="Fail on any diagnostic.")
+@json_option
+@host_command
+async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) -> int:
+    """Show what would load from the plugin at PATH, a folder or a zip, and what is wrong with it. Runs none of it."""
+    path = _folder_of(path)
+    async with cli.host(project=False) as host:
+        if path.is_dir():
+            inspection = inspect_folder(host, path)
+        elif path.suffix.lower() == ".zip":
+            inspection = await _inspect_archive(host, path)
+        else:
+            raise UsageFault(f"{path} is no plugin. Give a plugin's folder, its plugin.json or its zip.")
+    outcome = _as_json(inspection)
+    if as_json:
+        echo_json(outcome)
+    else:
+        for diagnostic in inspection.diagnostics:
+            echo(describe(diagnostic, path))
+        if plugin := inspection.plugin:
+            echo(" ".join(filter(None, (plugin.id, plugin.version, f"({plugin.format}) would load:"))))
+            lines = [f"  {part}: {', '.join(outcome[part])}" for part in _PARTS if outcome[part]]
+            echo("\n".join(lines) or "  nothing")
+        else:
+            echo("The plugin is rejected: nothing in it would load.")
+    return int(outcome["rejected"] or (strict and bool(inspection.diagnostics)))
