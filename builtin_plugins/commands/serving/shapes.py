@@ -1,0 +1,68 @@
+"""Tools and results in MCP's shapes. Clients refuse a whole list over one odd tool, so none may pass."""
+
+import json
+import re
+from typing import Any
+
+import mcp_types as types
+from pydantic import ValidationError
+
+from agenthost.hookspecs import Json, Media, Text, Tool, ToolResult
+
+
+def _object_schema(schema: Json) -> Json:
+    mended = {**schema, "type": "object"}
+    if isinstance(properties := mended.pop("properties", None), dict):
+        mended["properties"] = {name: it if isinstance(it, dict) else {} for name, it in properties.items()}
+    if isinstance(required := mended.pop("required", None), list):
+        mended["required"] = [name for name in required if isinstance(name, str)]
+    return mended
+
+
+def _is_sound(schema: Json) -> bool:
+    """Clients compile each output schema as they list the tools."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError:
+        return False
+    defined = {"#", *(f"#/{key}/{name}" for key in ("$defs", "definitions") for name in schema.get(key, ()))}
+    return schema == _object_schema(schema) and defined.issuperset(re.findall(r'"\$ref": "(.*?)"', json.dumps(schema)))
+
+
+def _annotations(tool: Tool) -> types.ToolAnnotations | None:
+    try:
+        return types.ToolAnnotations.model_validate(tool.annotations, strict=True) if tool.annotations else None
+    except ValidationError:
+        return None
+
+
+def tool_for_client(tool: Tool) -> types.Tool:
+    """Many clients drop a server's instructions, so a tool's own, such as the skill index, join its description."""
+    return types.Tool(
+        name=tool.name,
+        description="\n\n".join(filter(None, (tool.description, tool.instructions))),
+        input_schema=_object_schema(tool.input_schema),
+        output_schema=tool.output_schema if tool.output_schema and _is_sound(tool.output_schema) else None,
+        annotations=_annotations(tool),
+    )
+
+
+def _content(part: Text | Media) -> types.ContentBlock:
+    if isinstance(part, Text):
+        return types.TextContent(text=part.text)
+    if part.media_type.startswith("image/"):
+        return types.ImageContent(data=part.data, mime_type=part.media_type)
+    if part.media_type.startswith("audio/"):
+        return types.AudioContent(data=part.data, mime_type=part.media_type)
+    blob = types.BlobResourceContents(uri=part.uri or "agenthost:result", mime_type=part.media_type, blob=part.data)
+    return types.EmbeddedResource(resource=blob)
+
+
+def result_for_client(result: ToolResult) -> types.CallToolResult:
+    """Older clients take only an object as structured content. The text holds any other value."""
+    structured: dict[str, Any] = (
+        {"structured_content": result.structured} if isinstance(result.structured, dict) else {}
+    )
+    return types.CallToolResult(content=list(map(_content, result.parts)), is_error=result.is_error, **structured)
