@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import io
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,7 +18,7 @@ import click
 from agenthost.hookspecs import Config, Event, Host, Interrupted, Log, Options, Person
 from agenthost.host.core import Listener, open_host
 from agenthost.host.folders import user_config
-from agenthost.host.terminal import show_problems, terminal_person
+from agenthost.host.terminal import notice, show_problems, terminal_person
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _OPTIONS = (
@@ -51,8 +53,8 @@ class CommandLine:
     options: Options
     _scopes: list[anyio.CancelScope] = field(default_factory=list)
 
-    def show_problems(self, event: Event) -> None:
-        show_problems(event, verbose=self.verbose)
+    def show_problems(self, event: Event, show: Callable[[str], None] = notice) -> None:
+        show_problems(event, verbose=self.verbose, show=show)
 
     @asynccontextmanager
     async def host(
@@ -79,7 +81,7 @@ class CommandLine:
 
     @contextmanager
     def interruptible(self) -> Iterator[anyio.CancelScope]:
-        """Ctrl-C cancels the innermost such block. A request to terminate cancels the whole command."""
+        """Ctrl-C cancels the innermost such block, and another the next. SIGTERM cancels the whole command."""
         with anyio.CancelScope() as scope:
             self._scopes.append(scope)
             try:
@@ -91,9 +93,10 @@ class CommandLine:
         loop = asyncio.get_running_loop()
 
         def on_signal(number: int, _: object) -> None:
-            if not self._scopes or self._scopes[0].cancel_called:
-                raise KeyboardInterrupt  # asked twice: the person will not wait for a clean end
-            loop.call_soon_threadsafe(self._scopes[-1 if number == signal.SIGINT else 0].cancel)
+            if live := [scope for scope in self._scopes if not scope.cancel_called]:
+                loop.call_soon_threadsafe(live[-1 if number == signal.SIGINT else 0].cancel)
+            elif number == signal.SIGINT:
+                raise KeyboardInterrupt  # asked again: the person will not wait for a clean end
 
         for number in signal.Signals:
             if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
@@ -108,6 +111,9 @@ def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
 
     @functools.wraps(command)
     def run(config: str | None, verbose: bool, plugins: tuple[Path, ...], roots: tuple[Path, ...], **own: Any) -> int:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots))
         return anyio.run(cli.run, functools.partial(command, **own))
 

@@ -3,20 +3,24 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TextIO
 
 import anyio
 
 from agenthost.hookspecs import Diagnostic, Event, Interrupted, Log, Person
 
+TYPING_PAUSE = 0.3  # seconds without a key, which a question waits for
 # Control characters, and those that reorder or hide text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e001f]")
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # such as Scotland's: the one fair use of tag characters
+_FLAG_OR_UNSAFE = re.compile(f"({_FLAG})|{_UNSAFE}")
 
 
 def printable(text: str) -> str:
     """Text that cannot act on a terminal: escape codes are spelled out."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return _FLAG_OR_UNSAFE.sub(lambda match: match[1] or ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def echo(text: str = "") -> None:
@@ -33,47 +37,68 @@ def notice(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def show_problems(event: Event, *, verbose: bool) -> None:
+def show_problems(event: Event, *, verbose: bool, show: Callable[[str], None] = notice) -> None:
     """Warnings always, and logs under -v."""
     if isinstance(event, Diagnostic) and (verbose or event.level != "info"):
-        notice(f"{'note' if event.level == 'info' else 'warning'}: {event}")
+        show(f"{'note' if event.level == 'info' else 'warning'}: {event}")
     elif isinstance(event, Log) and (verbose or event.urgent):
-        notice(f"[{event.source}] {event.line}")
+        show(f"[{event.source}] {event.line}")
 
 
 class TerminalPerson:
-    def __init__(self) -> None:
+    def __init__(self, screen: TextIO) -> None:
+        self._screen = screen
         self._turn = anyio.Lock()
 
-    async def _read(self, label: str, *, secret: bool = False) -> str:
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[Callable[[str, bool], Awaitable[str]]]:
+        """Yields a function that reads a line. Keys typed before the question is shown never reach it."""
         from prompt_toolkit import PromptSession
-        from prompt_toolkit.input import create_input
+        from prompt_toolkit.input import create_input, typeahead
         from prompt_toolkit.output import create_output
 
-        keys, screen = create_input(always_prefer_tty=True), create_output(sys.stderr)
-        session: PromptSession[str] = PromptSession(input=keys, output=screen, is_password=secret)
-        try:
-            return await session.prompt_async(label, handle_sigint=False, set_exception_handler=False)
-        except EOFError:
-            return ""
-        except KeyboardInterrupt:
-            raise Interrupted("Interrupted.") from None
+        keys = create_input(sys.stdin if sys.stdin and sys.stdin.isatty() else self._screen)
+
+        async def read(label: str, secret: bool) -> str:
+            session: PromptSession[str] = PromptSession(input=keys, output=create_output(self._screen))
+            try:
+                return await session.prompt_async(
+                    printable(label), is_password=secret, handle_sigint=False, set_exception_handler=False
+                )
+            except EOFError:
+                return ""
+            except KeyboardInterrupt:
+                raise Interrupted("Interrupted.") from None
+
+        async with self._turn:
+            with keys.raw_mode():
+                typeahead.clear_typeahead(keys)
+                while True:
+                    await anyio.sleep(TYPING_PAUSE)
+                    if not (ahead := keys.read_keys() + keys.flush_keys()):
+                        break
+                    if any(press.key == "c-c" for press in ahead):
+                        raise Interrupted("Interrupted.")
+                yield read
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
-        async with self._turn:
-            notice(question)
+        async with self._asking() as read:
+            print(printable(question), file=self._screen, flush=True)
             while True:
-                typed = (await self._read(f"[{' / '.join(map(printable, choices))}] ")).strip().lower()
+                typed = (await read(f"[{' / '.join(choices)}] ", False)).strip().lower()
                 matches = [choice for choice in choices if choice.lower() == typed]
                 matches = matches or [choice for choice in choices if choice.lower().startswith(typed)]
-                if not typed or len(matches) == 1:
-                    return matches[-1]
+                if not typed:
+                    return choices[-1]
+                if len(matches) == 1:
+                    return matches[0]
 
     async def enter(self, question: str, *, secret: bool = False) -> str:
-        async with self._turn:
-            return await self._read(f"{printable(question)}: ", secret=secret)
+        async with self._asking() as read:
+            return await read(f"{question}: ", secret)
 
 
-def terminal_person() -> Person | None:
+def terminal_person(screen: TextIO | None = None) -> Person | None:
     """Piped input does not rule out a person: the terminal that shows the errors can take the answers."""
-    return TerminalPerson() if sys.stderr.isatty() else None
+    screen = screen or sys.stderr
+    return TerminalPerson(screen) if screen.isatty() else None

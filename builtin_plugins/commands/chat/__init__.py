@@ -1,0 +1,1 @@
+"""The chat that `run` opens when it is given no prompt."""

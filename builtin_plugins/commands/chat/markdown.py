@@ -1,0 +1,63 @@
+"""Markdown that hides nothing: a link shows its target, and HTML, images and entities stay as they were written."""
+
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.syntax import Syntax
+from rich.table import Table
+
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable("table")
+_PARSER.disable(["reference", "image", "autolink", "entity"])
+
+
+class _Code(markdown.CodeBlock):
+    """With no frame or margin, so that it can be copied."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip()
+        lines = Syntax(code, self.lexer_name, theme="ansi_dark").highlight(code)
+        lines.rstrip()
+        lines.no_wrap, lines.overflow, lines.justify = False, "fold", "default"
+        yield lines
+
+
+class _Heading(markdown.Heading):
+    LEVEL_ALIGN: ClassVar = {}
+
+
+class _Table(markdown.TableElement):
+    """A narrow window folds a cell, where rich would cut it."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class Markdown(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+        "table_open": _Table,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)
+        self.parsed = _PARSER.parse(text)
+        for token in (child for block in self.parsed for child in block.children or ()):
+            if token.type == "softbreak":
+                token.type = "hardbreak"
+
+
+def split_finished(text: str) -> tuple[str, str]:
+    """Streamed text, as the blocks that no later text can change, and the rest."""
+    lines = text.split("\n")
+    starts = [token.map[0] for token in _PARSER.parse("\n".join(lines[:-1])) if token.level == 0 and token.map]
+    last = starts[-1] if starts else 0
+    return "\n".join(lines[:last]), "\n".join(lines[last:])

@@ -1,0 +1,101 @@
+"""What every way of showing a run shares. Above all, nothing is written over a question."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TextIO
+
+import anyio
+
+from agenthost.hookspecs import CallDecided, CallFinished, Event, Host, MessageAdded, Person, Usage
+from agenthost.host import CommandLine, terminal_person
+
+
+class Display(ABC):
+    host: Host
+    person_at: TextIO | None = None  # where questions appear, if not on standard error
+
+    def __init__(self, cli: CommandLine) -> None:
+        self.cli = cli
+        self.usage = Usage()
+        self.conversation: str | None = None
+        self.approved_at: dict[str, float] = {}
+        self._question = anyio.Lock()
+        self._held: list[Event] | None = None  # a list while a question is open
+
+    @abstractmethod
+    def show(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def tick(self) -> float:
+        """Show what changes with time alone. Returns the seconds until the next tick."""
+
+    @abstractmethod
+    def step_aside(self) -> None:
+        """Leave the terminal, at the start of a line, to somebody else."""
+
+    @property
+    def starting(self) -> list[str]:
+        return [key for key, server in self.host.servers.items() if server.state == "starting"]
+
+    @asynccontextmanager
+    async def open(self, **options: Any) -> AsyncIterator[Host]:
+        """A host whose events are shown here."""
+        person = terminal_person(self.person_at)
+        asker = person and _Asker(self, person)
+        async with (
+            self.cli.host(listener=self._receive, person=lambda: asker, **options) as self.host,
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(self._keep_ticking)
+            try:
+                yield self.host
+            finally:
+                tasks.cancel_scope.cancel()
+                self.step_aside()
+
+    async def _keep_ticking(self) -> None:
+        while True:
+            await anyio.sleep(self.tick() if self._held is None else 0.1)
+
+    def _receive(self, event: Event) -> None:
+        if isinstance(event, MessageAdded):
+            self.conversation = event.conversation
+            self.usage += event.usage
+        elif isinstance(event, CallDecided):
+            self.approved_at[event.call.id] = time.monotonic()
+        elif isinstance(event, CallFinished) and (began := self.approved_at.pop(event.call.id, None)):
+            event = replace(event, seconds=time.monotonic() - began)  # less the time that the person took
+        if self._held is None:
+            self.show(event)
+        else:
+            self._held.append(event)
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[None]:
+        """Events wait until the block ends."""
+        async with self._question:
+            self.step_aside()
+            held = self._held = []
+            try:
+                yield
+            finally:
+                self._held = None
+                for event in held:
+                    self.show(event)
+
+
+@dataclass
+class _Asker:
+    display: Display
+    person: Person
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        async with self.display.asking():
+            return await self.person.choose(question, choices)
+
+    async def enter(self, question: str, *, secret: bool = False) -> str:
+        async with self.display.asking():
+            return await self.person.enter(question, secret=secret)

@@ -1,0 +1,50 @@
+"""Calls, durations and token counts, in the same words wherever they are shown."""
+
+import json
+
+from agenthost.hookspecs import CallProgress, Media, ToolCall, ToolResult, Usage
+
+PREVIEW = 200
+
+
+def one_line(text: str, limit: int = PREVIEW) -> str:
+    """With no line break, foreign text cannot pass for a line of the host's own."""
+    start = " ".join(text[: limit * 10].split())
+    return start if len(start) <= limit and len(text) <= limit * 10 else f"{start[: limit - 1]}…"
+
+
+def arguments_text(call: ToolCall, limit: int | None = PREVIEW) -> str:
+    text = json.dumps(call.arguments, ensure_ascii=False) if call.arguments else ""
+    return one_line(text, limit) if limit else text
+
+
+def call_text(call: ToolCall, limit: int | None = PREVIEW) -> str:
+    return f"{one_line(call.name)} {arguments_text(call, limit)}".rstrip()
+
+
+def result_text(result: ToolResult) -> str:
+    """An error gets more room, because its end often says what to do."""
+    media = "".join(f"[{part.media_type}] " for part in result.parts if isinstance(part, Media))
+    return one_line(media + result.text, PREVIEW * 3 if result.is_error else PREVIEW)
+
+
+def progress_text(progress: CallProgress) -> str:
+    amount = f"{progress.done:.10g}/{progress.total:.10g}" if progress.total else f"{progress.done:.10g}"
+    return f"{amount} {one_line(progress.message)}".rstrip()
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def usage_text(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+
+
+def retry_text(reason: str, discards: bool) -> str:
+    return f"↻ {'The partial answer above is discarded. ' if discards else ''}Retrying: {one_line(reason, PREVIEW * 3)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
