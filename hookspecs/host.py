@@ -68,6 +68,9 @@ class Secrets(Protocol):
     def mask(self, value: T) -> T:
         """Text, JSON data, a message or an event, with known secrets and unpaired surrogates replaced."""
 
+    def split_safe(self, text: str) -> tuple[str, str]:
+        """Streamed text, masked, as what may be shown now and a tail that may be the start of a secret."""
+
     def stored(self, entry: PluginEntry, key: str) -> str | None:
         """From the system keyring; None where there is none."""
 

@@ -242,8 +242,7 @@ class AgentHost:
         await self.start()
         if not isinstance(prompt, Message):
             prompt = Message("user", (Text(prompt),) if isinstance(prompt, str) else tuple(prompt))
-        run = Run(self, model, conversation or Conversation(), self.secrets.split_safe)
-        return await run.answer(prompt, answer_schema)
+        return await Run(self, model, conversation or Conversation()).answer(prompt, answer_schema)
 
 
 @asynccontextmanager

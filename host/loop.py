@@ -35,14 +35,13 @@ from agenthost.host.errors import explain, root_cause
 from agenthost.host.routing import NO_APPROVAL
 
 INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
-SplitSafe = Callable[[str], tuple[str, str]]
 
 
 class _EventStream:
     """Turns a reply into events. A secret may span two deltas, so what could begin one is held back."""
 
-    def __init__(self, host: Host, split_safe: SplitSafe) -> None:
-        self._host, self._split_safe = host, split_safe
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._kind: Literal["text", "reasoning"] = "text"
         self._held = ""
 
@@ -68,7 +67,7 @@ class _EventStream:
         if kind != self._kind:
             self.flush()
         self._kind = kind
-        safe, self._held = self._split_safe(self._held + delta)
+        safe, self._held = self._host.secrets.split_safe(self._held + delta)
         if safe:
             self._host.emit(Delta(kind, safe))
 
@@ -107,8 +106,8 @@ async def run_call(host: Host, call: ToolCall, keep: Callable[[ToolResult], obje
 class Run:
     """One prompt, followed through to its answer."""
 
-    def __init__(self, host: Host, model: Model, conversation: Conversation, split_safe: SplitSafe) -> None:
-        self._host, self._model, self._conversation, self._split_safe = host, model, conversation, split_safe
+    def __init__(self, host: Host, model: Model, conversation: Conversation) -> None:
+        self._host, self._model, self._conversation = host, model, conversation
         self._table: Mapping[str, Tool] | None = None
         self._request = Request("", (), ())
 
@@ -149,7 +148,7 @@ class Run:
         self._add(host.secrets.mask(prompt))
         text = ""
         for _ in range(turns):
-            stream = _EventStream(host, self._split_safe)
+            stream = _EventStream(host)
             reply = await self._model.reply(await self._next_request(answer_schema), stream)
             stream.flush()
             calls, text = reply.message.calls, host.secrets.mask(reply.message.text)
