@@ -1,10 +1,10 @@
-"""From a spec as declared to one that can run, or to lines that show it with no value resolved."""
+"""From a spec as declared to one that can run, with its secrets known to the host."""
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import cast
+from typing import TypeVar, cast
 
 from agenthost.hookspecs import (
     Bindings,
@@ -19,10 +19,12 @@ from agenthost.hookspecs import (
     ServerSpec,
     Value,
 )
-from agenthost.host.secrets import MASK, looks_secret
+
+V = TypeVar("V", bound=Value)
+RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
 
 
-def _given(entry: PluginEntry) -> Mapping[str, Scalar | Reference]:
+def given_config(entry: PluginEntry) -> Mapping[str, Scalar | Reference]:
     return entry.settings.config if isinstance(entry.settings, PluginSettings) else {}
 
 
@@ -44,11 +46,10 @@ def _config_values(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
     values: dict[str, Scalar] = {}
     missing = []
     for field in entry.plugin.config:
-        value = _given(entry).get(field.key)
+        value = given_config(entry).get(field.key)
         is_password = field.type == "password"
         if isinstance(value, str | Reference):
-            secret = is_password or (None if looks_secret(field.key) else False)
-            value = host.secrets.resolve(value, field.key, f"config `{field.key}`", secret=secret)
+            value = host.secrets.resolve(value, field.key, f"config `{field.key}`", secret=is_password or None)
         elif value is None and is_password:
             value = host.secrets.stored(entry, field.key)
         value = field.default if value is None else value
@@ -70,94 +71,83 @@ def _resolved(host: Host, values: Mapping[str, Value], table: str) -> dict[str, 
 
 def _bindings(host: Host, entry: PluginEntry) -> Bindings:
     env = _resolved(host, entry.settings.env, "env")
-    return Bindings(entry.id, entry.candidate.path, entry.data, _config_values(host, entry), env)
+    return Bindings(entry.id, entry.candidate.path, entry.data, _config_values(host, entry), env, host.config.project)
 
 
-def _apply(entry: PluginEntry, spec: ServerSpec, bindings: Bindings, headers: Mapping[str, str]) -> ServerSpec:
+def _environment(declared: Mapping[str, V], bindings: Bindings) -> dict[str, V | str]:
+    return {**declared, **bindings.env, **{name: declared[name] for name in RESERVED if name in declared}}
+
+
+def fill_provider(spec: ProviderSpec, bindings: Bindings) -> ProviderSpec:
+    spec = spec.bind(spec, bindings) if spec.bind else spec
+    return replace(spec, env=_environment(spec.env, bindings), config=bindings.config, bind=None)
+
+
+def fill_server(entry: PluginEntry, spec: ServerSpec, bindings: Bindings, headers: Mapping[str, str]) -> ServerSpec:
     spec = spec.bind(spec, bindings) if spec.bind else spec
     overridden = {name.lower() for name in headers}
     headers = {**{name: value for name, value in spec.headers.items() if name.lower() not in overridden}, **headers}
-    reserved = {name: value for name, value in spec.env.items() if name in ("PLUGIN_ROOT", "PLUGIN_DATA")}
-    env = {**spec.env, **bindings.env, **reserved}
     if spec.url:
         return replace(spec, headers=headers, plugin=entry.id, bind=None)
-    return replace(spec, env=env, plugin=entry.id, sandbox=entry.settings.sandbox, bind=None)
+    return replace(
+        spec, env=_environment(spec.env, bindings), plugin=entry.id, sandbox=entry.settings.sandbox, bind=None
+    )
 
 
 def bind_server(host: Host, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
-    return _apply(entry, spec, _bindings(host, entry), _resolved(host, entry.settings.headers, "header"))
+    return fill_server(entry, spec, _bindings(host, entry), _resolved(host, entry.settings.headers, "header"))
 
 
 def bind_provider(host: Host, spec: ProviderSpec) -> ProviderSpec:
     if spec.plugin:
-        bindings = _bindings(host, host.plugins[spec.plugin])
-        spec = spec.bind(spec, bindings) if spec.bind else spec
-        spec = replace(spec, env={**spec.env, **bindings.env}, config=bindings.config, bind=None)
+        spec = fill_provider(spec, _bindings(host, host.plugins[spec.plugin]))
     key = None if spec.api_key is None else host.secrets.resolve(spec.api_key, "api_key", "the API key", secret=True)
     return replace(
         spec, api_key=key, headers=_resolved(host, spec.headers, "header"), env=_resolved(host, spec.env, "env")
     )
 
 
-def _shown(name: str, value: Scalar | Reference, *, secret: bool = False) -> str:
-    if isinstance(value, Reference):
-        return str(value)
-    if secret or (looks_secret(name) and isinstance(value, str)):
-        return MASK
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _describe(spec: ServerSpec | ProviderSpec, address: str) -> Iterator[str]:
-    if spec.command:
-        yield f"runs {shlex.join((spec.command, *spec.args))}" + (f" (in {spec.cwd})" if spec.cwd else "")
-    if address:
-        yield f"contacts {address}"
+def _every_value(host: Host) -> Iterator[tuple[str, Value]]:
+    """Each with the name that it goes by. What is a secret for certain goes by `secret`."""
+    config = host.config
+    yield from config.shell.env.items()
     yield from (
-        f"sets {name}={value}" for name, value in spec.env.items() if name not in ("PLUGIN_ROOT", "PLUGIN_DATA")
+        ("", it) for it in (*config.marketplaces.values(), *(it.source or "" for it in config.plugins.values()))
     )
-    yield from (f"sends the header {name}: {value}" for name, value in spec.headers.items())
+    for table in (*config.plugins.values(), *config.servers.values()):
+        yield from (*table.env.items(), *table.headers.items())
+        if table.oauth:
+            yield from (("secret", it) for it in (table.oauth.client_secret, table.oauth.private_key) if it)
+    for provider in host.providers.values():
+        yield from (("secret", provider.api_key or ""), ("", provider.base_url))
+    specs: list[ServerSpec | ProviderSpec] = [*host.providers.values()]
+    for entry in host.plugins.values():
+        specs += entry.plugin.servers
+        for field in entry.plugin.config:
+            value = given_config(entry).get(field.key)
+            if value is None and field.type == "password" and entry.enabled:
+                host.secrets.stored(entry, field.key)
+            elif value is not None:
+                name = "secret" if field.type == "password" else field.key
+                yield name, value if isinstance(value, Reference) else str(value)
+    for spec in specs:
+        pairs = (("", spec.url), ("", " ".join(spec.args)), *spec.env.items(), *spec.headers.items())
+        yield from ((name, value) for name, value in pairs if "${" not in str(value))
 
 
-def _all_shown(values: Mapping[str, Value]) -> dict[str, str]:
-    return {name: _shown(name, value) for name, value in values.items()}
-
-
-def describe_provider(spec: ProviderSpec) -> list[str]:
-    if not spec.plugin:
-        spec = replace(spec, env=_all_shown(spec.env), headers=_all_shown(spec.headers))
-    key = [] if spec.api_key is None else [f"sends the key {_shown('api_key', spec.api_key)}"]
-    return [f"type {spec.type}", *_describe(spec, spec.url or spec.base_url), *key]
+def learn_secrets(host: Host) -> None:
+    """Once the project is trusted: a tool may come upon any of its secrets, and not only those in use."""
+    for name, value in _every_value(host):
+        # Reading a pipe would wait, and would take the value from the one who needs it.
+        if not (isinstance(value, Reference) and value.file and not host.config.resolve(value.file).is_file()):
+            with suppress(Fault):  # reported where the value is needed
+                host.secrets.resolve(value, name, name, secret=name == "secret" or None)
 
 
 def preview(entry: PluginEntry) -> list[str]:
-    config: dict[str, Scalar] = {}
-    for field in entry.plugin.config:
-        if (value := _given(entry).get(field.key, field.default)) is not None:
-            config[field.key] = _shown("", value, secret=field.type == "password")
-        elif field.required or field.type == "password":
-            config[field.key] = f"<config {field.key}>"
-    unset = {name: f"<variable {name}>" for name, required in entry.plugin.variables.items() if required}
-    bindings = Bindings(entry.id, entry.candidate.path, entry.data, config, unset | _all_shown(entry.settings.env))
-    lines: list[str] = []
-    specs: list[ServerSpec | ProviderSpec] = [*entry.plugin.servers, *entry.plugin.providers]
-    for declared in specs:
-        try:
-            if isinstance(declared, ServerSpec):
-                server = _apply(entry, declared, bindings, _all_shown(entry.settings.headers))
-                lines += _describe(server, server.url)
-            else:
-                provider = declared.bind(declared, bindings) if declared.bind else declared
-                provider = replace(provider, plugin=entry.id, env={**provider.env, **bindings.env})
-                lines += [f"provider {declared.name}: {line}" for line in describe_provider(provider)]
-        except Fault:  # a stand-in is no valid value here, though the real one may be
-            lines += _describe(declared, declared.url)
-    references = {**_given(entry), **entry.settings.env, **entry.settings.headers}
-    lines += [f"reads {value} for {key}" for key, value in references.items() if isinstance(value, Reference)]
-    for name, table in (("sandbox", entry.settings.sandbox), ("oauth", entry.settings.oauth)):
-        if table:
-            shown = {
-                key: _shown(key, value) if key == "client_secret" and value else value
-                for key, value in vars(table).items()
-            }
-            lines.append(f"{name} {json.dumps(shown)}")
-    return lines
+    from pathlib import Path
+
+    from agenthost.hookspecs import Config
+    from agenthost.host import preview
+
+    return preview.describe_plugin(Config(path=Path("agent.toml").resolve(), trusted=False), entry)

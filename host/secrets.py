@@ -1,11 +1,13 @@
 """Resolving references, keeping secrets in the keyring, and masking them wherever they turn up."""
 
+import base64
 import dataclasses
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus, unquote
 
 from agenthost.hookspecs import Config, Fault, Folders, PluginEntry, Reference, Value
 
@@ -13,12 +15,52 @@ T = TypeVar("T")
 MASK = "[masked]"
 MIN_LENGTH = 8
 MAX_FILE_BYTES = 1 << 20
-_CREDENTIAL_NAME = re.compile(r"token|secret|passw|credential|cookie|authorization|(api|access|private).?key", re.I)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CREDENTIAL = r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|cookie|authorization|(api|access|private).?key"
+_LOGIN = r"://(?:([^/\s:@]*):([^/\s]+)|([\w-]{20,}))@"
+_PAIR = r"(?i)(?:(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) )(?=(?:bearer |basic )?([\w.~+/=%-]{8,}))"
+# Programs go by these fields, so a password that is also a word, such as `postgres`, must leave them whole.
+_IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
 
 
-def looks_secret(name: str) -> bool:
-    return bool(_CREDENTIAL_NAME.search(name))
+def looks_secret(name: str, value: str) -> bool:
+    """For a value that nobody has marked. A bare `KEY` may be a project's, so its value must be long too."""
+    if re.search(_CREDENTIAL, name):
+        return not re.search(r"(?i)(url|uri|endpoint|file|path|dir)$", name)
+    return len(value) >= 2 * MIN_LENGTH and bool(re.search(r"(?i)(^|[_-])(key|pat|pass|auth)$", name))
+
+
+def _is_path(text: str) -> bool:
+    """A path, such as a socket's, locates a secret at most."""
+    first = text.partition(os.pathsep)[0]
+    return os.path.isabs(first) and os.path.exists(first)
+
+
+def secrets_within(text: str) -> Iterator[tuple[int, int]]:
+    """Where a URL or a command line has a password, or a value such as that of `--token` or `?api_key=`."""
+    if "@" in text:
+        yield from (match.span(2 if match[2] else 3) for match in re.finditer(_LOGIN, text))
+    if re.search("=|: |--", text):
+        for match in re.finditer(_PAIR, text):
+            if looks_secret(match[1] or match[2], match[3]) and not (match[3][0] in "-." or _is_path(match[3])):
+                yield match.span(3)
+
+
+def _masked(value: Any, known: Sequence[str]) -> Any:
+    if isinstance(value, str):
+        if not value.isascii():
+            value = _SURROGATE.sub("\ufffd", value)
+        for secret in known:
+            value = value.replace(secret, MASK)
+        return value
+    if isinstance(value, dict):
+        return {_masked(key, known): _masked(item, known) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([_masked(item, known) for item in value])
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = vars(value).items()
+        return type(value)(**{name: _masked(item, () if name in _IDENTIFIERS else known) for name, item in fields})
+    return MASK if known and type(value) is int and str(value) in known else value
 
 
 class SecretKeeper:
@@ -26,18 +68,19 @@ class SecretKeeper:
         self.config = config
         self._project = folders.project.name
         self._known: list[str] = []  # longest first, so that no part of a longer one is left
+        for name, value in os.environ.items():
+            if name.lower().endswith("_proxy"):
+                self.add_within(value if "://" in value else f"://{value}")
 
     def resolve(self, value: Value, name: str, where: str, *, secret: bool | None = None) -> str:
+        text = self._read(value, where) if isinstance(value, Reference) else value
         if isinstance(value, Reference):
-            text = self._read(value, where)
             secret = secret or value.secret
-        else:
-            text = value
-        if secret is None:  # a path, such as a socket's, locates a secret at most
-            is_path = os.path.isabs(text.partition(os.pathsep)[0]) and os.path.exists(text.partition(os.pathsep)[0])
-            secret = not is_path and (isinstance(value, Reference) or looks_secret(name))
+        if secret is None:
+            secret = (isinstance(value, Reference) or looks_secret(name, text)) and not _is_path(text)
         if secret:
             self.add(text)
+        self.add_within(text)
         return text
 
     def _read(self, reference: Reference, where: str) -> str:
@@ -54,63 +97,63 @@ class SecretKeeper:
             raise Fault(f"{where} needs the file {path}: {cause}. Mend the file or the reference.") from None
         if len(text) > MAX_FILE_BYTES:
             raise Fault(f"{where} names {path}, which is over {MAX_FILE_BYTES >> 20} MiB. Check the reference.")
+        if not text.strip():
+            raise Fault(f"{where} needs the file {path}, which is empty. Put the value in it.")
         return text.rstrip("\n")
 
     def add(self, secret: str) -> None:
         secret = _SURROGATE.sub("\ufffd", secret)
         pieces = {secret, *map(str.strip, secret.splitlines()), re.sub(r"(?i)^(bearer|basic|token) +", "", secret)}
         pieces = {piece for piece in pieces if len(piece) >= MIN_LENGTH}
-        forms = {form for piece in pieces for form in (piece, json.dumps(piece)[1:-1], quote(piece, safe=""))}
-        self._known = sorted(forms.union(self._known), key=len, reverse=True)
+        for piece in list(pieces):
+            pieces |= {json.dumps(piece)[1:-1], json.dumps(piece, ensure_ascii=False)[1:-1], repr(piece)[1:-1]}
+            pieces |= {quote(piece), quote(piece, safe=""), quote_plus(piece)}
+        self._known = sorted(pieces.union(self._known), key=len, reverse=True)
+
+    def add_within(self, text: str) -> None:
+        for start, end in secrets_within(text):
+            self.add(text[start:end])
+            self.add(unquote(text[start:end]))
+        for user, password, _ in re.findall(_LOGIN, text) if "@" in text else ():
+            if password:  # as a Basic header spells them
+                self.add(base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode())
 
     def mask(self, value: T) -> T:
-        masked: T = self._mask(value)
+        masked: T = _masked(value, self._known)
         return masked
-
-    def _mask(self, value: Any) -> Any:
-        if isinstance(value, str):
-            if not value.isascii():
-                value = _SURROGATE.sub("\ufffd", value)
-            for secret in self._known:
-                value = value.replace(secret, MASK)
-            return value
-        if isinstance(value, dict):
-            return {self._mask(key): self._mask(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(self._mask, value))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return type(value)(**{name: self._mask(item) for name, item in vars(value).items()})
-        return value
 
     def split_safe(self, text: str) -> tuple[str, str]:
         """Streamed text, as what may be shown now and a tail that may be the start of a secret."""
-        text = self.mask(text)
+        whole = self.mask(text)
         for start in range(max(0, len(text) - len(self._known[0])) if self._known else len(text), len(text)):
-            if any(secret.startswith(text[start:]) for secret in self._known):
-                return text[:start], text[start:]
-        return text, ""
+            tail = text[start:]
+            if any(secret.startswith(tail) for secret in self._known):
+                head = self.mask(text[:start])
+                if head + self.mask(tail) == whole:  # or else the cut is inside a secret
+                    return head, tail
+        return whole, ""
 
     def _service(self, entry: PluginEntry) -> str:
         return f"agenthost/{self._project}/{entry.data.name}"
 
     def stored(self, entry: PluginEntry, key: str) -> str | None:
-        import keyring.errors
+        import keyring
 
         try:
             secret = keyring.get_password(self._service(entry), key)
-        except keyring.errors.KeyringError:
+        except Exception:  # each back end fails in its own way
             return None
         self.add(secret or "")
         return secret
 
     def store(self, entry: PluginEntry, key: str, secret: str | None) -> bool:
-        import keyring.errors
+        import keyring
 
         try:
             if secret is not None:
                 keyring.set_password(self._service(entry), key, secret)
             elif self.stored(entry, key) is not None:
                 keyring.delete_password(self._service(entry), key)
-        except keyring.errors.KeyringError:
+        except Exception:
             return False
         return self.stored(entry, key) == secret  # some back ends take a secret and keep nothing

@@ -19,4 +19,4 @@ def visible(line: str) -> str:
 
 def visible_json(value: Any, *, indent: int | None = 2) -> str:
     """JSON that keeps the letters of every script readable."""
-    return "\n".join(map(visible, json.dumps(value, indent=indent, ensure_ascii=False).split("\n")))
+    return "\n".join(map(visible, json.dumps(value, indent=indent, ensure_ascii=False, default=str).split("\n")))

@@ -10,7 +10,7 @@ from agenthost.hookspecs import ApprovalNeeded, CallDecided, Fault, Host, Tool, 
 from agenthost.host import explain, visible, visible_json
 
 # These are offered only while they have a use, so a rule for one is no mistake.
-OCCASIONAL = ("skills__load", "skills__read", "tools__search", "results__read", "shell__run")
+OCCASIONAL = ("skills__load", "skills__read", "skills__search", "tools__search", "results__read", "shell__run")
 ANSWERS = {
     "once": "a person allowed it once",
     "run": "a person allowed it for this run",
@@ -73,8 +73,10 @@ class Gate:
         """The name comes after the arguments too, so that no length of them can push it out of sight."""
         host = self._host
         origin = f" ({visible(tool.own_name)} of server {visible(tool.server)})" if tool.server else ""
+        arguments = host.secrets.mask(call.arguments)
+        caution = "These hold a secret, which is masked only here: the tool would get it.\n"
         return (
-            f"{tool.name}{origin} would run with:\n{visible_json(host.secrets.mask(call.arguments))}\n"
+            f"{tool.name}{origin} would run with:\n{visible_json(arguments)}\n{caution * (arguments != call.arguments)}"
             f"Allow {tool.name} once, for this run, always (saved in {host.config.path.name}), or no?"
         )
 

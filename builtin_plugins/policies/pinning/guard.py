@@ -6,7 +6,7 @@ from dataclasses import replace
 from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.shared.tool_pins import Change
-from agenthost.hookspecs import Host, Server, StopRun, Tool
+from agenthost.hookspecs import Host, LockEnforced, Server, StopRun, Tool
 
 MAX_SHOWN = 20
 
@@ -29,6 +29,7 @@ class Guard:
             raise StopRun(f"--locked is set, and {lock_path(host.config)} is missing. Write it with `agenthost lock`.")
         if mismatches := tool_pins.mismatches(host, self._pins):
             raise self._out_of_step(mismatches)
+        host.emit(LockEnforced("tools"))
 
     def review(self, tools: list[Tool]) -> list[Tool]:
         host = self._host
