@@ -67,4 +67,4 @@ class Link(Protocol):
         """The server is gone. Calls in flight fail, and the host leaves the connection's context."""
 
     def waiting_for_person(self) -> AbstractContextManager[None]:
-        """Stops the server's deadlines while a person is answering it."""
+        """Stops the server's deadlines while a person is answering it, or the host itself is the cause of a wait."""

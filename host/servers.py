@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,13 +22,15 @@ from agenthost.hookspecs import (
     ServerChanged,
     ServerSpec,
     ServerState,
+    StopRun,
     Tool,
     ToolCall,
     ToolResult,
 )
-from agenthost.host.errors import explain
+from agenthost.host.errors import explain, root_cause
 from agenthost.host.folders import private_folder
 
+MAX_LINE_LENGTH = 8000
 KEPT_LINES = 20
 KEPT_LINE_LENGTH = 500
 PROGRESS_EXTENSION = 10  # progress renews a call's deadline, up to this many times its length in all
@@ -38,19 +41,24 @@ class _Life:
     """One connection, from launch to its end. It is the transport's `Link`."""
 
     def __init__(self, server: "SupervisedServer") -> None:
-        self._server = server
+        self._host, self._source = server.host, f"plugin:{server.entry.id}"
         self.hints = server.hints
         self.connection: Connection | None = None
         self.reason = ""  # why it ended
+        self.cause: BaseException | None = None
         self.stale = False
-        self.lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self.waits: set[anyio.CancelScope] = set()  # the start, or the requests in flight
+        self.waits: dict[anyio.CancelScope, float] = {}  # the start, or the requests in flight, with their deadlines
         self.settled, self.ending, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
+        self._lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self._pauses, self._paused_at, self._paused_for = 0, 0.0, 0.0
 
     def log(self, line: str) -> None:
-        host = self._server.host
-        self.lines.append(host.secrets.mask(line)[:KEPT_LINE_LENGTH])
-        host.emit(Log(f"plugin:{self._server.entry.id}", line))
+        line = self._host.secrets.mask(line)[:MAX_LINE_LENGTH]  # masked first, or the cut could leave half a secret
+        self._lines.append(line[:KEPT_LINE_LENGTH])
+        self._host.emit(Log(self._source, line))
+
+    def last_words(self) -> str:
+        return "".join(f"\n  [{self._source}] {line}" for line in self._lines)
 
     def tools_changed(self) -> None:
         self.stale = True
@@ -61,29 +69,39 @@ class _Life:
         for scope in self.waits:
             scope.cancel()
 
+    def now(self) -> float:
+        """The clock of the deadlines, which stands still while a person is answering."""
+        return (self._paused_at if self._pauses else anyio.current_time()) - self._paused_for
+
+    def set_deadline(self, scope: anyio.CancelScope, deadline: float) -> None:
+        self.waits[scope] = deadline
+        scope.deadline = math.inf if self._pauses else deadline + self._paused_for
+
+    def _pause(self, change: int) -> None:
+        now, self._paused_at = self.now(), anyio.current_time()
+        self._paused_for = self._paused_at - now
+        self._pauses += change
+        for scope, deadline in self.waits.items():
+            self.set_deadline(scope, deadline)
+
     @contextmanager
     def waiting_for_person(self) -> Iterator[None]:
-        now = anyio.current_time()
-        left = {scope: scope.deadline - now for scope in self.waits if scope.deadline < math.inf}
-        for scope in left:
-            scope.deadline = math.inf
+        self._pause(+1)
         try:
             yield
         finally:
-            for scope, seconds in left.items():
-                scope.deadline = anyio.current_time() + seconds
+            self._pause(-1)
 
     @contextmanager
     def wait(self, seconds: float) -> Iterator[anyio.CancelScope]:
-        with anyio.move_on_after(seconds) as scope:
-            self.waits.add(scope)
+        with anyio.CancelScope() as scope:
+            self.set_deadline(scope, self.now() + seconds)
             try:
                 yield scope
             finally:
-                self.waits.discard(scope)
-
-    def last_words(self) -> str:
-        return "".join(f"\n  [plugin:{self._server.entry.id}] {line}" for line in self.lines)
+                self.waits.pop(scope, None)
+                if self.reason and not self.waits:
+                    self.ending.set()
 
 
 @dataclass(eq=False)
@@ -126,11 +144,16 @@ class SupervisedServer:
             self.host.tools_changed()
 
     async def _own(self, life: _Life) -> None:
-        """The SDK's contexts must be left by the task that entered them."""
+        """The SDK's contexts must be left by the task that entered them. It is shielded, to end gently at `stop`."""
         seconds = self.entry.settings.start_timeout
         try:
             with life.wait(seconds) as start:
-                private_folder(self.entry.data)
+                start.shield = True
+                if life.reason:
+                    return
+                data, cwd = private_folder(self.entry.data), Path(self.spec.cwd).resolve()
+                if cwd.is_relative_to(data.resolve()):
+                    private_folder(cwd)
                 opened = self.host.hook.launch(spec=self.spec, link=life, host=self.host)
                 if opened is None:
                     raise Fault(
@@ -138,7 +161,7 @@ class SupervisedServer:
                     )
                 async with opened as connection:
                     await self._list(life, connection)
-                    life.waits.discard(start)
+                    del life.waits[start]
                     start.deadline, life.connection, self.timed_out = math.inf, connection, False
                     self._become("ready")
                     life.settled.set()
@@ -147,6 +170,7 @@ class SupervisedServer:
                 self.timed_out = True
                 life.lost(f"no answer within {seconds:g} s. Check it, or raise its `start_timeout`.")
         except Exception as error:
+            life.cause = root_cause(error)
             life.lost(explain(error))
         finally:
             life.lost("it was stopped.")
@@ -168,6 +192,8 @@ class SupervisedServer:
             self._become("starting")
         life = self._life
         await life.settled.wait()
+        if isinstance(life.cause, StopRun):
+            raise life.cause
         if life.connection is None:
             raise Fault(f"server `{self.key}` did not start: {life.reason}{life.last_words()}")
         return life
@@ -179,31 +205,32 @@ class SupervisedServer:
         life, self._life = self._life, None
         if life:
             life.lost("it was stopped.")
-            await life.ended.wait()
             self.state = "idle"
+            await life.ended.wait()
 
     async def restart(self) -> None:
         await self.stop()
+        self._failures = 0
         await self.start()
 
     @contextmanager
-    def _request(self, life: _Life) -> Iterator[tuple[Connection, anyio.CancelScope]]:
+    def _request(self, life: _Life, limit: str = "call_timeout") -> Iterator[tuple[Connection, anyio.CancelScope]]:
         if life.reason or life.connection is None:
             raise NotDelivered(f"server `{self.key}` stopped: {life.reason}{life.last_words()}")
-        seconds = self.entry.settings.call_timeout
-        try:
-            with life.wait(seconds) as scope:
+        seconds = getattr(self.entry.settings, limit)
+        with life.wait(seconds) as scope:
+            try:
                 yield life.connection, scope
                 return
-        except NotDelivered as error:
-            life.lost(str(error))
-            raise
-        except ConnectionLost as error:
-            life.lost(str(error))
+            except NotDelivered as error:
+                life.reason = life.reason or str(error)  # it ends once the other requests have learned their own fate
+                raise NotDelivered(f"server `{self.key}`: {error}") from None
+            except ConnectionLost as error:
+                life.lost(str(error))
         unknown = "The outcome is unknown, and the request was not sent again."
         if life.reason:
             raise Fault(f"server `{self.key}` stopped: {life.reason} {unknown}{life.last_words()}")
-        raise Fault(f"server `{self.key}` timed out: no result within its `call_timeout` of {seconds:g} s. {unknown}")
+        raise Fault(f"server `{self.key}` timed out: no result within its `{limit}` of {seconds:g} s. {unknown}")
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -215,10 +242,15 @@ class SupervisedServer:
         life = self._life
         if life and life.connection and not life.reason and (life.stale or self._listing.locked()):
             async with self._listing:
-                if life.stale:
-                    with self._request(life) as (connection, _):
+                if not life.stale:
+                    return
+                try:
+                    with self._request(life, "start_timeout") as (connection, _):
                         await self._list(life, connection)
-                    self.host.emit(ServerChanged(self.key))
+                except anyio.get_cancelled_exc_class():
+                    life.stale = True
+                    raise
+                self.host.emit(ServerChanged(self.key))
 
     async def call(self, tool: Tool, call: ToolCall) -> ToolResult:
         with suppress(NotDelivered):
@@ -233,12 +265,13 @@ class SupervisedServer:
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
             raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
         seconds = self.entry.settings.call_timeout
-        last = anyio.current_time() + seconds * PROGRESS_EXTENSION
+        last = life.now() + seconds * PROGRESS_EXTENSION
         with self._request(life) as (connection, scope):
 
             def on_progress(done: float, total: float | None, message: str) -> None:
-                scope.deadline = max(scope.deadline, min(last, anyio.current_time() + seconds))
-                self.host.emit(CallProgress(call.id, done, total, message))
+                if scope in life.waits:
+                    life.set_deadline(scope, min(last, life.now() + seconds))
+                    self.host.emit(CallProgress(call.id, done, total, message))
 
             result = await connection.call_tool(replace(call, name=tool.name), on_progress)
         self._failures = 0

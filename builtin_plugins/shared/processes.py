@@ -1,35 +1,55 @@
 """Child processes that get a minimal environment and never outlive the host."""
 
+import errno
 import os
-import signal
+import re
+import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import Process
 
+from agenthost.builtin_plugins.shared.platforms import FAMILY_VARIABLE, SYSTEM_VARIABLES, guard, process_options
 from agenthost.hookspecs import Fault
-from agenthost.host import explain
 
-_PASSED = {
-    "HOME",
-    "LOGNAME",
-    "PATH",
-    "SHELL",
-    "TERM",
-    "USER",
-    "LANG",
-    "TZ",
-    "TMPDIR",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-}
+GRACE_SECONDS = 0.5  # to exit by itself once its input is closed
+
+_PASSED = re.compile(
+    f"{SYSTEM_VARIABLES}|PATH|TERM|TZ|TMPDIR|TEMP|TMP|LANG|LANGUAGE"
+    "|LC_(ALL|ADDRESS|COLLATE|CTYPE|IDENTIFICATION|MEASUREMENT|MESSAGES|MONETARY|NAME|NUMERIC|PAPER|TELEPHONE|TIME)"
+    "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
+    "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
+)
 
 
 def base_environment() -> dict[str, str]:
     """The part of the host's environment that every child gets."""
-    return {name: value for name, value in os.environ.items() if name in _PASSED}
+    return {name: os.environ[name] for name in os.environ if _PASSED.fullmatch(name)}
+
+
+def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str, str], cwd: str) -> str:
+    if isinstance(error, ValueError):
+        return f"`{program}` cannot be given its arguments or `env`: {error}. Correct them."
+    if cwd and not os.path.isdir(cwd):
+        return f"the folder {cwd}, in which `{program}` should run, does not exist. Create it, or correct `cwd`."
+    if isinstance(error, PermissionError):
+        return f"`{program}` is not executable. Run `chmod +x` on it, or name its interpreter as the command."
+    if isinstance(error, FileNotFoundError):
+        if not shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=env.get("PATH")):
+            advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
+            return f"the command `{program}` was not found. {advice}"
+    elif error.errno != errno.ENOEXEC:
+        return f"`{program}` could not be started: {error.strerror}."
+    return f"`{program}` names no interpreter that exists here. Check its #! line, which must not end in CRLF."
+
+
+async def _close(process: Process) -> None:
+    with anyio.CancelScope(shield=True):
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+        await process.aclose()
 
 
 @asynccontextmanager
@@ -39,17 +59,21 @@ async def spawn(
     """Start a child with three pipes, and end it and its descendants with the block.
 
     `env` is added to the base environment. With `terminal`, the child may open the user's terminal.
+    If the block ends normally, the child's input is closed and it has a moment to exit. Then come TERM and KILL.
     """
-    try:
-        process = await anyio.open_process(
-            command, env={**base_environment(), **env}, cwd=cwd or None, start_new_session=not terminal
-        )
-    except OSError as error:
-        raise Fault(f"{explain(error)}. Install it, or correct the command.") from None
-    try:
+    family = os.urandom(8).hex()
+    env = {**base_environment(), **env, FAMILY_VARIABLE: family}
+    async with AsyncExitStack() as afterwards, guard(family, terminal=terminal) as watch:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        try:
+            with anyio.CancelScope(shield=True):  # a child that has started must reach its guard
+                process = await anyio.open_process(cwd=cwd or None, **process_options(command, env, cwd, terminal))
+        except (OSError, ValueError) as error:
+            raise Fault(_why_not_started(error, command[0], env, cwd)) from None
+        afterwards.push_async_callback(_close, process)
+        watch(process.pid)
         yield process
-    finally:
-        with anyio.CancelScope(shield=True):
-            with suppress(ProcessLookupError):
-                process.kill() if terminal else os.killpg(process.pid, signal.SIGKILL)
-            await process.aclose()
+        assert process.stdin
+        with anyio.move_on_after(GRACE_SECONDS):
+            await process.stdin.aclose()
+            await process.wait()

@@ -2,13 +2,22 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from agenthost.hookspecs import Connection, Host, Link, ServerSpec, hookimpl
+from agenthost.hookspecs import Connection, Event, Host, Link, Phase, ServerSpec, hookimpl
 
 
 @hookimpl
 def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
     if spec.transport != "stdio":
         return None
-    from agenthost.builtin_plugins.transports.child import open_child
+    from agenthost.builtin_plugins.transports.child import dial_child
+    from agenthost.builtin_plugins.transports.connecting import connect
 
-    return open_child(spec, link, host)
+    return connect(dial_child, spec, link, host)
+
+
+@hookimpl
+def observe(event: Event, host: Host) -> None:
+    if event == Phase("waiting"):
+        from agenthost.builtin_plugins.transports.sdk import preload_for
+
+        preload_for("stdio", host)

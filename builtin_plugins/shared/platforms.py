@@ -1,0 +1,161 @@
+"""What differs between Linux, macOS and Windows. Only Linux is tested."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from agenthost.hookspecs import Fault
+
+WINDOWS = sys.platform == "win32"
+FAMILY_VARIABLE = "AGENTHOST_FAMILY"  # a child's descendants inherit it, so they can be found outside its process group
+
+# Programs on Windows cannot find the system's folders, or open a socket, without these.
+SYSTEM_VARIABLES = (
+    r"APPDATA|COMSPEC|HOME(DRIVE|PATH)|LOCALAPPDATA|NUMBER_OF_PROCESSORS|OS|PATHEXT|PROCESSOR_ARCHITECTURE|WINDIR"
+    r"|PROGRAM(DATA|FILES|FILES\(X86\)|W6432)|SYSTEM(DRIVE|ROOT)|USER(NAME|PROFILE)"
+    if WINDOWS
+    else "HOME|LOGNAME|SHELL|USER"
+)
+
+
+def batch_command_line(command: Sequence[str]) -> str:
+    """Windows runs a .cmd or .bat file through its shell, which takes all but a few characters literally in quotes."""
+    if any(re.search(r'["%!\r\n]', word) for word in command):
+        raise Fault(
+            f"{command[0]} is a batch file, so an argument with a double quote, %, ! or a line break would be read as "
+            "a command. Pass the value in `env`, or name the program that the batch file runs."
+        )
+    return " ".join('"' + re.sub(r"(\\+)$", r"\1\1", word) + '"' for word in command)
+
+
+def windows_command(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Sequence[str] | str:
+    """`npx` is npx.cmd. A bare name is looked for on the child's PATH, and never in the current folder."""
+    name, *args = command
+    folders = [cwd] if os.path.dirname(name) else filter(None, env.get("PATH", "").split(os.pathsep))
+    endings = env.get("PATHEXT", ".exe;.cmd;.bat").lower().split(";")
+    names = [name] if name.lower().endswith(tuple(endings)) else [name + ending for ending in endings]
+    program = next(filter(Path.is_file, (Path(folder, name).absolute() for folder in folders for name in names)), None)
+    if program is None:
+        raise FileNotFoundError(name)
+    found = [str(program), *args]
+    return batch_command_line(found) if program.suffix.lower() in (".cmd", ".bat") else found
+
+
+if sys.platform == "win32":
+
+    def process_options(command: Sequence[str], env: Mapping[str, str], cwd: str, terminal: bool) -> dict[str, Any]:
+        env = {name.upper(): value for name, value in env.items()}
+        flags = 0 if terminal else subprocess.CREATE_NO_WINDOW
+        return {"command": windows_command(command, env, cwd), "env": env, "creationflags": flags}
+
+    @asynccontextmanager
+    async def guard(family: str, *, terminal: bool) -> AsyncIterator[Callable[[int], None]]:
+        """A job object, whose processes Windows ends when its last handle closes."""
+        import win32api  # pywin32 comes with mcp
+        import win32con
+        import win32job
+
+        job = win32job.CreateJobObject(None, "")
+        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+
+        def watch(pid: int) -> None:
+            with suppress(win32api.error):  # it has ended already
+                child = win32api.OpenProcess(win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE, False, pid)
+                win32job.AssignProcessToJobObject(job, child)
+
+        try:
+            yield watch
+        finally:
+            job.Close()
+
+else:
+    # Each prints the ids of the processes whose environment matches $1.
+    _FIND_FAMILY = (
+        'grep -lsa -e "$1" /proc/[0-9]*/environ'
+        if sys.platform == "linux"
+        else """ps -xwwE -o pid= -o command= | grep -e "$1" | awk '{ print $1 }'"""
+    )
+    # It reads the child's id, and waits for a second line or for the end of the host.
+    _WATCHDOG = f"""
+        read child; read _
+        send() {{
+            nobody=1
+            for id in $child $({_FIND_FAMILY}); do
+                id=${{id#/proc/}}
+                kill -s "$2" -- "${{id%/environ}}" && nobody=0
+            done
+            return $nobody
+        }}
+        send "$1" TERM || exit
+        for pause in 0.01 0.04 0.05 0.1 0.1 0.2 0.2 0.3; do sleep $pause; send "$1" 0 || exit; done
+        for attempt in 1 2 3; do send "$1" KILL || exit; done
+    """
+    _WATCHDOG_SECONDS = 10
+
+    def process_options(command: Sequence[str], env: Mapping[str, str], cwd: str, terminal: bool) -> dict[str, Any]:
+        """Arguments for `anyio.open_process`. Only a child in the host's own session can open the terminal."""
+        return {"command": command, "env": env, "start_new_session": not terminal}
+
+    @asynccontextmanager
+    async def guard(family: str, *, terminal: bool) -> AsyncIterator[Callable[[int], None]]:
+        """Ends a child and its descendants with the block, or with the host, even if that is killed.
+
+        It yields a function that takes the child's id.
+        """
+        pattern = f"{FAMILY_VARIABLE}[=]{family}"  # the brackets keep it from matching the search itself
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                watchdog = subprocess.Popen(
+                    ["/bin/sh", "-c", _WATCHDOG, "watchdog", pattern],
+                    stdin=theirs,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                    start_new_session=True,
+                )
+            try:
+                yield lambda pid: ours.sendall(b"%d\n" % (pid if terminal else -pid))
+            finally:
+                with suppress(OSError):
+                    ours.shutdown(socket.SHUT_WR)
+                with anyio.move_on_after(_WATCHDOG_SECONDS, shield=True):
+                    await anyio.wait_readable(ours)  # its end closes as it exits
+                watchdog.kill()
+                watchdog.wait()
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file against other lockers, but not readers, until it is closed. False if somebody has it."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(descriptor, 2**31 - 2, os.SEEK_SET)  # Windows bars reading a locked byte, so take one past the end
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def describe_exit(status: int) -> str:
+    """Such as `exited with status 1`."""
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

@@ -1,0 +1,75 @@
+"""From a transport to an open session, in whichever era of the protocol the server speaks."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import anyio
+
+from agenthost.hookspecs import Connection, ConnectionLost, Fault, Host, Link, ServerSpec
+from agenthost.host import root_cause
+
+if TYPE_CHECKING:
+    from mcp.client._transport import TransportStreams
+
+ERA_HINT = "era"
+
+
+class HandshakeFailed(Fault):
+    """The server refused the way in which it was greeted."""
+
+
+@dataclass
+class Line:
+    """One attempt to connect, and then the connection. A transport and its session share it."""
+
+    spec: ServerSpec
+    link: Link
+    host: Host
+    probe: bool  # whether to try the new era's `server/discover` before the old era's `initialize`
+    probe_seconds: float | None = None  # how long to wait for that, if the transport does not see to it
+    probed: bool = False
+    greeted: bool = False
+    opened: bool = False
+    fault: Fault | None = None
+    opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    def end(self, fault: Fault) -> None:
+        """For the transport to say that the server is gone."""
+        self.fault = self.fault or fault
+        if self.opened:
+            self.link.lost(str(self.fault))
+        else:
+            self.opening.cancel()
+
+
+# It has called `load_sdk` by the time it yields.
+Dial = Callable[[Line], AbstractAsyncContextManager["TransportStreams"]]
+
+
+@asynccontextmanager
+async def connect(dial: Dial, spec: ServerSpec, link: Link, host: Host) -> AsyncIterator[Connection]:
+    """Some old servers die of the probe, and a hint may be stale, so a failed greeting is tried the other way too."""
+    probe = link.hints.get(ERA_HINT) != "old"
+    for last in (False, True):
+        line = Line(spec, link, host, probe)
+        try:
+            with line.opening:
+                async with dial(line) as streams:
+                    from agenthost.builtin_plugins.transports.session import open_session
+
+                    async with open_session(streams, line) as session:
+                        await anyio.lowlevel.checkpoint_if_cancelled()
+                        line.opened = True
+                        link.hints[ERA_HINT] = "new" if session.is_new_era else "old"
+                        yield session
+                        return
+            assert line.fault
+            raise line.fault
+        except Exception as error:
+            cause = line.fault or root_cause(error)
+            if last or line.opened or not (line.greeted and isinstance(cause, ConnectionLost | HandshakeFailed)):
+                raise cause from None
+            link.log(f"(agenthost is trying another protocol version, because {cause})")
+        probe = not probe

@@ -1,0 +1,83 @@
+"""MCP's JSON as the host's types. What is malformed costs one tool or one block, never the rest."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from agenthost.hookspecs import Json, Media, Message, Text, Tool, ToolResult
+
+
+def _only(kind: type, value: Any, default: Any = None) -> Any:
+    return value if isinstance(value, kind) else default
+
+
+def _as_text(value: Any) -> Text:
+    return Text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def to_tool(listed: Any) -> Tool:
+    """Raises ValueError, with the reason, for a tool that cannot be offered."""
+    if not (isinstance(listed, dict) and _only(str, listed.get("name"))):
+        raise ValueError("a tool with no name is left out")
+    schema = listed.get("inputSchema") or {}
+    kinds = schema.get("type", "object") if isinstance(schema, dict) else None
+    if "object" not in _only(list, kinds, [kinds]):
+        raise ValueError(f"the tool `{listed['name']}` is left out, because its `inputSchema` is not that of an object")
+    return Tool(
+        name=listed["name"],
+        description=_only(str, listed.get("description"), ""),
+        input_schema={**schema, "type": "object"},
+        annotations={key: it for key, it in _only(dict, listed.get("annotations"), {}).items() if it is not None},
+        output_schema=_only(dict, listed.get("outputSchema")),
+    )
+
+
+def to_part(block: Any) -> Text | Media:
+    match block:
+        case {"type": "text", "text": text}:
+            return _as_text(text)
+        case {"type": "image" | "audio", "data": str(data), "mimeType": str(media_type)}:
+            return Media(media_type, data)
+        case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
+            return Text(f"[resource {uri}]\n{text}")
+        case {"type": "resource", "resource": {"uri": str(uri), "blob": str(data)} as resource}:
+            return Media(_only(str, resource.get("mimeType"), "application/octet-stream"), data, uri)
+        case {"type": "resource_link", "uri": str(uri)}:
+            facts = filter(None, (_only(str, block.get(key)) for key in ("name", "mimeType", "description")))
+            return Text(f"[link to resource {uri}] {'; '.join(facts)}".strip())
+    return _as_text(block)
+
+
+def _says(part: Text | Media, value: Any) -> bool:
+    if isinstance(part, Text):
+        if part.text == value:
+            return True
+        with suppress(ValueError, RecursionError):
+            return bool(json.loads(part.text) == value)
+    return False
+
+
+def _repeats(parts: list[Text | Media], structured: Any) -> bool:
+    """Whether the text has all that the data has. Servers wrap a plain value in an object with one key."""
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        values += structured.values()
+    if any(_says(part, value) for value in values for part in parts):
+        return True
+    items = _only(list, values[-1])
+    return bool(items) and len(items) == len(parts) and all(map(_says, parts, items))
+
+
+def to_result(call_id: str, result: Json) -> ToolResult:
+    content, structured = result.get("content") or [], result.get("structuredContent")
+    parts = [to_part(block) for block in _only(list, content, [content])]
+    if structured is not None and not _repeats(parts, structured):
+        parts.append(_as_text(structured))
+    if not result.keys() & {"content", "structuredContent"}:  # such as the `toolResult` of the first drafts
+        other = {key: it for key, it in result.items() if key not in ("_meta", "isError", "resultType")}
+        parts += [_as_text(other)] if other else []
+    return ToolResult(call_id, tuple(parts), bool(result.get("isError")), structured)
+
+
+def to_message(message: Json) -> Message:
+    return Message("assistant" if message["role"] == "assistant" else "user", (to_part(message["content"]),))

@@ -1,0 +1,174 @@
+"""The HTTP clients under the SDK's transports. They bound what is read, and name the cause of a failure.
+
+The SDK follows a redirect only within the server's origin, so headers and tokens go nowhere else.
+"""
+
+import json
+import re
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import anyio
+import httpx2
+
+from agenthost.builtin_plugins.transports.connecting import Line
+from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large
+from agenthost.hookspecs import ConnectionLost, Fault, NotDelivered
+from agenthost.host import explain, root_cause
+
+PROBE_SECONDS = 2.0
+GOODBYE_SECONDS = 1.0
+MAX_ERROR_BYTES = 1 << 16
+_LOST_SESSION = re.compile(r"session.?id|(invalid|unknown|no) session|session (not found|expired)|not initiali", re.I)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
+_GENERATED = re.compile(
+    "accept|content-(type|length)|host|transfer-encoding|last-event-id|mcp-(session-id|protocol-version|method|name)",
+    re.IGNORECASE,
+)
+_ENDPOINT = re.compile(rb"^event: ?endpoint\r?\ndata: ?(\S+)", re.MULTILINE)
+
+
+def _origin(url: str) -> str:
+    """The rest of a URL may hold a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def _network_fault(error: Exception, url: str) -> Fault:
+    innermost: BaseException = error
+    while not isinstance(innermost, ssl.SSLError) and (inner := innermost.__cause__ or innermost.__context__):
+        innermost = root_cause(inner)
+    if isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.UnsupportedProtocol):
+        distrusted = isinstance(innermost, ssl.SSLCertVerificationError)
+        advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the `url`, and that it is up."
+        return NotDelivered(f"{_origin(url)} cannot be reached ({explain(innermost)}). {advice}")
+    return ConnectionLost(f"the connection to {_origin(url)} broke ({type(error).__name__}).")
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A response's body in whole lines, decompressed and mended. One that grows past the limit ends the connection."""
+
+    def __init__(self, response: httpx2.Response, line: Line) -> None:
+        self._response, self._line = response, line
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        events = self._response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        pending = bytearray()
+        async for chunk in self._response.aiter_bytes():
+            if len(pending) + len(chunk) > MAX_MESSAGE_BYTES:
+                self._line.end(too_large())
+                raise httpx2.ReadError("too large")
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if events else 0
+            if end:
+                yield mended(pending + chunk[:end]).encode()
+                pending.clear()
+            pending += chunk[end:]
+        yield mended(pending).encode()
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class _Events(_Body):
+    """The stream that carries all that an SSE server says. The SDK would hang over a foreign endpoint in it."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        line, start = self._line, b""
+        with suppress(httpx2.RequestError):
+            async for lines in super().__aiter__():
+                if not line.opened and (found := _ENDPOINT.search(start := start[-1000:] + lines)):
+                    endpoint = _origin(urljoin(line.spec.url, found[1].decode()))
+                    if endpoint != _origin(line.spec.url):
+                        line.end(Fault(f"it wants its messages at another origin, {endpoint}. Use that in its `url`."))
+                yield lines
+        line.end(ConnectionLost("it closed its event stream."))
+
+
+class _Client(httpx2.AsyncClient):
+    def __init__(self, line: Line) -> None:
+        self._line, spec = line, line.spec
+        headers = httpx2.Headers({"User-Agent": "agenthost"}, encoding="latin-1")
+        for name, value in spec.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
+                raise Fault(f"the header {name!r} has a character that HTTP does not allow. Correct it.")
+            if not _GENERATED.fullmatch(name):
+                headers[name] = value.strip()
+        super().__init__(headers=headers, auth=spec.auth, timeout=None)  # the deadlines are the host's
+
+    def _bounded(self, response: httpx2.Response, body: type[_Body] = _Body) -> httpx2.Response:
+        headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
+        stream = body(response, self._line)
+        bounded = httpx2.Response(response.status_code, headers=headers, stream=stream, request=response.request)
+        bounded.next_request = response.next_request
+        return bounded
+
+    async def _refusal(self, response: httpx2.Response) -> dict[str, Any]:
+        """An HTTP error as a JSON-RPC error whose message has the status, the server's words and the next step."""
+        body = b""
+        async with aclosing(response):
+            async for chunk in response.aiter_bytes():
+                if len(body := body + chunk) > MAX_ERROR_BYTES:
+                    break
+        text = self._line.host.secrets.mask(mended(body))
+        error: dict[str, Any] = {"code": -32603, "message": "" if text.lstrip().startswith("<") else text}
+        with suppress(ValueError, RecursionError):
+            match json.loads(text):
+                case {"error": {"code": int(), "message": str()} as given}:
+                    error = given
+        status, advice = response.status_code, ""
+        if status in (401, 403):
+            advice = f"Give it credentials in `headers`, or run `agenthost login {self._line.spec.plugin}`."
+        elif status < 500 and status != 429 and not self._line.opened:
+            advice = "Check its `url` and `transport`."
+        words = " ".join(error["message"].split())[:300]
+        message = f"HTTP {status} {response.reason_phrase}{f' ({words})' if words else ''}. {advice}"
+        return {**error, "message": message.strip()}
+
+
+class StreamableClient(_Client):
+    """A failure costs one request. It reaches the session as the cause of the SDK's `ConnectionClosedError`."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if request.method == "DELETE":
+            with anyio.move_on_after(GOODBYE_SECONDS):
+                await (await super().send(request, **options)).aclose()
+            return httpx2.Response(204, request=request)
+        if request.headers.get("mcp-method") == "server/discover" and not self._line.probed:
+            request.extensions["timeout"] = {"read": PROBE_SECONDS}  # unlike a deadline, this leaves out a login
+        try:
+            response = await super().send(request, **options)
+            if not response.is_error:
+                return self._bounded(response)
+            error, status = await self._refusal(response), response.status_code
+        except httpx2.RequestError as failure:
+            raise httpx2.RequestError("") from _network_fault(failure, self._line.spec.url)
+        except Fault as fault:
+            if request.method == "GET":  # no request is waiting on it, and the SDK decides when to try again
+                raise
+            raise httpx2.RequestError("") from fault
+        if status == 400 and "mcp-session-id" in request.headers and _LOST_SESSION.search(error["message"]):
+            status = 404  # which is what the specification asks for, and many servers do not send
+        return httpx2.Response(status, json={"jsonrpc": "2.0", "id": None, "error": error}, request=request)
+
+
+class SseClient(_Client):
+    """Any failure ends the connection, because the SDK sends nothing more after one."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            response = await super().send(request, **options)
+            if response.is_error:
+                raise Fault((await self._refusal(response))["message"])
+            if response.next_request and (moved := _origin(str(response.next_request.url))) != _origin(
+                str(request.url)
+            ):
+                await response.aclose()
+                raise Fault(f"it redirects to another origin, {moved}. If you trust that, use it in its `url`.")
+        except (httpx2.RequestError, Fault) as error:
+            self._line.end(error if isinstance(error, Fault) else _network_fault(error, self._line.spec.url))
+            raise
+        return self._bounded(response, _Events if request.method == "GET" and response.is_success else _Body)

@@ -1,0 +1,42 @@
+"""Servers at a URL. The SDK's transports do the work, over an HTTP client of ours."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from agenthost.builtin_plugins.transports.connecting import Line
+from agenthost.builtin_plugins.transports.sdk import load_sdk
+from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES
+
+if TYPE_CHECKING:
+    from mcp.client._transport import TransportStreams
+
+
+@asynccontextmanager
+async def dial_streamable(line: Line) -> AsyncIterator["TransportStreams"]:
+    await load_sdk(line.link)
+    from mcp.client.streamable_http import streamable_http_client
+
+    from agenthost.builtin_plugins.transports.http import StreamableClient
+
+    async with (
+        StreamableClient(line) as http,
+        streamable_http_client(
+            line.spec.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def dial_sse(line: Line) -> AsyncIterator["TransportStreams"]:
+    await load_sdk(line.link)
+    from mcp.client.sse import sse_client
+
+    from agenthost.builtin_plugins.transports.http import SseClient
+
+    line.probe = False  # the new era does not have this transport
+    async with sse_client(
+        line.spec.url, httpx_client_factory=lambda *_, **__: SseClient(line), max_sse_event_size=MAX_MESSAGE_BYTES
+    ) as streams:
+        yield streams

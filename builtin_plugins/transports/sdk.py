@@ -1,0 +1,51 @@
+"""Importing the MCP SDK, which is most of the host's start-up time, while other work goes on."""
+
+import asyncio
+import functools
+import gc
+import importlib
+import sys
+import threading
+from concurrent.futures import Future
+
+from agenthost.hookspecs import Host, Link
+
+
+def _import(done: Future[None]) -> None:
+    # The import makes a million lasting objects, and collecting among them would double its time.
+    collecting, interval = gc.isenabled(), sys.getswitchinterval()
+    gc.disable()
+    sys.setswitchinterval(0.0002)  # the event loop waits this long for its turn after each system call
+    try:
+        importlib.import_module("mcp")
+        gc.freeze()
+        done.set_result(None)
+    except Exception as error:
+        done.set_exception(error)
+    finally:
+        sys.setswitchinterval(interval)
+        if collecting:
+            gc.enable()
+
+
+@functools.cache
+def _importing() -> Future[None]:
+    """An import belongs to the process, not to a host. The thread is a daemon, so that it delays no exit."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+    threading.Thread(target=_import, args=(done,), name="import mcp", daemon=True).start()
+    return done
+
+
+def preload_for(transport: str, host: Host) -> None:
+    """Use the wait for the model, if a call may yet start a server."""
+    if any(server.state == "idle" and server.spec.transport == transport for server in host.servers.values()):
+        _importing()
+
+
+async def load_sdk(link: Link) -> None:
+    """Await this before importing anything of mcp's. Its time is not counted against the server."""
+    if not _importing().done():
+        with link.waiting_for_person():
+            await asyncio.wrap_future(_importing())
+    _importing().result()
