@@ -46,6 +46,7 @@ from agenthost.host.fleet import Fleet
 from agenthost.host.folders import project_folders
 from agenthost.host.loop import Run, run_call
 from agenthost.host.models import ModelSlot
+from agenthost.host.preview import describe_plugin
 from agenthost.host.secrets import SecretKeeper
 from agenthost.host.servers import SupervisedServer
 
@@ -156,7 +157,7 @@ class AgentHost:
         return binding.bind_server(self, entry, spec)
 
     def preview(self, entry: PluginEntry) -> Sequence[str]:
-        return binding.preview(entry)
+        return describe_plugin(self.config, entry)
 
     def _view(self, config: Config) -> Host:
         view = AgentHost(config, self._tasks, Options(), self._objects)
@@ -166,6 +167,7 @@ class AgentHost:
     async def require_trust(self) -> None:
         if not self._trusted:
             await trust.require(self._view(self.config) if self.options.plugins + self.options.plugin_roots else self)
+            binding.learn_secrets(self)
             self._trusted = True
 
     def editing(self) -> AbstractContextManager[Any]:
@@ -179,6 +181,7 @@ class AgentHost:
         await proposed.require_trust()
         self.config = config
         vars(self).pop("_found", None)
+        binding.learn_secrets(self)
         self._said.clear()
         self._started = False
         self.tools_changed()
@@ -270,6 +273,8 @@ async def open_host(
                         await host.fleet.stop()
     except BaseExceptionGroup as group:
         error = root_cause(group)
-        if host:
-            error.args = host.secrets.mask(error.args)
+        if host and (message := host.secrets.mask(explain(error))) != explain(error):
+            if not isinstance(error, Fault):
+                raise Fault(message) from None
+            error.args = (message,)
         raise error from error.__cause__
