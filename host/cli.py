@@ -1,6 +1,7 @@
 """The `agenthost` program. Every subcommand comes from an extension."""
 
 import functools
+import gc
 import pkgutil
 import sys
 from contextlib import suppress
@@ -47,6 +48,7 @@ def agenthost() -> None:
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
     try:
         return int(agenthost.main(prog_name="agenthost", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -57,3 +59,5 @@ def main() -> int:
     except Exception as error:
         notice(f"error: {explain(error)}")
         return error.exit_code if isinstance(error, Fault) else 1
+    finally:
+        gc.freeze()  # spares the interpreter a last collection over all that was imported
