@@ -9,6 +9,7 @@ from agenthost.hookspecs import (
     Bindings,
     Config,
     Fault,
+    OAuthSettings,
     PluginEntry,
     ProviderSpec,
     Reference,
@@ -34,6 +35,8 @@ def shown(config: Config, value: Any, name: str = "") -> Any:
     if isinstance(value, Sandbox):
         read, write = ([str(config.resolve(path)) for path in paths] for paths in (value.read, value.write))
         return {"network": value.network, "read": read, "write": write}
+    if isinstance(value, OAuthSettings):
+        value = {key: item for key, item in vars(value).items() if item}
     if isinstance(value, Mapping):
         return {key: shown(config, item, key) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -93,11 +96,9 @@ def _plugin_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
             yield f"with {visible_json(values, indent=None)}"
     for table in (given_config(entry), settings.env, settings.headers):
         yield from (f"reads {shown(config, it)} for {key}" for key, it in table.items() if isinstance(it, Reference))
-    if settings.sandbox:
-        yield f"sandbox {visible_json(shown(config, settings.sandbox), indent=None)}"
-    if settings.oauth:
-        given = {key: value for key, value in vars(settings.oauth).items() if value}
-        yield f"oauth {visible_json(shown(config, given), indent=None)}"
+    for name, confinement in (("sandbox", settings.sandbox), ("oauth", settings.oauth)):
+        if confinement:
+            yield f"{name} {visible_json(shown(config, confinement), indent=None)}"
 
 
 def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:

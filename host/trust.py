@@ -26,7 +26,7 @@ class Permission(NamedTuple):
 
 def _plugin(host: Host, entry: PluginEntry) -> Permission:
     plugin, settings = entry.plugin, entry.settings
-    lines = describe_plugin(host.config, entry)
+    lines = ["is off, until it is enabled"] * (not entry.enabled) + describe_plugin(host.config, entry)
     if not settings.sandbox and any(spec.command for spec in plugin.servers):
         lines.append("has no sandbox")
     if not settings.pin:
@@ -62,8 +62,11 @@ def permissions(host: Host) -> Iterator[Permission]:
     for name, table in config.plugins.items():
         if table.source:
             yield Permission(f"source of {name}", [table.source], table.source)
+        if name not in host.plugins:  # `sync` or --plugin would bring these into effect, with no further question
+            given = {key: getattr(table, key) for key in ("config", "env", "headers", "sandbox", "oauth", "pin")}
+            yield _table(host, f"plugin {name}", {key: it for key, it in given.items() if it not in ({}, None, True)})
     for entry in host.plugins.values():
-        if entry.enabled:
+        if entry.enabled or entry.bare or entry.id in config.plugins:
             yield _plugin(host, entry)
     if roots := [f"reads {config.resolve(root)}" for root in config.discovery.skills]:
         yield Permission("skills", roots, roots)
@@ -112,7 +115,7 @@ def accept(host: Host) -> None:
 
 def _listing(listed: list[Permission], before: dict[str, str], now: dict[str, str]) -> str:
     text = ""
-    for subject, lines, _ in listed:
+    for subject, lines, _ in (it for it in listed if it.lines):
         mark = " (new)" if subject not in before else " (changed)" if before[subject] != now[subject] else ""
         text += f"  {visible(subject)}{mark}\n" + "".join(f"    {safe_line(line)}\n" for line in lines)
     text += "".join(f"  {visible(subject)} (removed)\n" for subject in before if subject not in now)

@@ -95,8 +95,10 @@ def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
     return {name: it for key in keys if key not in host.servers for name, it in pins[key].items()} if keys else None
 
 
-def changes(server: Server, pinned: Json) -> list[Change]:
+def changes(host: Host, pins: Pins, server: Server) -> list[Change]:
     """A server that never started has no tools, which is not the same as having dropped them."""
+    if (pinned := pins_for(host, pins, server)) is None:
+        return []
     today = definitions(server)
     names = sorted({*today, *pinned}) if today or server.state == "ready" else []
     pairs = (Change(server.key, name, pinned.get(name), today.get(name)) for name in names)

@@ -13,8 +13,7 @@ from agenthost.host import CommandLine, echo, host_command, visible_json
 
 
 def _report(host: Host, pins: tool_pins.Pins, server: Server) -> Iterator[str]:
-    pinned = tool_pins.pins_for(host, pins, server)
-    changes = [] if pinned is None else tool_pins.changes(server, pinned)
+    pinned, changes = tool_pins.pins_for(host, pins, server), tool_pins.changes(host, pins, server)
     state = "newly pinned" if pinned is None else f"{len(changes)} changed" if changes else "unchanged"
     yield f"{server.key}: {len(server.tools)} tool{'s' * (len(server.tools) != 1)}, {state}"
     yield from (f"{change}{change.difference}" for change in changes)

@@ -56,8 +56,7 @@ class Guard:
 
     def _changes(self, server: Server) -> list[Change]:
         if server.key not in self._compared or self._compared[server.key][0] is not server.tools:
-            pinned = tool_pins.pins_for(self._host, self._pins, server)
-            self._compared[server.key] = server.tools, [] if pinned is None else tool_pins.changes(server, pinned)
+            self._compared[server.key] = server.tools, tool_pins.changes(self._host, self._pins, server)
         return self._compared[server.key][1]
 
     def _out_of_step(self, causes: Sequence[str]) -> StopRun:
