@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 import click
+from click.shell_completion import CompletionItem
 
 from agenthost.hookspecs import Command, Fault
 from agenthost.host.config import disabled_extensions, locate, parse_toml, read_text
@@ -35,6 +36,13 @@ class _Subcommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = _commands().get(cmd_name)
         return pkgutil.resolve_name(command.target) if command else None
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Unlike click's own, this imports no command."""
+        found = [
+            CompletionItem(name, help=it.summary) for name, it in _commands().items() if name.startswith(incomplete)
+        ]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
