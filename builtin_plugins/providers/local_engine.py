@@ -4,16 +4,16 @@ import importlib.util
 import json
 import os
 import sys
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.text import TextReceiveStream
 
 from agenthost.builtin_plugins.providers import local_worker
+from agenthost.builtin_plugins.providers.child_log import ChildLog
+from agenthost.builtin_plugins.shared.platforms import describe_exit
 from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
 from agenthost.host import nearest
@@ -34,20 +34,12 @@ class Engine:
     context_tokens: int | None
     knows_tools: bool  # whether the chat template has a place for tools, as that of a model trained on them has
 
-    def __init__(self, process: Process, host: Host) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._process, self._host = process, host
+    def __init__(self, process: Process, log: ChildLog, host: Host) -> None:
+        assert process.stdin and process.stdout
+        self._process, self._log, self._host = process, log, host
         self._requests, self._replies = process.stdin, BufferedByteReceiveStream(process.stdout)
-        self._logs = TextReceiveStream(process.stderr, errors="replace")
-        self._last_logs: deque[str] = deque(maxlen=5)
         self._id = 0
         self._turn = anyio.Lock()
-
-    async def forward_logs(self) -> None:
-        async for text in self._logs:
-            for line in filter(None, text.splitlines()):
-                self._last_logs.append(line)
-                self._host.emit(Log("local", line))
 
     async def _send(self, **request: object) -> None:
         self._id += 1
@@ -60,8 +52,8 @@ class Engine:
                 reply: Json = json.loads(await self._replies.receive_until(b"\n", sys.maxsize))
             except anyio.IncompleteRead:
                 raise ProviderFault(
-                    f"The local model's process ended with status {await self._process.wait()}. If it ran out of "
-                    "memory, choose a smaller model, or set `options.quantize`.\n" + "\n".join(self._last_logs)
+                    f"The local model's process {describe_exit(await self._process.wait())}. If it ran out of "
+                    f"memory, choose a smaller model, or set `options.quantize`.\n{self._log.tail[-500:]}".strip()
                 ) from None
             if "progress" in reply:
                 self._host.emit(Log("local", reply["progress"], urgent=True))
@@ -110,8 +102,10 @@ async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
     env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
     env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
     async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
-        engine = Engine(process, host)
-        tasks.start_soon(engine.forward_logs)
+        assert process.stderr
+        log = ChildLog(host, "local", urgent=False)
+        engine = Engine(process, log, host)
+        tasks.start_soon(log.follow, process.stderr)
         try:
             await engine.wait_until_loaded()
         except Refusal as refusal:

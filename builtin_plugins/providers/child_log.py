@@ -1,0 +1,45 @@
+"""The standard error of a provider's process, as `Log` events and as the explanation of a failure."""
+
+import math
+
+import anyio
+from anyio.abc import ByteReceiveStream
+from anyio.streams.text import TextReceiveStream
+
+from agenthost.hookspecs import Host, Log
+
+MAX_SHOWN = 1 << 20  # characters from one process
+MAX_LINE = 8192
+MAX_TAIL = 4000
+PROMPT_SECONDS = 0.2  # a line that stays unfinished for this long may be waiting for the person
+
+
+class ChildLog:
+    def __init__(self, host: Host, source: str, *, urgent: bool) -> None:
+        self._host, self._source, self._urgent = host, source, urgent
+        self._room = MAX_SHOWN
+        self.tail = ""
+
+    async def follow(self, pipe: ByteReceiveStream) -> None:
+        texts, pending, patience = TextReceiveStream(pipe, errors="replace"), "", math.inf
+        try:
+            while True:
+                with anyio.move_on_after(patience) as pause:
+                    pending += await texts.receive()
+                safe, held = self._host.secrets.split_safe(pending)
+                end = len(safe) if pause.cancelled_caught or len(safe) > MAX_LINE else safe.rfind("\n") + 1
+                self._show(safe[:end])
+                pending, patience = safe[end:] + held, PROMPT_SECONDS if safe[end:] else math.inf
+        except anyio.EndOfStream:
+            pass
+        finally:
+            self._show(pending)
+
+    def _show(self, text: str) -> None:
+        self.tail = (self.tail + text)[-MAX_TAIL:]
+        if self._room > 0:
+            self._room -= len(text)
+            for line in filter(None, text.splitlines()):
+                self._host.emit(Log(self._source, line, self._urgent))
+            if self._room <= 0:
+                self._host.emit(Log(self._source, "(the rest is not shown)", self._urgent))
