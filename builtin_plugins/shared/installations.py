@@ -1,0 +1,109 @@
+"""The files that a program needs in order to run, so that a sandbox can show those and nothing beside them.
+
+A plugin chooses its command, its `#!` line and its links. So only executable files are followed, and a folder
+counts as an installation only by what is in it.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_PROGRAM_FOLDERS = ("bin", "sbin", "libexec", "shims")
+# Of a virtual environment, conda, Python, Node, a JDK, and a version manager such as pyenv, asdf or mise.
+_MARKS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules", "lib/jvm.cfg", "shims")
+_PARTS = ("bin", "lib", "lib64", "libexec")
+_SHARED_PARTS = ("pyvenv.cfg", "lib/python3*", "lib/libpython3*", "lib/node_modules")
+_VERSION_FILES = (".python-version", ".tool-versions")
+_SCRIPTING = ("python3", "python", "node", "npx", "uvx")
+_ALSO_RUNS = {"uvx": ("uv",), "uv": ("python3", "python"), "sh": _SCRIPTING, "bash": _SCRIPTING}
+_MAX_LINKS = 40
+
+
+def links_to(path: Path) -> list[Path]:
+    """Every symbolic link that is crossed on the way to this absolute path, each at its real location."""
+    links: list[Path] = []
+    reached, ahead = Path(path.anchor), list(path.parts[1:])
+    while ahead and len(links) < _MAX_LINKS:
+        step = Path(os.path.normpath(reached / ahead.pop(0)))
+        if os.path.islink(step):
+            links.append(step)
+            ahead[:0] = step.readlink().parts
+        else:
+            reached = step
+    return links
+
+
+def node_modules_around(file: Path) -> list[Path]:
+    """The outermost one, where npm puts what the packages in it depend on."""
+    return [folder for folder in file.parents if folder.name == "node_modules"][-1:]
+
+
+def uv_pythons() -> list[Path]:
+    """The programs of the Pythons that uv manages for the user."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    folder = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
+    return sorted(folder.glob("*/bin/python3"), reverse=True)
+
+
+class Installations:
+    """Collects `paths` to show, `links` to recreate, and the `names` of the programs that were followed."""
+
+    def __init__(self, search_path: str, cwd: Path, personal: Sequence[Path]) -> None:
+        self._search_path, self._cwd, self._personal = search_path, cwd, personal
+        self._seen: set[str] = set()
+        self.paths: set[Path] = set()
+        self.links: set[Path] = set()
+        self.names: set[str] = set()
+
+    def find(self, command: str) -> Path | None:
+        found = shutil.which(self._cwd / command if os.sep in command else command, path=self._search_path)
+        return Path(found).absolute() if found else None
+
+    def follow(self, command: str) -> None:
+        if command in self._seen or not (program := self.find(command)):
+            return
+        self._seen.add(command)
+        self.names.add(program.name)
+        links, real = links_to(program), program.resolve()
+        self.links.update(links)
+        self.paths.update([real, *node_modules_around(real)])
+        for step in (real, *(link for link in links if link.is_file())):
+            if step.parent.name in _PROGRAM_FOLDERS:
+                self._add_prefix(step.parent.parent)
+            if step.parent.name == "shims":
+                self._add_real(folder / name for folder in (self._cwd, *self._personal) for name in _VERSION_FILES)
+        for other in (*_interpreters(real), *_ALSO_RUNS.get(program.name, ())):
+            self.follow(other)
+        if program.name == "uv":
+            for python in uv_pythons():
+                self.follow(str(python))
+
+    def _add_prefix(self, prefix: Path) -> None:
+        if prefix.name == ".local" or any(folder.is_relative_to(prefix) for folder in self._personal):
+            self._add_real(path for part in _SHARED_PARTS for path in prefix.glob(part))
+        elif any(any(prefix.glob(mark)) for mark in _MARKS):
+            self.paths.add(prefix)
+        else:  # such as ~/.cargo, which keeps credentials beside its programs
+            self._add_real(prefix / part for part in _PARTS)
+        settings = prefix / "pyvenv.cfg"
+        if settings.is_file():
+            self.follow(str(prefix / "bin/python"))
+            for line in settings.read_text(errors="replace").splitlines():
+                key, _, value = map(str.strip, line.partition("="))
+                if key == "home":  # where its Python is a copy, no link leads to the original
+                    self.follow(os.path.join(value, "python3"))
+
+    def _add_real(self, paths: Iterator[Path]) -> None:
+        self.paths.update(path for path in paths if os.path.exists(path) and not links_to(path))
+
+
+def _interpreters(program: Path) -> list[str]:
+    """What its `#!` line names: the interpreter, or env and the interpreter."""
+    with suppress(OSError), program.open("rb") as file:
+        if file.read(2) == b"#!":
+            words = os.fsdecode(file.readline(4096)).replace("\0", " ").split()
+            programs = [word for word in words if not word.startswith("-") and "=" not in word]
+            return programs[: 2 if programs and Path(programs[0]).name == "env" else 1]
+    return []
