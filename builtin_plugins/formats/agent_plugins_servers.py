@@ -17,7 +17,7 @@ from agenthost.builtin_plugins.formats.components import (
 )
 from agenthost.builtin_plugins.formats.manifests import read_object
 from agenthost.builtin_plugins.formats.shapes import ClosedShape, Filled, parse, skipped
-from agenthost.hookspecs import Bindings, Fault, Json, Report, ServerSpec
+from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
 
 FILE = "mcp.json"
 _ROOT, _DATA = "${PLUGIN_ROOT}", "${PLUGIN_DATA}"
@@ -57,6 +57,8 @@ def schema_problem(data: Json, kind: str) -> str | None:
 def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
     """The valid servers, and how many were declared."""
     if not os.path.lexists(root / FILE):
+        if os.path.lexists(root / ".mcp.json"):
+            report(Diagnostic("info", f"not read: this format takes servers from {FILE} alone.", ".mcp.json"))
         return [], 0
     try:
         data = read_object(root, FILE)

@@ -10,7 +10,7 @@ from pydantic import Field
 from agenthost.builtin_plugins.formats.claude_servers import read_servers, variables
 from agenthost.builtin_plugins.formats.components import as_text, inside, read_skills
 from agenthost.builtin_plugins.formats.manifests import Manifest
-from agenthost.builtin_plugins.formats.shapes import Filled, Shape, parse_manifest, skipped
+from agenthost.builtin_plugins.formats.shapes import Id, Shape, parse_manifest, skipped
 from agenthost.builtin_plugins.shared.skill_files import SKILL_FILE, holds_skill, read_skill
 from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
 
@@ -43,7 +43,7 @@ class Option(Shape):
 class Package(Shape):
     """Three vendors add fields to this format, so one that is unknown here is no fault."""
 
-    name: Filled
+    name: Id
     displayName: str = ""
     version: str | None = None
     description: str | None = None

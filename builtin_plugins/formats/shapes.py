@@ -3,10 +3,11 @@
 import difflib
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from agenthost.builtin_plugins.formats.manifests import Manifest
 from agenthost.hookspecs import Diagnostic, Fault, Rejected, Report
+from agenthost.host import is_valid_id
 
 MAX_LISTED = 20
 Filled = Annotated[str, Field(min_length=1)]
@@ -20,6 +21,15 @@ _CAUSES = {
     "model_type": "should be an object",
     "bool_type": "should be true or false",
 }
+
+
+def _usable_id(text: str) -> str:
+    if not is_valid_id(text):
+        raise ValueError("should be at most 128 letters and digits, with '.', '-' or a single '_' between them")
+    return text
+
+
+Id = Annotated[str, AfterValidator(_usable_id)]
 
 
 class Shape(BaseModel):

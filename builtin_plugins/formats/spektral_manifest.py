@@ -9,7 +9,7 @@ from pydantic import Field
 
 from agenthost.builtin_plugins.formats.components import as_text, check_headers, check_url, plugin_folders, review_url
 from agenthost.builtin_plugins.formats.manifests import ROOT_MANIFEST, Manifest
-from agenthost.builtin_plugins.formats.shapes import Filled, Shape, parse, parse_manifest, report_unknown, skipped
+from agenthost.builtin_plugins.formats.shapes import Filled, Id, Shape, parse, parse_manifest, report_unknown, skipped
 from agenthost.hookspecs import (
     Bindings,
     ConfigField,
@@ -21,7 +21,7 @@ from agenthost.hookspecs import (
     Report,
     ServerSpec,
 )
-from agenthost.host import convert, is_valid_id, nearest
+from agenthost.host import convert, nearest
 
 S = TypeVar("S", bound=Shape)
 Spec = TypeVar("Spec", ServerSpec, ProviderSpec)
@@ -50,7 +50,7 @@ class Endpoint(Shape):
 
 
 class Provider(Shape):
-    id: Filled
+    id: Id
     name: str = ""
     type: Literal["anthropic", "openai", "command"]
     defaultModel: str = ""
@@ -59,7 +59,7 @@ class Provider(Shape):
 
 
 class Package(Shape):
-    id: Filled
+    id: Id
     name: Filled
     version: str | None = None
     description: str = ""
@@ -142,8 +142,6 @@ def _providers(package: Package, report: Report) -> tuple[ProviderSpec, ...]:
 
 def _provider(entry: Any, where: str, report: Report) -> ProviderSpec:
     provider = _read(Provider, entry, where, report)
-    if not is_valid_id(provider.id):
-        raise Fault(f"`{where}.id` should be letters and digits, with '.', '-' or '_' between them.")
     spec = ProviderSpec(provider.id, provider.type, provider.defaultModel, tuple(provider.models), bind=_bind_provider)
     if provider.type == "command":
         process = _read(Process, provider.request, f"{where}.request", report)

@@ -8,16 +8,12 @@ from agenthost.hookspecs import Fault
 
 MAX_CHARACTERS = 64 << 10
 MAX_DEPTH = 32
-_FENCE = re.compile(r"^---[ \t]*\r?$\n?", re.MULTILINE)
+_FENCE = re.compile(r"^---[ \t]*$\n?", re.MULTILINE)
 _ENTRY = re.compile(r"^([\w-]+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 class NotYaml(Fault):
-    """`fields` is what the author most likely meant."""
-
-    def __init__(self, message: str, fields: dict[str, str]) -> None:
-        super().__init__(message)
-        self.fields = fields
+    """`guess` may still make sense of it."""
 
 
 def split(text: str) -> tuple[str | None, str]:
@@ -44,20 +40,24 @@ def parse(block: str) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise _not_yaml(block, error) from None
     if not isinstance(fields, dict):
-        raise NotYaml("the front matter is not a mapping. Write `name: ...` and `description: ...`, a line each.", {})
+        raise NotYaml("the front matter is not a mapping. Write `name: ...` and `description: ...`, a line each.")
     return fields
 
 
+def guess(text: str) -> dict[str, str]:
+    """What the author most likely meant by front matter that `split` or `parse` cannot take."""
+    return {entry[1]: _plain(entry[2]) for entry in reversed(list(_ENTRY.finditer(text[:MAX_CHARACTERS])))}
+
+
 def _not_yaml(block: str, error: Exception) -> NotYaml:
-    mark = getattr(error, "problem_mark", None)
-    fields, advice = {}, "Correct it."
-    for entry in _ENTRY.finditer(block):
-        fields[entry[1]] = value = _plain(entry[2])
-        if mark and entry.start() <= mark.index <= entry.end():
-            advice = f"Quote the value: {entry[1]}: {json.dumps(value, ensure_ascii=False)}"
-    where = f" on line {mark.line + 2}" if mark else ""
+    where, advice = "", "Correct it."
+    if mark := getattr(error, "problem_mark", None):
+        where = f" on line {mark.line + 2}"
+        for entry in _ENTRY.finditer(block):
+            if entry.start() <= mark.index <= entry.end():
+                advice = f"Quote the value: {entry[1]}: {json.dumps(_plain(entry[2]), ensure_ascii=False)}"
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-    return NotYaml(f"the front matter is not valid YAML{where} ({cause}). {advice}", fields)
+    return NotYaml(f"the front matter is not valid YAML{where} ({cause}). {advice}")
 
 
 def _plain(value: str) -> str:

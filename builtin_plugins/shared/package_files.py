@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agenthost.hookspecs import Fault
 
-_CREDENTIALS = {".aws", ".envrc", ".git", ".git-credentials", ".netrc", ".npmrc", ".pypirc", ".ssh"}
+_CREDENTIALS = {".aws", ".envrc", ".git", ".git-credentials", ".netrc", ".npmrc", ".pypirc", ".ssh", "credentials.json"}
 
 
 def may_hold_secrets(name: str) -> bool:
