@@ -89,6 +89,7 @@ class OAuthSettings(Table):
     client_secret: Value | None = None
     private_key: Value | None = None  # PEM, for private_key_jwt in place of `client_secret`
     client_metadata_url: str | None = None
+    resource: str | None = None  # what tokens are asked for, where that is broader than the server's URL
     scopes: tuple[str, ...] = ()
     redirect_port: int | None = field(default=None, metadata={"gt": 0, "lt": 65536})
 

@@ -62,7 +62,8 @@ class _Memory:
         if began is None or current is None:
             return
         ready = server.state == "ready"
-        costly = server.timed_out or time.monotonic() - began > SLOW_FAILURE_SECONDS
+        # A remote server's slow failure is most often a person declining to log in.
+        costly = server.timed_out or (not server.spec.url and time.monotonic() - began > SLOW_FAILURE_SECONDS)
         tools = [{name: getattr(tool, name) for name in _FIELDS} for tool in server.tools.values() if ready]
         record = {"tools": tools, "hints": server.hints, "error": server.error if costly and not ready else ""}
         if record != self._fresh.pop(server.key, None):
