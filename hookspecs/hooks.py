@@ -73,4 +73,4 @@ def add_commands() -> Iterable[Command] | None:
 
 @hookspec
 def observe(event: Event, host: Host) -> None:
-    """See each event as it happens. Raising `Fault` stops the work in hand; any other exception only warns."""
+    """See each event; this hook takes no wrappers. `Fault` stops the work in hand, and other exceptions only warn."""

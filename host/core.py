@@ -135,12 +135,15 @@ class AgentHost:
         event = self.secrets.mask(event)
         if self._listener:
             self._listener(event)
-        try:
-            self.hook.observe(event=event, host=self)
-        except Fault:
-            raise
-        except Exception as error:
-            self.warn(f"an extension failed while observing {type(event).__name__}: {explain(error)}")
+        arguments = {"event": event, "host": self}
+        # One at a time: pluggy would skip the rest, such as the audit log, after the first that fails.
+        for observer in reversed(self.hook.observe.get_hookimpls()):
+            try:
+                observer.function(*(arguments[name] for name in observer.argnames))
+            except Fault:
+                raise
+            except Exception as error:
+                self.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
 
     def warn(self, message: str, plugin: str = "") -> None:
         self.emit(Diagnostic("warning", message, plugin=plugin))
