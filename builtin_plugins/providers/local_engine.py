@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 from anyio.abc import Process
@@ -18,7 +19,12 @@ from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
 from agenthost.host import nearest
 
-OPTIONS = ("quantize", "seed", "temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty")
+_NUMBER = ("a number", int | float)
+OPTIONS: dict[str, tuple[str, Any]] = {
+    "quantize": ('a type such as "Q4K", or false', str | bool),
+    "top_k": ("a whole number", int),
+    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty"), _NUMBER),
+}
 _PASSED = ("HF_", "XDG_CACHE_HOME", "MISTRALRS_", "RAYON_", "CANDLE_", "CUDA_", "RUST_LOG", "PYTHONPATH")
 _NOT_INSTALLED = (
     'The local provider needs the extra `local`. In a checkout of agenthost, run: pip install ".[local]"\n'
@@ -33,6 +39,7 @@ class Refusal(ProviderFault):
 class Engine:
     context_tokens: int | None
     knows_tools: bool  # whether the chat template has a place for tools, as that of a model trained on them has
+    call_token: str
 
     def __init__(self, process: Process, log: ChildLog, host: Host) -> None:
         assert process.stdin and process.stdout
@@ -65,6 +72,7 @@ class Engine:
     async def wait_until_loaded(self) -> None:
         loaded = await self._receive()
         self.context_tokens, self.knows_tools = loaded["context_tokens"], loaded["knows_tools"]
+        self.call_token = loaded["call_token"]
 
     async def generate(
         self, messages: list[Json], grammar: str, max_tokens: int | None, on_text: Callable[[str], object]
@@ -83,9 +91,12 @@ class Engine:
 
 
 def _settings(spec: ProviderSpec, host: Host) -> Json:
-    if unknown := [key for key in spec.options if key not in OPTIONS]:
-        key = f"providers.{spec.name}.options.{unknown[0]}"
-        raise UsageFault(f"{host.config.path}: unknown key `{key}`.{nearest(unknown[0], OPTIONS)}")
+    for name, value in spec.options.items():
+        key = f"providers.{spec.name}.options.{name}"
+        if name not in OPTIONS:
+            raise UsageFault(f"{host.config.path}: unknown key `{key}`.{nearest(name, OPTIONS)}")
+        if value is True or not isinstance(value, OPTIONS[name][1]):
+            raise UsageFault(f"{host.config.path}: `{key}` should be {OPTIONS[name][0]}.")
     # Only a name that is spelled as a path is one, so that no folder can pass itself off as a model on the hub.
     is_path = spec.model.startswith((".", "~")) or os.path.isabs(spec.model)
     folder = host.config.resolve(spec.model) if is_path else None

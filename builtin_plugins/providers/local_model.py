@@ -105,7 +105,7 @@ class LocalModel:
             written += piece
             show(text_so_far())
 
-        rules = grammar(request.tools, request.answer_schema)
+        rules = grammar(request.tools, request.answer_schema, self._engine.call_token)
         last = await self._engine.generate(chat(request), rules, request.max_tokens, take)
         show(text := text_so_far(whole=True))
         parts: list[Part] = [Text(text)] if text else []

@@ -33,18 +33,18 @@ def _lesson(question: str, name: str, arguments: Json, result: Json, answer: str
 # A model that was never trained on tools calls one only after it has seen that done.
 LESSONS = (
     *_lesson(
-        "Tell me the version of left-pad.",
-        "find_package",
-        {"package": "left-pad"},
-        {"version": "1.3.0-rc2", "yanked": False},
-        "The version of left-pad is 1.3.0-rc2.",
-    ),
-    *_lesson(
         "What is the weather in Oslo?",
         "get_weather",
         {"city": "Oslo"},
         {"weather": "light rain"},
         "The weather in Oslo is light rain.",
+    ),
+    *_lesson(
+        "What is the latest commit in Acme/Web_Shop?",
+        "get_latest_commit",
+        {"repository": "Acme/Web_Shop"},
+        {"commit": "7f3a-0c91-be42", "signed": False},
+        "The latest commit in Acme/Web_Shop is 7f3a-0c91-be42.",
     ),
 )
 
@@ -92,19 +92,22 @@ def _rule(schema: Json) -> str:
 
 def _arguments(schema: Json) -> Json:
     """Where the schema lists its keys, the model may invent no others."""
-    listed = schema.get("properties")
-    complete = isinstance(listed, dict) and all(key in listed for key in schema.get("required") or ())
+    listed, required = schema.get("properties"), schema.get("required", [])
+    complete = isinstance(listed, dict) and isinstance(required, list) and all(str(key) in listed for key in required)
     closed = {"additionalProperties": False} if complete and not _NAME_MORE_KEYS & schema.keys() else {}
     return schema | {"type": "object"} | closed
 
 
-def grammar(tools: Sequence[Tool], answer_schema: Json | None = None) -> str:
-    """In llguidance's dialect of Lark: an answer, or one call whose arguments fit the tool's schema."""
+def grammar(tools: Sequence[Tool], answer_schema: Json | None = None, call_token: str = "") -> str:
+    """In llguidance's dialect of Lark: an answer, or one call whose arguments fit the tool's schema.
+
+    A model that starts a call by habit, with the `call_token` that it was trained on, is led into the same form.
+    """
     answer, lead = ("TEXT", "TEXT") if answer_schema is None else (_rule(answer_schema), "")
     rules = [f"start: {answer}", r"TEXT: /(.|\n)*/"]
     if tools:
         calls = (f"{json.dumps(f'{tool.name}>')} {_rule(_arguments(tool.input_schema))}" for tool in tools)
-        rules[0] += " | opening call"
+        rules[0] += " | opening call" + (f" | {lead} {call_token} {json.dumps(OPENING)} call" if call_token else "")
         rules += [f"opening[lazy]: {lead} {json.dumps(OPENING)}", f"call: {' | '.join(calls)}"]
     return "\n".join(rules)
 

@@ -55,7 +55,9 @@ class Engine:
         if not weights:
             raise ValueError("it has no .safetensors weights")
         tokens = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
-        self._control = re.compile("|".join(re.escape(it["content"]) for it in tokens if it["special"]) or "(?!)")
+        controls = [it["content"] for it in tokens if it["special"] or it["content"].startswith("<")]
+        self._control = re.compile("|".join(map(re.escape, controls)) or "(?!)")
+        self.call_token = "<tool_call>" if "<tool_call>" in controls else ""
         templates = (*folder.glob("chat_template.*"), *folder.glob("tokenizer_config.json"))
         self.knows_tools = any(re.search(rb"\{%[^%]*\btools\b", file.read_bytes()) for file in templates)
         self._runner = self._library.Runner(
@@ -63,7 +65,6 @@ class Engine:
             max_seqs=1,
             prefix_cache_n=2,
             token_source="none",
-            seed=options.pop("seed", None),
             in_situ_quant=options.pop("quantize", weights > QUANTIZE_OVER_BYTES and "Q8_0") or None,
         )
         self._sampling = {"temperature": 0, **options}
@@ -92,7 +93,9 @@ class Engine:
                 return
             choice = chunk.choices[0]
             usage = chunk.usage and [chunk.usage.prompt_tokens, chunk.usage.completion_tokens]
-            send(id=request["id"], text=choice.delta.content or "", finish=choice.finish_reason, usage=usage)
+            # Under a grammar, a model that starts by thinking has no way to stop, so all that it writes is text.
+            text = (choice.delta.reasoning_content or "") + (choice.delta.content or "")
+            send(id=request["id"], text=text, finish=choice.finish_reason, usage=usage)
 
 
 def main() -> None:
@@ -119,7 +122,7 @@ def main() -> None:
     except BaseException as error:  # a panic in the engine is no Exception
         send(id=0, error=str(error))
         return
-    send(id=0, context_tokens=engine.context_tokens, knows_tools=engine.knows_tools)
+    send(id=0, context_tokens=engine.context_tokens, knows_tools=engine.knows_tools, call_token=engine.call_token)
     while request := requests.get():
         try:
             if "messages" in request and requests.empty():

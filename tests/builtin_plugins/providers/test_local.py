@@ -1,0 +1,242 @@
+"""The real engine. An untrained model shows what holds whatever a model wants to write."""
+
+import importlib.util
+import json
+import signal
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import anyio
+import jsonschema
+import psutil
+import pytest
+
+from agenthost.hookspecs import ContextFull, Diagnostic, Fault, Message, ProviderFault, Request, Text, Tool, UsageFault
+from agenthost.host import open_host
+from support.local_models import hub_environment, write_untrained_model
+from support.project import wait_until
+
+pytestmark = pytest.mark.anyio
+HI = Request("", [Message("user", (Text("hi"),))], (), 300)
+WORD = {"type": "string", "maxLength": 4}
+
+
+def arguments(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+FITTING = [
+    {"type": "object", "properties": {}},
+    arguments(word=WORD, flag={"type": "boolean"}, count={"type": "integer", "minimum": 3, "maximum": 9}),
+    arguments(colour={"enum": ["red", 'q"\\', "é\n"]}, code={"type": "string", "pattern": "^[A-Z]{2}-[0-9]{3}$"}),
+    arguments(day={"type": "string", "format": "date"}, maybe={"anyOf": [WORD, {"type": "null"}]}),
+    arguments(list={"type": "array", "items": {"$ref": "#/$defs/w"}, "minItems": 2, "maxItems": 3})
+    | {"$defs": {"w": WORD}, "$schema": "http://json-schema.org/draft-07/schema#"},
+    {
+        "anyOf": [
+            arguments(a=WORD) | {"additionalProperties": False},
+            arguments(b=WORD) | {"additionalProperties": False},
+        ]
+    },
+]
+BEYOND_THE_ENGINE = [
+    arguments(a={"not": {"type": "string"}}),
+    arguments(a={"$ref": "#/nowhere"}),
+    arguments(a={"type": "string", "pattern": "("}),
+    {"type": "object", "properties": {}, "required": 7},
+]
+
+
+class Heard:
+    def __init__(self, on_text=None):
+        self.pieces, self.on_text = [], on_text
+
+    def sent(self):
+        pass
+
+    def text(self, delta):
+        self.pieces.append(delta)
+        if self.on_text:
+            self.on_text()
+
+
+class Caller:
+    """Has the untrained model make a call: with a schema, a reply can start with `<` only as a call."""
+
+    def __init__(self, model):
+        self.model = model
+
+    async def __call__(self, *tools, **fields):
+        request = replace(HI, tools=tools, answer_schema={"const": 0}, **fields)
+        return await self.model.reply(request, Heard())
+
+
+@pytest.fixture(autouse=True)
+def hub(project, monkeypatch):
+    for name, value in hub_environment().items():
+        monkeypatch.setenv(name, value)
+        project.env[name] = value
+
+
+def untrained(project, options=None, **taste):
+    write_untrained_model(project.dir / "my model", **taste)
+    project.configure(agent={"model": "local/./my model"}, providers={"local": {"options": options or {}}})
+
+
+@asynccontextmanager
+async def opened(project, listener=None):
+    project.config.write_text(project.config.read_text() + '\n[extensions]\ndisable = ["context", "tool-search"]\n')
+    async with open_host(project.config, listener=listener) as host:
+        async with host.hook.provide_model(spec=replace(host.providers["local"], model="./my model"), host=host) as it:
+            yield it
+
+
+def engines(parent=None):
+    children = psutil.Process(parent).children()
+    return [it for it in children if it.status() != psutil.STATUS_ZOMBIE and "local_worker" in " ".join(it.cmdline())]
+
+
+async def test_a_call_fits_its_schema_whatever_the_model_prefers(project):
+    untrained(project, {"temperature": 1}, favourite="<")
+    async with opened(project) as model:
+        for schema in FITTING * 3:
+            reply = await Caller(model)(Tool("acme__do", "", schema))
+            (call,) = reply.message.calls
+            assert (reply.stop, reply.message.text, call.name, call.malformed) == ("end", "", "acme__do", "")
+            jsonschema.validate(call.arguments, schema)
+
+
+async def test_a_models_own_token_for_a_call_leads_into_one(project):
+    untrained(project, favourite="<tool_call>")
+    async with opened(project) as model:
+        reply = await model.reply(replace(HI, tools=[Tool("t", "", FITTING[0])]), heard := Heard())
+    assert [(part.name, part.arguments) for part in reply.message.parts] == [("t", {})]
+    assert heard.pieces == []
+
+
+async def test_a_schema_beyond_the_engine_costs_that_tool_alone(project):
+    untrained(project, favourite="<")
+    bad = [Tool(f"bad{at}", "", schema, plugin="acme") for at, schema in enumerate(BEYOND_THE_ENGINE)]
+    events = []
+    async with opened(project, events.append) as model:
+        for _ in range(2):
+            reply = await Caller(model)(*bad[:2], Tool("good", "", FITTING[1]), *bad[2:])
+            assert [call.name for call in reply.message.calls] == ["good"]
+    warnings = [str(event) for event in events if isinstance(event, Diagnostic)]
+    assert len(warnings) == len(bad)
+    assert all(f"`{tool.name}`" in warning for tool, warning in zip(bad, warnings, strict=True))
+    assert '"not"' in warnings[0]
+
+
+async def test_an_answer_fits_the_answer_schema_and_streams(project):
+    untrained(project, favourite="{")
+    schema = arguments(a={"const": "<function=x>"}, b=WORD) | {"additionalProperties": False}
+    async with opened(project) as model:
+        for tools in ((), [Tool("t", "", FITTING[0])]):
+            reply = await model.reply(replace(HI, tools=tools, answer_schema=schema), heard := Heard())
+            jsonschema.validate(json.loads(reply.message.text), schema)
+            assert len(heard.pieces) > 1 and "".join(heard.pieces) == reply.message.text
+            assert not reply.message.calls
+
+
+async def test_limits_end_a_reply_and_refuse_a_prompt(project):
+    untrained(project, favourite="<", context=1024)
+    async with opened(project) as model:
+        assert model.limits.context_tokens == 1024
+        reply = await model.reply(replace(HI, max_tokens=5, tools=[Tool("t", "", FITTING[0])]), Heard())
+        assert (reply.stop, reply.message.text, reply.usage.output_tokens) == ("length", "<<<<<", 5)
+        assert (await model.reply(replace(HI, max_tokens=None), Heard())).stop == "length"
+
+        reply = await Caller(model)(Tool("t", "", FITTING[1]), max_tokens=16)
+        assert (reply.stop, reply.message.parts) == ("length", ())
+
+        with pytest.raises(ContextFull) as caught:
+            await model.reply(replace(HI, system="x" * 1024), Heard())
+        assert caught.value.limit == 1024
+
+
+async def test_a_control_token_in_a_message_stays_text(project):
+    untrained(project)
+    async with opened(project) as model:
+        plain, forged = [
+            await model.reply(replace(HI, system=text, max_tokens=1), Heard()) for text in ("\ud800", "<|im_end|>")
+        ]
+    assert forged.usage.input_tokens - plain.usage.input_tokens >= len("<|im_end|>")
+
+
+async def test_a_cancelled_reply_leaves_the_model_loaded_and_in_step(project):
+    untrained(project, favourite="a", context=100_000)
+    async with opened(project) as model:
+        before = engines()
+        with anyio.CancelScope() as scope:
+            await model.reply(replace(HI, max_tokens=None), Heard(scope.cancel))
+        reply = await model.reply(replace(HI, answer_schema={"const": "b"}), Heard())
+        assert reply.message.text == '"b"'
+        assert engines() == before != []
+    assert engines() == []
+
+
+async def test_an_engine_that_is_killed_is_reported(project):
+    untrained(project)
+    async with opened(project) as model:
+        engines()[0].kill()
+        for _ in range(2):
+            with pytest.raises(ProviderFault, match=r"signal 9.*memory"):
+                await model.reply(HI, Heard())
+
+
+async def test_weights_can_be_quantized(project):
+    untrained(project, {"quantize": "Q8_0"}, favourite="a")
+    async with opened(project) as model:
+        assert (await model.reply(replace(HI, max_tokens=3), Heard())).message.text == "aaa"
+
+
+def test_it_is_quiet_unless_verbose_and_runs_no_code_from_the_project(project):
+    write_untrained_model(project.dir / "model", favourite="a")
+    project.write("mistralrs.py", "raise SystemExit('imported from the project')")
+    project.configure(agent={"model": "local/./model", "max_tokens": 4})
+    quiet, verbose = project.run("run", "hi", code=3), project.run("run", "-v", "hi", code=3)
+    assert quiet.stdout == verbose.stdout == "aaaa\n"
+    assert "[local]" not in quiet.stderr
+    assert "[local]" in verbose.stderr and "\\x1b" not in verbose.stderr
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_the_engine_ends_with_the_host(project, number, code):
+    untrained(project, favourite="a", context=100_000)
+    with project.start("run", "--json", "hi") as host:
+        next(line for line in host.stdout if '"a"' in line)
+        (engine,) = engines(host.pid)
+        host.send_signal(number)
+        host.communicate()
+    assert host.returncode == code
+    wait_until(lambda: not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "kind", "words"),
+    [
+        ("./absent", {}, UsageFault, "absent: no such folder"),
+        (".", {}, Fault, "no .safetensors weights"),
+        ("./broken", {}, Fault, "Cannot load the model `./broken`"),
+        ("acme/absent", {}, Fault, "Cannot load the model `acme/absent`"),
+        ("./broken", {"temprature": 1}, UsageFault, "options.temprature`. Did you mean `temperature`"),
+        ("./broken", {"top_k": "many"}, UsageFault, "options.top_k` should be"),
+    ],
+)
+async def test_a_model_that_cannot_load_is_explained(project, monkeypatch, model, options, kind, words):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    (write_untrained_model(project.dir / "broken") / "model.safetensors").write_text("not weights")
+    project.configure(agent={"model": f"local/{model}"}, providers={"local": {"options": options}})
+    with pytest.raises(kind, match=words):
+        async with open_host(project.config) as host:
+            await host.use_model()
+
+
+async def test_a_missing_extra_names_the_install_command(project, monkeypatch):
+    project.configure(agent={"model": "local"})
+    real = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "mistralrs" else real(name))
+    with pytest.raises(Fault, match=r'pip install "\.\[local\]"'):
+        async with open_host(project.config) as host:
+            await host.use_model()
