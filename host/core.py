@@ -163,7 +163,7 @@ class AgentHost:
         return describe_plugin(self.config, entry)
 
     def _view(self, config: Config) -> Host:
-        view = AgentHost(config, self._tasks, Options(), self._objects)
+        view = AgentHost(config, self._tasks, Options(), self._objects, self.person)
         self.resources.push(view.resources)
         return view
 
@@ -179,9 +179,7 @@ class AgentHost:
     async def reload(self) -> None:
         path = self.config.path
         config = parse_config(read_text(path), path, self.config.trusted)
-        proposed = self._view(config)
-        proposed.person = self.person
-        await proposed.require_trust()
+        await self._view(config).require_trust()
         self.config = config
         vars(self).pop("_found", None)
         binding.learn_secrets(self)
