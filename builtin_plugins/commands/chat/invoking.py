@@ -6,7 +6,7 @@ from agenthost.builtin_plugins.commands.chat.screen import styled
 from agenthost.builtin_plugins.commands.chat.state import Chat
 from agenthost.builtin_plugins.commands.running.wording import one_line
 from agenthost.builtin_plugins.shared.skill_files import skill_text
-from agenthost.hookspecs import Fault, Media, Prompt, Text
+from agenthost.hookspecs import Fault, Media, Message, MessageAdded, Prompt, Text
 from agenthost.host import nearest
 
 
@@ -20,7 +20,7 @@ async def skill(chat: Chat, rest: str) -> None:
         raise Fault(f"There is no skill `{name}`.{nearest(name, skills)} /skill lists them.")
     found = skills[name]
     instructions = f'<skill name="{name}" folder="{found.path}">\n{skill_text(found)}\n</skill>'
-    await chat.send(Text(f"Follow the skill {name}."), Text(instructions), *map(Text, request))
+    await chat.send(Text(" ".join([f"Follow the skill {name}.", *request])), Text(instructions))
 
 
 def signature(prompt: Prompt) -> str:
@@ -76,8 +76,14 @@ async def prompt(chat: Chat, rest: str) -> None:
         messages = chat.host.secrets.mask(list(await connection.get_prompt(name, arguments)))
     if not messages:
         raise Fault(f"The prompt `{name}` of `{server}` is empty.")
-    for message in messages:
-        chat.screen.note(f"{message.role}: {one_line(message.text)}")
     # The model answers a user's message, so a prompt that ends with the assistant's gets one more.
-    last = messages.pop().parts if messages[-1].role == "user" else (Text("Go on."),)
-    await chat.send(*(part for part in last if isinstance(part, Text | Media)), after=messages)
+    if messages[-1].role != "user":
+        messages.append(Message("user", (Text("Go on."),)))
+    await chat.use_model()
+    for message in messages:
+        if message.role == "user":
+            chat.screen.note(f"Sent: {one_line(message.text)}")
+        if message is not messages[-1]:
+            chat.conversation.messages.append(message)
+            chat.host.emit(MessageAdded(chat.conversation.id, message))
+    await chat.send(*(part for part in messages[-1].parts if isinstance(part, Text | Media)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import get_app_or_none, run_in_terminal
+from prompt_toolkit.application import get_app_or_none, get_app_session, run_in_terminal
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import InMemoryHistory
@@ -94,8 +94,15 @@ class Keyboard:
                 if press.key == Keys.ControlC:
                     self._ahead.clear()
                     signal.raise_signal(signal.SIGINT)
-                else:
+                elif press.key != Keys.CPRResponse:
                     self._ahead.append(press)
 
-        with self._input.raw_mode(), self._input.attach(keep):
-            yield
+        output = get_app_session().output
+        output.enable_bracketed_paste()  # or each line of a paste would become a message
+        output.flush()
+        try:
+            with self._input.raw_mode(), self._input.attach(keep):
+                yield
+        finally:
+            output.disable_bracketed_paste()
+            output.flush()

@@ -1,5 +1,6 @@
 """Markdown that hides nothing: a link shows its target, and HTML, images and entities stay as they were written."""
 
+from itertools import groupby
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -7,6 +8,7 @@ from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.syntax import Syntax
 from rich.table import Table
+from rich.text import Text
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable("table")
 _PARSER.disable(["reference", "image", "autolink", "entity"])
@@ -49,10 +51,19 @@ class Markdown(markdown.Markdown):
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False)
-        self.parsed = _PARSER.parse(text)
+        self.markup, self.parsed = text, _PARSER.parse(text)
         for token in (child for block in self.parsed for child in block.children or ()):
             if token.type == "softbreak":
                 token.type = "hardbreak"
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Nesting or columns that leave no room would drop text, so then it is shown as it was written."""
+        depth = max((token.level for token in self.parsed), default=0)
+        rows = groupby(self.parsed, lambda token: token.type == "tr_open")
+        columns = max((sum(token.type == "th_open" for token in row) for _, row in rows), default=0)
+        if depth >= _PARSER.options["maxNesting"] - 1 or 4 * max(depth, columns) >= options.max_width:
+            return [Text(self.markup)]
+        return super().__rich_console__(console, options)
 
 
 def split_finished(text: str) -> tuple[str, str]:

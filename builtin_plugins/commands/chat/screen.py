@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -22,8 +23,10 @@ from agenthost.hookspecs import (
     CallProgress,
     CallStarted,
     Delta,
+    Diagnostic,
     Discarded,
     Event,
+    Log,
     MessageAdded,
     ToolCall,
 )
@@ -57,6 +60,7 @@ class Screen(Display):
         self._holding = ExitStack()  # the live lines and the keyboard
         self._busy_since: float | None = None
         self._last_kind = ""
+        self._warned: set[Diagnostic] = set()
         self._calls: dict[str, tuple[ToolCall, str]] = {}  # each with its progress
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
@@ -211,13 +215,15 @@ class Screen(Display):
                 if text := wording.result_text(result):
                     outcome = styled((text, "red")) if result.is_error else _cut(styled((text, "dim")))
                     self.print(Padding.indent(outcome, 2), "call")
-            case _:
-                self.cli.show_problems(event, self._problem)
+            case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again
+                self._warned.add(event)
+                self.cli.show_problems(event, partial(self._interject, style="yellow", wrap=True))
+            case Log():
+                self.cli.show_problems(event, partial(self._interject, style="dim", wrap=False))  # may hold a URL
 
-    def _problem(self, line: str) -> None:
-        """A server may log, or warn, while the person is typing. The line is left whole, for it may hold a URL."""
-        text = styled((line, "yellow" if line.startswith("warning") else "dim"))
+    def _interject(self, line: str, style: str, wrap: bool) -> None:
+        """A server may log, or fail, while the person is typing."""
         if sys.stderr.isatty():
-            run_above_prompt(lambda: self._console.print(text, soft_wrap=True))
+            run_above_prompt(lambda: self._console.print(styled((line, style)), soft_wrap=not wrap))
         else:
             notice(line)

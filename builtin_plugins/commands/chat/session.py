@@ -1,5 +1,6 @@
 """The chat's loop: read a line, act on it, and survive whatever happens to that turn."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ from agenthost.builtin_plugins.commands.chat.state import Chat
 from agenthost.builtin_plugins.commands.conversations.store import Store
 from agenthost.builtin_plugins.commands.running.wording import counted, one_line, usage_text
 from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
-from agenthost.host import CommandLine, explain
+from agenthost.host import CommandLine, echo, explain
 
 
 async def chat(
@@ -42,14 +43,15 @@ async def chat(
         if chat.conversation.messages:
             screen.note(usage_text(screen.usage))
             if store.enabled:
-                screen.note(f"Go on with: agenthost run --resume {chat.conversation.id}")
+                named = ["-c", cli.config] if cli.config else []
+                echo(f"Go on with: {shlex.join(['agenthost', 'run', *named, '--resume', chat.conversation.id])}")
 
 
 async def _greet(chat: Chat) -> None:
     host, screen = chat.host, chat.screen
     counts = {
         "plugin": sum(entry.enabled for entry in host.plugins.values()),
-        "tool": sum(not tool.withheld for tool in (await host.tools()).values()),
+        "tool": sum(not (tool.withheld or tool.never_asks) for tool in (await host.tools()).values()),
         "skill": len(host.skills),
     }
     has = ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "no tools"

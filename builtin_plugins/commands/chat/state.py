@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agenthost.builtin_plugins.commands.chat.screen import Screen
 from agenthost.builtin_plugins.commands.running.inputs import user_message
-from agenthost.hookspecs import Conversation, Host, Media, Message, MessageAdded, Prompt, Text
+from agenthost.hookspecs import Conversation, Host, Media, Prompt, Text
 
 
 @dataclass
@@ -31,13 +31,9 @@ class Chat:
             self.screen.model_uses_terminal = bool(spec.command)
         self._chosen = chosen or self._chosen
 
-    async def send(self, *pieces: Text | Media, after: Sequence[Message] = ()) -> None:
-        """`after` are messages that a server's prompt puts before this one."""
+    async def send(self, *pieces: Text | Media) -> None:
         await self.use_model()
         await self.host.start()
-        for message in after:
-            self.conversation.messages.append(message)
-            self.host.emit(MessageAdded(self.conversation.id, message))
         message, self.attached = user_message([*pieces, *self.attached]), []
         await self.host.run(message, self.conversation)
 

@@ -43,8 +43,9 @@ def _summary(path: Path) -> Json:
     lines = records.read(path)
     header = next(lines, {})
     prompt = next((record["message"].text for record in lines if "message" in record), "")
+    title = one_line(prompt.strip().partition("\n")[0], 60)
     updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone().isoformat(timespec="seconds")
-    return {"id": id_of(path), "updated": updated, "project": header.get("project", ""), "title": one_line(prompt, 60)}
+    return {"id": id_of(path), "updated": updated, "project": header.get("project", ""), "title": title}
 
 
 def _list(host: Host, paths: list[Path], every_project: bool, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
 from agenthost.builtin_plugins.commands.conversations import records
-from agenthost.builtin_plugins.commands.conversations.locking import try_lock
+from agenthost.builtin_plugins.shared.platforms import try_lock
 from agenthost.hookspecs import CallFinished, Conversation, Fault, Host, MessageAdded, UsageFault
 from agenthost.host import explain, private_folder
 

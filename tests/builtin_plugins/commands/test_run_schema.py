@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from agenthost.builtin_plugins.commands.running.schema import AnswerSchema
+from agenthost.hookspecs import Conversation, Text, UsageFault
+from agenthost.host import open_host
+
+SCHEMA = {"type": "object", "properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "number"}}}
+
+
+def test_an_answer_that_does_not_fit_is_asked_for_again(project, model):
+    project.configure(model.say("Sure!").say('{"n": "1"}').say('```json\n{\n"n": 1}\n```'))
+    project.write("s.json", f"\ufeff{json.dumps(SCHEMA)}\r\n")
+    assert project.run("run", "go", "--schema", "s.json").stdout == '{"n": 1}\n'
+    told = [request["messages"][-1]["content"] for request in model.requests]
+    assert json.dumps(SCHEMA) in told[0]
+    assert "not JSON" in told[1]
+    assert "$.n: '1' is not of type 'number'" in told[2]
+
+
+def test_after_three_attempts_it_exits_3_and_prints_no_answer(project, model):
+    project.configure(model.say('{"n": NaN}').say('{"n": 1e999}').say("[" * 3000).say("{}"))
+    project.write("s.json", SCHEMA)
+    assert project.run("run", "go", "--schema", "s.json", code=3).stdout == ""
+    assert len(model.requests) == 3
+
+
+def test_the_result_holds_the_answer_as_data(project, model):
+    project.configure(model.say('{"n": 2}'))
+    project.write("s.json", SCHEMA)
+    last = project.run("run", "go", "--schema", "s.json", "--json").stdout.splitlines()[-1]
+    assert json.loads(last)["structured"] == {"n": 2}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{", "[]", '{"type": "objekt"}', '{"$schema": []}', '{"pattern": "("}', "[" * 9999]
+)
+def test_a_wrong_schema_is_named(project, text):
+    with pytest.raises(UsageFault, match=r"s\.json is not a JSON Schema"):
+        AnswerSchema(project.write("s.json", text))
+
+
+@pytest.mark.anyio
+async def test_a_reference_is_never_fetched(project, model):
+    project.configure(model.say("1"))
+    other = project.write("other.json", {"type": "number"})
+    async with open_host(project.config) as host:
+        with pytest.raises(UsageFault, match=r"other\.json is not in this file"):
+            await AnswerSchema(project.write("s.json", {"$ref": other.as_uri()})).ask(
+                host, [Text("go")], Conversation()
+            )
