@@ -9,8 +9,8 @@ from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
 
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1600
-PART_TOKENS = 4
-STUB_TOKENS = 100  # what is kept of an old result
+PART_TOKENS = 16  # for its role, its id and the marks around it
+STUB_TOKENS = 120  # what is kept of an old result
 KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
 _GAP = "\n[... left out to fit the context ...]\n"
 

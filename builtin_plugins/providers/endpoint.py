@@ -15,6 +15,8 @@ if "httpx" not in sys.modules:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
 import httpx
 
+__all__ = ["Endpoint", "httpx", "is_loopback", "proxy_for"]  # take httpx from here, to skip that cost
+
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
 MAX_REDIRECTS = 3
@@ -80,7 +82,8 @@ class Endpoint:
                     f"The header {name!r} of the provider `{provider}` has a line break, or another character that "
                     "a header cannot carry. Correct its `api_key` or `headers`."
                 )
-            self._headers[name] = value.strip()
+            if name.lower() not in ("content-length", "transfer-encoding"):
+                self._headers[name] = value.strip()
         self._timeouts = {"connect": min(CONNECT_SECONDS, stall_seconds), "read": stall_seconds, "write": stall_seconds}
         proxy = proxy_for(self.url)
         self.stall_seconds, self.proxied = stall_seconds, bool(proxy)
@@ -100,7 +103,12 @@ class Endpoint:
             if not response.has_redirect_location:
                 return response
             await response.aclose()
-            url = url.join(response.headers["location"])
+            try:
+                url = url.join(response.headers["location"])
+            except (httpx.InvalidURL, ValueError):
+                raise ProviderFault(
+                    f"{self.shown} redirects to something that is not a URL. Check `base_url`."
+                ) from None
             if response.status_code < 307 or (url.scheme, url.netloc) != (self.url.scheme, self.url.netloc):
                 break
         raise ProviderFault(

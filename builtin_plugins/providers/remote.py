@@ -2,6 +2,7 @@
 
 import email.utils
 import json
+import os
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -25,10 +26,11 @@ from agenthost.hookspecs import (
     Request,
     Stream,
 )
+from agenthost.host import root_cause
 
 STALL_SECONDS = 300
 KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
-USAGE_SECONDS = 3  # for the usage, which follows the end of a reply
+TAIL_SECONDS = 5  # for the usage that follows the end of a reply, and for the text of an error
 DRAIN_SECONDS = 0.25  # for the end of the body, without which the connection cannot be used again
 MAX_ERROR_BYTES = 64 << 10
 
@@ -52,10 +54,10 @@ def _retry_after(headers: httpx.Headers) -> float | None:
     return None
 
 
-def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error
+def _first_cause(error: BaseException) -> BaseException:
+    """httpx's own words, such as "All connection attempts failed", hide the system's."""
+    inner = error.__cause__ or error.__context__
+    return root_cause(error) if inner is None or isinstance(error, ssl.SSLError) else _first_cause(inner)
 
 
 class RemoteModel:
@@ -93,7 +95,7 @@ class RemoteModel:
         with anyio.move_on_after(patience) as scope:
             async for chunk in response.aiter_bytes():
                 if reader.feed(chunk):
-                    wait = DRAIN_SECONDS if assembler.ended else USAGE_SECONDS if assembler.complete else patience
+                    wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
                     scope.deadline = anyio.current_time() + wait
             reader.close()
         if scope.cancelled_caught and not assembler.complete:
@@ -104,12 +106,14 @@ class RemoteModel:
         return ProviderFault(f"{self._endpoint.shown} sent {what}. {advice}", transient=True)
 
     def _network_fault(self, error: Exception) -> ProviderFault:
-        url, cause = self._endpoint.shown, str(error).rstrip(".") or type(error).__name__
+        url, first = self._endpoint.shown, _first_cause(error)
+        words = os.strerror(first.errno) if isinstance(first, ConnectionError) and first.errno else str(error)
+        cause = words.rstrip(".") or type(error).__name__
         if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
             return self._stalled(f"nothing for {self._endpoint.stall_seconds:g} s")
-        if invalid := _certificate_error(error):
+        if isinstance(first, ssl.SSLCertVerificationError):
             advice = "If it has a private CA, name that CA's file in SSL_CERT_FILE."
-            return ProviderFault(f"The certificate of {url} is not trusted: {invalid.verify_message}. {advice}")
+            return ProviderFault(f"The certificate of {url} is not trusted: {first.verify_message}. {advice}")
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             way = " through the proxy" if self._endpoint.proxied else ""
             advice = "Check that it is running, and the provider's `base_url`."
@@ -121,7 +125,7 @@ class RemoteModel:
 
     async def _status_fault(self, response: httpx.Response) -> ProviderFault:
         body = b""
-        with suppress(httpx.RequestError), anyio.move_on_after(USAGE_SECONDS):
+        with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
             async for chunk in response.aiter_bytes():
                 if len(body := body + chunk) > MAX_ERROR_BYTES:
                     break

@@ -61,6 +61,7 @@ class ChatAssembler(Assembler):
         if word in _FAILED:
             raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
         self.complete = True
+        self._calls_promised |= word == "tool_calls"
         if word in _CUT:
             self._stop, self._detail = "length", reason
         elif word in _REFUSED or reason.startswith("content_filter"):
@@ -70,8 +71,6 @@ class ChatAssembler(Assembler):
         thoughts = {key: delta[key] for key in ("reasoning_content", "reasoning") if isinstance(delta.get(key), str)}
         for key, thought in thoughts.items():
             self._reasoning[key].append(thought)
-        if shown := next(filter(None, thoughts.values()), ""):
-            self._stream.reasoning(shown)
         for detail in delta.get("reasoning_details") or ():
             self._take_detail(detail)
         self._extra = delta.get("extra_content") or self._extra
@@ -82,9 +81,11 @@ class ChatAssembler(Assembler):
             self._stop, self._detail = "refused", "refusal"
         if text := content + (refusal or ""):
             self._text.append(text)
-            self._stream.text(text)
+        self._show(reasoning=next(filter(None, thoughts.values()), ""), text=text)
         for piece in delta.get("tool_calls") or ():
             self._take_call(piece)
+        if text or delta.get("tool_calls"):
+            self.complete = False  # some servers give a finish reason, and then go on
 
     def _take_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, with its signature last, and wants it back whole."""

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from agenthost.builtin_plugins.providers.wire.media import PDF
 from agenthost.builtin_plugins.providers.wire.requests import Encoder, array, data_url, elements, encode, result_text
+from agenthost.builtin_plugins.shared.media import PDF
 from agenthost.hookspecs import Json, Media, Message, Part, Reasoning, Request, Text, Tool, ToolResult
+
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Gemini's value for a foreign call
 
 
 def _part(part: Text | Media) -> Json:
@@ -22,16 +24,20 @@ def _user(parts: Sequence[Part]) -> Json:
     return {"role": "user", "content": "\n\n".join(part.text for part in parts if isinstance(part, Text))}
 
 
-def _assistant(message: Message) -> Json:
+def _assistant(message: Message, quirks: set[str]) -> Json:
     sent: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
-        if isinstance(part, Reasoning):
+        if isinstance(part, Reasoning) and "no reasoning" not in quirks:
             sent |= part.opaque or {}
     for call in message.calls:
         function = {"name": call.name, "arguments": encode(call.arguments).decode()}
         sent.setdefault("tool_calls", []).append(
             {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
         )
+    if message.calls and "reasoning with calls" in quirks:
+        sent["reasoning_content"] = sent.get("reasoning_content") or " "
+    if message.calls and "signed calls" in quirks:
+        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return sent
 
 
@@ -52,6 +58,10 @@ class ChatEncoder(Encoder):
     quirks: ClassVar = {
         "max_completion_tokens": "max_completion_tokens",
         "no stream_options": "stream_options|include_usage",
+        "short descriptions": r"\.description.{0,20}too long",
+        "no reasoning": r"(property|field|key) .{0,40}\breasoning(_content)?\W.{0,20}(unsupported|not permitted)",
+        "reasoning with calls": r"reasoning_content.{0,40}(is missing|must be passed)|missing .?reasoning_content",
+        "signed calls": "missing a .?thought_signature",
         "short ids": "tool call ids? .*length (of )?9",
         "alternating roles": "roles must alternate|unexpected role .user.",
     }
@@ -69,14 +79,15 @@ class ChatEncoder(Encoder):
 
     def _message(self, message: Message, after: str) -> bytes:
         if message.role == "assistant":
-            return encode(_assistant(message))
+            return encode(_assistant(message, self._needed))
         results, parts = _results(message) if message.role == "tool" else ([], list(message.parts))
         apart = "alternating roles" in self._needed and (results or after in ("user", "tool"))
         pause = [{"role": "assistant", "content": "(no reply)"}] if apart else []
         return elements([*results, *pause, _user(parts)] if parts else results)
 
     def _tool(self, tool: Tool, schema: Json) -> Json:
-        function = {"name": tool.name, "description": tool.description, "parameters": schema}
+        description = tool.description[:1024] if "short descriptions" in self._needed else tool.description
+        function = {"name": tool.name, "description": description, "parameters": schema}
         return {"type": "function", "function": function}
 
     def _is_legal_id(self, id: str) -> bool:

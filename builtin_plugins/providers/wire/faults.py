@@ -67,7 +67,8 @@ def provider_fault(error: Any, status: int = 0, retry_after: float | None = None
     message = f"The provider {said}: {words}. {advice}".strip()
     whole = words + json.dumps(error)[: 4 * MAX_MESSAGE]
     status = status or _status(error)
-    if status == 413 or (status != 429 and _TOO_LONG.search(whole)):
+    # A rate limit is worded much like a context limit, but only a request over the whole allowance must shrink.
+    if status == 413 or (words.startswith("Request too large") if status == 429 else _TOO_LONG.search(whole)):
         limit = _LIMIT.search(whole)
         return ContextFull(message, int(limit[1]) if limit else None)
     if retry_after is None and (wait := _TRY_AGAIN_IN.search(words)):

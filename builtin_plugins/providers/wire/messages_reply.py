@@ -72,7 +72,7 @@ class MessagesAssembler(Assembler):
     def _start(self, index: Any, start: Json) -> _Block:
         block = self._latest[index] = _Block(start)
         self._blocks.append(block)
-        self._show(start)
+        self._show(reasoning=start.get("thinking"), text=start.get("text"))
         return block
 
     def _take_delta(self, index: Any, delta: Json) -> None:
@@ -83,12 +83,7 @@ class MessagesAssembler(Assembler):
         if block is None or (kind != "tool_use" and block.start["type"] != kind):
             block = self._start(index, {"type": kind})
         block.pieces[key].append(delta[key])
-        self._show(delta)
-
-    def _show(self, fields: Json) -> None:
-        for key, show in (("thinking", self._stream.reasoning), ("text", self._stream.text)):
-            if fields.get(key):
-                show(fields[key])
+        self._show(reasoning=delta.get("thinking"), text=delta.get("text"))
 
     def _count(self, usage: Json | None) -> None:
         """The counts are running totals, and a later event may leave some out."""
@@ -102,6 +97,7 @@ class MessagesAssembler(Assembler):
         if reason == "schema_enforcement_failed":
             raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
         self.complete |= bool(reason)
+        self._calls_promised = reason == "tool_use"
         if reason in _CUT:
             self._stop, self._detail = "length", reason
         elif reason in _REFUSED:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
-from agenthost.builtin_plugins.providers.wire.media import PDF, left_out
 from agenthost.builtin_plugins.providers.wire.requests import NO_OUTPUT, Encoder, array, elements, encode, short_hash
+from agenthost.builtin_plugins.shared.media import PDF, left_out
 from agenthost.hookspecs import (
     Json,
     Media,

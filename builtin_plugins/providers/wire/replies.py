@@ -70,6 +70,7 @@ class Assembler(ABC):
         self._author, self._stream = author, stream
         self.complete = False  # the reply is whole, though its usage may still follow
         self.ended = False  # nothing more will follow
+        self._calls_promised = False
         self._stop: Stop = "end"
         self._detail = ""
         self._usage = Usage()
@@ -80,6 +81,13 @@ class Assembler(ABC):
 
     @abstractmethod
     def _parts(self) -> Iterable[Part]: ...
+
+    def _show(self, *, reasoning: Any = None, text: Any = None) -> None:
+        for delta, show in ((reasoning, self._stream.reasoning), (text, self._stream.text)):
+            if not isinstance(delta, str | None):
+                raise TypeError
+            if delta:
+                show(delta)
 
     def _take_end_marker(self) -> None:
         self.ended = True
@@ -113,6 +121,8 @@ class Assembler(ABC):
             parts = [part for part in self._parts() if part != Text("")]
         except _WRONG_SHAPE as error:
             raise _unreadable(str(error)) from None
+        if self._calls_promised and self._stop == "end" and not any(isinstance(part, ToolCall) for part in parts):
+            raise ProviderFault("The provider announced a tool call, and sent none.", transient=True)
         ids = {""}
         for index, part in enumerate(parts):
             if isinstance(part, ToolCall):

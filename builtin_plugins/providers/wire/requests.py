@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
-from agenthost.builtin_plugins.providers.wire.media import carried, left_out
 from agenthost.builtin_plugins.providers.wire.schemas import Unadaptable, adapt
+from agenthost.builtin_plugins.shared.media import carried, left_out
 from agenthost.hookspecs import (
     Json,
     Media,
@@ -94,8 +94,7 @@ class Encoder(ABC):
         self._encoded: list[bytes] = []
         self._sent = [_Sent("", [])]  # before the first message, and after each
         self._used_ids: set[str] = set()
-        self._without_reasoning: dict[int, Part] = {}  # by identity; holding a part keeps its id from being reused
-        self._without_media: dict[int, Part] = {}
+        self._stripped: dict[int, Part] = {}  # by identity: parts whose reasoning or media the provider refused
         self._tools: Sequence[Tool] | None = None
         self._each_tool: dict[int, tuple[Tool, bytes]] = {}
         self._all_tools = b""
@@ -111,33 +110,29 @@ class Encoder(ABC):
     def _tool(self, tool: Tool, schema: Json) -> Json: ...
 
     def restore(self, reply: Reply) -> Reply:
-        """The reply, with each call's arguments as its tool's own schema has them."""
+        """The reply to the last body, corrected by what only the request can tell."""
         return reply
 
     def concede(self, refusal: str) -> bool:
         """Leave out of later bodies what the provider's refusal of the last one was about. False if nothing is."""
-        if self._concede_tool(refusal):
-            return True
-        asked = {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed
-        self._needed |= asked
-        changed = (
-            bool(asked)
-            or self._concede_parts(refusal, _ABOUT_REASONING, _is_signed, self._without_reasoning, "Earlier reasoning")
-            or self._concede_parts(refusal, _ABOUT_MEDIA, _has_media, self._without_media, "An image or a document")
-        )
-        if changed:
-            self._messages = ()
-        return changed
-
-    def _concede_parts(
-        self, refusal: str, phrase: str, concerns: Callable[[Part], bool], without: dict[int, Part], what: str
-    ) -> bool:
-        parts = {id(part): part for message in self._messages for part in message.parts if concerns(part)}
-        if parts.keys() <= without.keys() or not re.search(phrase, refusal, re.I):
+        if asked := {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed:
+            self._needed |= asked
+            self._tools, self._each_tool = None, {}
+        elif self._concede_tool(refusal):
+            pass
+        elif re.search(_ABOUT_REASONING, refusal, re.I) and self._strip(_is_signed):
+            self._warn(f"{self.author} refused its own earlier reasoning, so that is left out of the requests.", "")
+        elif re.search(_ABOUT_MEDIA, refusal, re.I) and self._strip(_has_media):
+            self._warn(f"Images and documents so far are left out of the requests. {refusal}", "")
+        else:
             return False
-        without |= parts
-        self._warn(f"{what} is left out of the requests to {self.author}. {refusal}", "")
+        self._messages = ()
         return True
+
+    def _strip(self, concerned: Callable[[Part], bool]) -> bool:
+        before = len(self._stripped)
+        self._stripped |= {id(part): part for message in self._messages for part in message.parts if concerned(part)}
+        return len(self._stripped) > before
 
     def _concede_tool(self, refusal: str) -> bool:
         if not re.search("schema|parameters|description", refusal, re.I):
@@ -197,12 +192,12 @@ class Encoder(ABC):
         parts: list[Part] = []
         for part in message.parts:
             if isinstance(part, ToolResult):
-                content = self._content(part.parts, id(part) in self._without_media)
+                content = self._content(part.parts, id(part) in self._stripped)
                 parts.append(ToolResult(next(call_ids, part.call_id), content, part.is_error))
             elif isinstance(part, Text | Media):
-                parts += self._content([part], id(part) in self._without_media)
+                parts += self._content([part], id(part) in self._stripped)
             else:
-                wanted = own and id(part) not in self._without_reasoning
+                wanted = own and id(part) not in self._stripped
                 opaque = part.opaque.get(self.format) if wanted and part.opaque else None
                 if isinstance(part, ToolCall):
                     name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name)[:64] or "unnamed"  # the model made it up

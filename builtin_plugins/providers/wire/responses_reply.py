@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
 from agenthost.builtin_plugins.providers.wire.replies import Assembler, count, tool_call, whole_text
-from agenthost.hookspecs import Json, Part, ProviderFault, Reasoning, Stream, Text, Usage
+from agenthost.hookspecs import Json, Part, Reasoning, Stream, Text, Usage
 
 _ENDS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done"}
 
@@ -24,16 +24,15 @@ class ResponsesAssembler(Assembler):
         super().__init__(author, stream)
         self._items: list[Json] = []
         self._shown: list[str] = []
-        self._calls_begun = 0
 
     def _take(self, kind: str, event: Json) -> None:
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self._shown.append(event["delta"])
-            self._stream.text(event["delta"])
+            self._show(text=event["delta"])
         elif kind in ("response.reasoning_text.delta", "response.reasoning_summary_text.delta"):
-            self._stream.reasoning(event["delta"])
+            self._show(reasoning=event["delta"])
         elif kind == "response.output_item.added":
-            self._calls_begun += event["item"].get("type") == "function_call"
+            self._calls_promised |= event["item"].get("type") == "function_call"
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind in _ENDS:
@@ -48,15 +47,13 @@ class ResponsesAssembler(Assembler):
         self._items = max(self._items, response.get("output") or [], key=len)
         messages = [item for item in self._items if item["type"] == "message"]
         content = [part for item in messages for part in item.get("content") or ()]
-        if not self._shown and (text := _text(content)):
-            self._stream.text(text)
+        if not self._shown:
+            self._show(text=_text(content))
         reason = (response.get("incomplete_details") or {}).get("reason") or status
         if reason == "content_filter" or any(part.get("type") == "refusal" for part in content):
             self._stop, self._detail = "refused", reason if status == "incomplete" else "refusal"
         elif status == "incomplete":
             self._stop, self._detail = "length", reason
-        elif self._calls_begun > sum(item["type"] == "function_call" for item in self._items):
-            raise ProviderFault("The provider's reply began a call and never finished it.", transient=True)
         usage = response.get("usage")
         read, written = (count(usage, "input_tokens_details", key) for key in ("cached_tokens", "cache_write_tokens"))
         self._usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), read, written)

@@ -1,11 +1,12 @@
 """Writing a request for OpenAI's Responses API. The whole history is sent, and the provider is asked to store none."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
-from agenthost.builtin_plugins.providers.wire.media import PDF
 from agenthost.builtin_plugins.providers.wire.requests import Encoder, array, data_url, elements, encode, result_text
-from agenthost.hookspecs import Json, Media, Message, Reasoning, Request, Text, Tool, ToolCall, ToolResult
+from agenthost.builtin_plugins.shared.media import PDF
+from agenthost.hookspecs import Json, Media, Message, Reasoning, Reply, Request, Text, Tool, ToolCall, ToolResult
 
 
 def _input(part: Text | Media) -> Json:
@@ -44,7 +45,15 @@ class ResponsesEncoder(Encoder):
     format = "responses"
     quirks: ClassVar = {"no include": "encrypted content is not supported|parameter:? .?include"}
 
+    _max_tokens: int | None = None
+
+    def restore(self, reply: Reply) -> Reply:
+        # llama.cpp calls a reply completed even when the limit cut it short.
+        cut = reply.stop == "end" and reply.usage.output_tokens == self._max_tokens
+        return replace(reply, stop="length", detail="max_output_tokens") if cut else reply
+
     def body(self, request: Request) -> bytes:
+        self._max_tokens = self._spec.options.get("max_output_tokens", request.max_tokens)
         fields = {
             "store": False,
             "include": None if "no include" in self._needed else ["reasoning.encrypted_content"],

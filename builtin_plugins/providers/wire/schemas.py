@@ -90,7 +90,7 @@ class _Adapter:
         self._branches = 0
 
     def adapted(self) -> Json:
-        root = self._clean(self._source)
+        root: Json = self._clean(self._source)
         if self._moved:
             root["$defs"] = root.get("$defs", {}) | self._moved
         if not _may_be_object(root):
