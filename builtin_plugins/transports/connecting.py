@@ -20,6 +20,14 @@ class HandshakeFailed(Fault):
     """The server refused the way in which it was greeted."""
 
 
+def fault_behind(error: BaseException) -> BaseException:
+    """The `Fault` that the SDK wrapped in exceptions of its own, or else the error itself."""
+    cause: BaseException | None = root_cause(error)
+    while cause and not isinstance(cause, Fault):
+        cause = cause.__cause__
+    return cause or root_cause(error)
+
+
 @dataclass
 class Line:
     """One attempt to connect, and then the connection. A transport and its session share it."""
@@ -29,14 +37,18 @@ class Line:
     host: Host
     probe: bool  # whether to try the new era's `server/discover` before the old era's `initialize`
     probe_seconds: float | None = None  # how long to wait for that, if the transport does not see to it
+    ordered: bool = True  # whether a notification always arrives before the result that was sent after it
     probed: bool = False
     greeted: bool = False
     opened: bool = False
+    closing: bool = False
     fault: Fault | None = None
     opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     def end(self, fault: Fault) -> None:
-        """For the transport to say that the server is gone."""
+        """For the transport to say that the server is gone. Once the host is closing the line, that is no news."""
+        if self.closing:
+            return
         self.fault = self.fault or fault
         if self.opened:
             self.link.lost(str(self.fault))
@@ -68,7 +80,7 @@ async def connect(dial: Dial, spec: ServerSpec, link: Link, host: Host) -> Async
             assert line.fault
             raise line.fault
         except Exception as error:
-            cause = line.fault or root_cause(error)
+            cause = line.fault or fault_behind(error)
             if last or line.opened or not (line.greeted and isinstance(cause, ConnectionLost | HandshakeFailed)):
                 raise cause from None
             link.log(f"(agenthost is trying another protocol version, because {cause})")

@@ -99,6 +99,14 @@ class _Client(httpx2.AsyncClient):
                 headers[name] = value.strip()
         super().__init__(headers=headers, auth=spec.auth, timeout=None)  # the deadlines are the host's
 
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            return await super().send(request, **options)
+        except Fault as fault:  # from `spec.auth`
+            from mcp.client.oauth import OAuthError
+
+            raise OAuthError(str(fault)) from fault  # the one kind that the SDK fails a single request for
+
     def _bounded(self, response: httpx2.Response, body: type[_Body] = _Body) -> httpx2.Response:
         headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
         stream = body(response, self._line)
@@ -146,17 +154,15 @@ class StreamableClient(_Client):
             error, status = await self._refusal(response), response.status_code
         except httpx2.RequestError as failure:
             raise httpx2.RequestError("") from _network_fault(failure, self._line.spec.url)
-        except Fault as fault:
-            if request.method == "GET":  # no request is waiting on it, and the SDK decides when to try again
-                raise
-            raise httpx2.RequestError("") from fault
+        if status >= 500 and self._line.opened:
+            error["message"] += " The outcome is unknown."
         if status == 400 and "mcp-session-id" in request.headers and _LOST_SESSION.search(error["message"]):
             status = 404  # which is what the specification asks for, and many servers do not send
         return httpx2.Response(status, json={"jsonrpc": "2.0", "id": None, "error": error}, request=request)
 
 
 class SseClient(_Client):
-    """Any failure ends the connection, because the SDK sends nothing more after one."""
+    """A failure ends the connection, because the SDK sends nothing more after one."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         try:

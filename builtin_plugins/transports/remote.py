@@ -19,6 +19,7 @@ async def dial_streamable(line: Line) -> AsyncIterator["TransportStreams"]:
 
     from agenthost.builtin_plugins.transports.http import StreamableClient
 
+    line.ordered = False
     async with (
         StreamableClient(line) as http,
         streamable_http_client(

@@ -1,5 +1,6 @@
 """A `Connection` over the SDK's client."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
@@ -14,9 +15,10 @@ from mcp_types import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from agenthost.builtin_plugins.transports.connecting import HandshakeFailed, Line
+from agenthost.builtin_plugins.transports.connecting import HandshakeFailed, Line, fault_behind
 from agenthost.builtin_plugins.transports.content import to_message, to_result, to_tool
 from agenthost.builtin_plugins.transports.elicitation import Questions
+from agenthost.builtin_plugins.transports.wire import mended
 from agenthost.hookspecs import (
     ConnectionLost,
     Fault,
@@ -29,7 +31,6 @@ from agenthost.hookspecs import (
     ToolCall,
     ToolResult,
 )
-from agenthost.host import root_cause
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -59,6 +60,11 @@ class Session:
     @property
     def is_new_era(self) -> bool:
         return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def announces_changes(self) -> bool:
+        tools = self.client.server_capabilities.tools
+        return bool(tools and tools.list_changed)
 
     async def _send(self, message: MCPMessage[Any], send: SendNext) -> Json:
         self._line.greeted = True
@@ -107,22 +113,21 @@ class Session:
 
     def fault(self, error: BaseException) -> BaseException:
         """The SDK's exception as a `Fault`, whose kind says whether the server may have run the request."""
-        cause = error = root_cause(error)
-        while isinstance(error, MCPError) and cause.__cause__ and not isinstance(cause, Fault):
-            cause = cause.__cause__
+        line, error = self._line, fault_behind(error)
         if isinstance(error, SessionNotFoundError):
             return NotDelivered(f"it no longer knows the session: {error}")
-        if isinstance(error, ConnectionClosedError):
-            lost = cause if isinstance(cause, Fault) else self._line.fault or ConnectionLost(f"{error}.")
-            if isinstance(lost, ConnectionLost) and self._line.opened and not self._line.fault:
-                return Fault(f"{lost} The outcome is unknown, and the request was not sent again.")
-            return ConnectionLost(str(lost)) if self._line.opened and lost is self._line.fault else lost
+        if isinstance(error, ConnectionClosedError | ConnectionLost):
+            if line.opened and not line.fault:  # only this request's own HTTP stream broke
+                return Fault(f"{str(error).rstrip('.')}. The outcome is unknown, and the request was not sent again.")
+            return ConnectionLost(str(line.fault or error))
         kind = Fault if self._line.opened else HandshakeFailed
         if isinstance(error, MCPError):
-            return kind(f"it answered with an error: {error}{f' ({error.data})' if error.data else ''}")
+            return kind(f"the server answered with an error: {error}{f' ({error.data})' if error.data else ''}")
         if isinstance(error, ValidationError):
             first = error.errors(include_input=False)[0]
-            return kind(f"its answer does not follow MCP: `{'.'.join(map(str, first['loc']))}`: {first['msg']}.")
+            return kind(
+                f"the server's answer does not follow MCP: `{'.'.join(map(str, first['loc']))}`: {first['msg']}."
+            )
         return kind(str(error)) if isinstance(error, RuntimeError) else error
 
     @contextmanager
@@ -180,9 +185,10 @@ class Session:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
             on_progress(progress, total, message or "")
 
+        arguments = json.loads(mended(json.dumps(call.arguments).encode()))
         with self._request():
             try:
-                await self.client.call_tool(call.name, call.arguments, progress_callback=progressed)
+                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
             except MCPError as error:
                 if error.code != URL_ELICITATION_REQUIRED:
                     raise
@@ -190,7 +196,9 @@ class Session:
                 for visit in UrlElicitationRequiredError.from_error(error.error).elicitations:
                     if (await self._questions.answer(None, visit)).action != "accept":
                         raise Fault(f"a person must first visit {visit.url} ({visit.message}).") from None
-                await self.client.call_tool(call.name, call.arguments, progress_callback=progressed)
+                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
+            if self.announces_changes and not self._line.ordered:
+                self._line.link.tools_changed()  # an announcement may still be on its way
             return to_result(call.id, _reply.get())
 
     async def list_prompts(self) -> Sequence[Prompt]:
@@ -213,9 +221,8 @@ class Session:
 async def open_session(streams: "TransportStreams", line: Line) -> AsyncIterator[Session]:
     session = Session(streams, line)
     try:
-        async with session.client as client, anyio.create_task_group() as tasks:
-            tools = client.server_capabilities.tools
-            if session.is_new_era and tools and tools.list_changed:
+        async with session.client, anyio.create_task_group() as tasks:
+            if session.is_new_era and session.announces_changes:
                 listening = anyio.Event()
                 tasks.start_soon(session.listen, listening)
                 with anyio.move_on_after(LISTEN_SECONDS):
@@ -225,3 +232,5 @@ async def open_session(streams: "TransportStreams", line: Line) -> AsyncIterator
             tasks.cancel_scope.cancel()
     except Exception as error:
         raise session.fault(error) from None
+    finally:
+        line.closing = True
