@@ -52,8 +52,6 @@ class Package(Shape):
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     package = parse_manifest(Package, manifest)
-    if not manifest.file:
-        report(Diagnostic("info", "there is no manifest, so the plugin is named after its folder."))
     for part, places in _NOT_RUN.items():
         found = next((place for place in places if os.path.exists(manifest.root / place)), None)
         if found or manifest.data.get(part):
@@ -61,6 +59,8 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
             report(Diagnostic("info", message, found or manifest.file))
     skills = _skills(manifest, report)
     servers, declared = read_servers(manifest, report)
+    if not (manifest.file or skills or servers):
+        report(Diagnostic("warning", "it has no manifest, no skill and no server. Check that it is the right folder."))
     return Plugin(
         package.name,
         manifest.format,

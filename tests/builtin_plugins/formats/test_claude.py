@@ -43,6 +43,7 @@ def test_a_folder_of_a_marketplace_needs_no_manifest(project):
     project.write("shop/.claude-plugin/marketplace.json", {"plugins": []})
     plugin = inspect(project, "shop/plugins/demo").plugin
     assert (plugin.id, plugin.format, names(plugin.skills)) == ("demo", "claude", ["one"])
+    assert "Check that it is the right folder" in said(inspect(project, "shop/plugins"))
 
 
 def test_declared_paths_add_to_the_defaults(project):
