@@ -41,7 +41,7 @@ def _row(chat: Chat, entry: PluginEntry) -> list[Text]:
     )
     has = ", ".join(counted(count, noun) for noun, count in (+counts).items())
     about = styled((" · ".join(filter(None, (plugin.version, has))), "dim"))
-    lines = filter(None, [about, *(styled((problem, "yellow")) for problem in problems)])
+    lines = filter(None, [about, *(styled((problem, "yellow")) for problem in host.secrets.mask(problems))])
     return [styled((entry.id, "bold")), styled((state, _STYLES[state])), Text("\n").join(lines)]
 
 

@@ -35,7 +35,8 @@ class Chat:
         await self.use_model()
         await self.host.start()
         message, self.attached = user_message([*pieces, *self.attached]), []
-        await self.host.run(message, self.conversation)
+        if not (await self.host.run(message, self.conversation)).text.strip():
+            self.screen.note("The model's answer was empty.")
 
     async def rescan(self) -> None:
         self.prompts_seen.clear()
