@@ -1,0 +1,50 @@
+"""A plugin's config values: plain ones go into agent.toml, and passwords into the keyring."""
+
+from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, PluginSettings, Scalar
+from agenthost.host import convert, notice
+
+
+def missing(host: Host, entry: PluginEntry) -> list[ConfigField]:
+    given = entry.settings.config if isinstance(entry.settings, PluginSettings) else {}
+    unset = [it for it in entry.plugin.config if it.required and it.default in (None, "") and it.key not in given]
+    return [field for field in unset if field.type != "password" or not host.secrets.stored(entry, field.key)]
+
+
+def question(field: ConfigField) -> str:
+    label = field.label or field.description
+    return f"{field.key} ({label})" if label not in ("", field.key) else field.key
+
+
+def save_secret(host: Host, entry: PluginEntry, key: str, secret: str) -> None:
+    host.secrets.add(secret)
+    if not host.secrets.store(entry, key, secret):
+        raise Fault(
+            f"`{key}` is a secret, and there is no system keyring to keep it in. Put it in a variable, and run "
+            f"`agenthost set {entry.id} {key} --env NAME`, which adds this to [plugins.{entry.id}]:\n"
+            f'  config = {{ {key} = {{ env = "NAME" }} }}'
+        )
+
+
+def forget_secrets(host: Host, entry: PluginEntry) -> None:
+    for field in entry.plugin.config:
+        if field.type == "password":
+            host.secrets.store(entry, field.key, None)
+
+
+async def ask_missing(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
+    """Secrets are saved at once, and the other answers returned. An empty answer leaves a value for later."""
+    answers = {}
+    for field in missing(host, entry):
+        secret = field.type == "password"
+        while host.person and (typed := await host.person.enter(question(field), secret=secret)):
+            try:
+                if secret:
+                    save_secret(host, entry, field.key, typed)
+                else:
+                    answers[field.key] = convert(field, typed, entry.id)
+                break
+            except Fault as fault:
+                notice(str(fault) if secret else f"That is not a {field.type}.")
+                if secret:
+                    break
+    return answers
