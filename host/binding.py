@@ -1,10 +1,11 @@
 """From a spec as declared to one that can run, with its secrets known to the host."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from agenthost.hookspecs import (
     Bindings,
@@ -33,10 +34,10 @@ def convert(field: ConfigField, value: Scalar, plugin: str) -> Scalar:
     if field.type in ("string", "password"):
         return value if isinstance(value, str) else json.dumps(value)
     try:
-        parsed = json.loads(value) if isinstance(value, str) else value
+        parsed: Any = json.loads(value) if isinstance(value, str) else value
     except ValueError:
         parsed = None
-    if type(parsed) not in ((bool,) if field.type == "boolean" else (int, float)):
+    if type(parsed) not in ((bool,) if field.type == "boolean" else (int, float)) or not abs(parsed) < math.inf:
         wanted = "true or false" if field.type == "boolean" else "a number"
         raise Fault(f"config `{field.key}` should be {wanted}. Correct it with `agenthost set {plugin} {field.key}`.")
     return cast(Scalar, parsed)
@@ -142,12 +143,3 @@ def learn_secrets(host: Host) -> None:
         if not (isinstance(value, Reference) and value.file and not host.config.resolve(value.file).is_file()):
             with suppress(Fault):  # reported where the value is needed
                 host.secrets.resolve(value, name, name, secret=name == "secret" or None)
-
-
-def preview(entry: PluginEntry) -> list[str]:
-    from pathlib import Path
-
-    from agenthost.hookspecs import Config
-    from agenthost.host import preview
-
-    return preview.describe_plugin(Config(path=Path("agent.toml").resolve(), trusted=False), entry)

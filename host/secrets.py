@@ -17,7 +17,7 @@ MIN_LENGTH = 8
 MAX_FILE_BYTES = 1 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CREDENTIAL = r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|cookie|authorization|(api|access|private).?key"
-_LOGIN = r"://(?:([^/\s:@]*):([^/\s]+)|([\w-]{20,}))@"
+_LOGIN = r"://(?:([^/?#\s:@]*):([^/?#\s]+)|([\w-]{20,}))@"
 _PAIR = r"(?i)(?:(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) )(?=(?:bearer |basic )?([\w.~+/=%-]{8,}))"
 # Programs go by these fields, so a password that is also a word, such as `postgres`, must leave them whole.
 _IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}

@@ -112,11 +112,12 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
 
 
 def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
-    rows = [(it["id"], "ok" if it["ok"] else "FAULT", it["tools"], it["skills"], it["tokens"]) for it in plugins]
+    counts = ("tools", "skills", "tokens")
+    rows = [[it["id"], "ok" if it["ok"] else "FAULT", *(str(it[key]) for key in counts)] for it in plugins]
     if len(rows) > 1:
-        rows.append(("(all)", "", *(sum(it[key] for it in plugins) for key in ("tools", "skills", "tokens"))))
+        rows.append(["(all)", "", *(str(sum(it[key] for it in plugins)) for key in counts)])
     if rows:
-        echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)"), [[*map(str, it)] for it in rows], "")
+        echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)"), rows, "")
     for item in findings:
         notice(f"{'note' if item.level == 'info' else item.level}: {item}")
 

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from typing import Any
 
 import click
 
@@ -14,7 +15,7 @@ from agenthost.host import CommandLine, host_command, notice
 @click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
 @click.option("--refresh", is_flag=True, help="Start every server, rather than go by what is remembered.")
 @host_command
-async def serve(cli: CommandLine, **options: bool) -> None:
+async def serve(cli: CommandLine, **options: Any) -> None:
     """Offer this agent's tools and skills as one MCP server, over stdio, under the same rules, lock and sandbox."""
     from agenthost.builtin_plugins.commands.serving.calls import Calls
     from agenthost.builtin_plugins.commands.serving.server import AgentServer

@@ -60,9 +60,9 @@ class AgentServer:
         )
         server.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
         options = server.create_initialization_options(NotificationOptions(tools_changed=True))
-        async with stdio_server(_Input(_own_stdin())) as streams, anyio.create_task_group() as group:
+        async with stdio_server(_Input(_own_stdin())) as (reader, writer), anyio.create_task_group() as group:
             group.start_soon(self._watch, table)
-            await server.run(*streams, options)
+            await server.run(reader, writer, options)
             group.cancel_scope.cancel()
 
     async def _initialized(self, context: ServerRequestContext, _: object) -> None:

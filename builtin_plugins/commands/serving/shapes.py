@@ -9,6 +9,9 @@ from pydantic import ValidationError
 
 from agenthost.hookspecs import Json, Media, Text, Tool, ToolResult
 
+# Keywords that one validator takes and another throws on.
+_DIALECT_BOUND = re.compile(r'"(pattern|\$id|id)": "|"patternProperties"|"nullable": (true|false)|"enum": \[\]')
+
 
 def _object_schema(schema: Json) -> Json:
     mended = {**schema, "type": "object"}
@@ -27,8 +30,10 @@ def _is_sound(schema: Json) -> bool:
         Draft202012Validator.check_schema(schema)
     except SchemaError:
         return False
+    text = json.dumps(schema)
     defined = {"#", *(f"#/{key}/{name}" for key in ("$defs", "definitions") for name in schema.get(key, ()))}
-    return schema == _object_schema(schema) and defined.issuperset(re.findall(r'"\$ref": "(.*?)"', json.dumps(schema)))
+    resolves = defined.issuperset(re.findall(r'"\$ref": "(.*?)"', text))
+    return resolves and schema == _object_schema(schema) and not _DIALECT_BOUND.search(text)
 
 
 def _annotations(tool: Tool) -> types.ToolAnnotations | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import anyio
 
 from agenthost.builtin_plugins.policies.approving.rules import Rules
+from agenthost.builtin_plugins.shared.config_edits import put
 from agenthost.hookspecs import ApprovalNeeded, CallDecided, Fault, Host, Tool, ToolCall
 from agenthost.host import explain, visible, visible_json
 
@@ -91,11 +92,13 @@ class Gate:
     def _save(self, tool: Tool) -> None:
         try:
             with self._host.editing() as document:
-                table = document.setdefault("tools", {})
+                table = document.get("tools", {})
                 for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
-                    rules = table.setdefault(key, [])  # changed in place, which keeps its comments
+                    if (rules := table.get(key)) is None:
+                        put(document, ("tools", key), wanted)
+                        continue
                     for rule in [rule for rule in rules if rule not in wanted]:
-                        rules.remove(rule)
+                        rules.remove(rule)  # in place, which keeps the list's comments
                     rules.extend([rule for rule in wanted if rule not in rules])
         except (Fault, OSError) as error:
             self._host.warn(f"`{tool.name}` is allowed for this run only, as the rule was not saved: {explain(error)}")

@@ -1,0 +1,187 @@
+import base64
+import itertools
+import json
+import os
+from urllib.parse import quote_plus
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agenthost.hookspecs import Config, Fault, Folders, Reference, ToolCall
+from agenthost.host import open_host
+from agenthost.host.secrets import MASK, SecretKeeper
+from support.project import plain_server
+
+pytestmark = pytest.mark.anyio
+TOKEN = "s3cret-T0ken-value"
+NOISY = """
+import os, runpy, sys
+print("token:", os.environ["TOKEN"], file=sys.stderr, flush=True)
+print("not a message", os.environ["TOKEN"], flush=True)
+runpy.run_path(sys.argv[1])
+"""
+
+
+def keeper_in(folder):
+    return SecretKeeper(Config(path=folder / "agent.toml", trusted=True), Folders(folder, folder, folder))
+
+
+@pytest.fixture
+def keeper(tmp_path):
+    return keeper_in(tmp_path)
+
+
+def files(project):
+    return [path for path in project.dir.parent.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_a_token_that_a_tool_echoes_is_in_no_output_request_or_file(project, model, flags):
+    server = plain_server(env={"TOKEN": {"env": "SOURCE"}})
+    project.configure(
+        model.call("s__describe").say(f"It is {TOKEN}, I guess."),
+        servers={"s": server | {"args": ["-c", NOISY, server["args"][1]]}},
+        extensions={"audit": {"file": "audit.jsonl"}},
+    )
+    done = project.run("run", f"Is it {TOKEN}?", "-v", *flags, env={"SOURCE": TOKEN})
+    assert json.loads(model.results()[0])["env"]["TOKEN"] == MASK
+    assert f"token: {MASK}" in done.stdout + done.stderr
+    assert f"It is {MASK}, I guess." in done.stdout
+    streamed = "".join(it.get("text", "") for it in map(json.loads, done.stdout.splitlines())) if flags else ""
+    assert "s3cret" not in done.stdout + done.stderr + streamed + json.dumps(model.requests)
+    assert [path for path in files(project) if b"s3cret" in path.read_bytes()] == []
+    assert any(b"I guess" in path.read_bytes() for path in files(project))
+    assert [path for path in (project.state, *project.state.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+
+def test_a_server_gets_none_of_the_hosts_keys(project):
+    project.configure(servers={"s": plain_server(env={"GIVEN": "yes"}), "t": plain_server(env={"OTHERS": "x"})})
+    ambient = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "SSH_AUTH_SOCK"), TOKEN)
+    seen = json.loads(project.run("call", "s__describe", env=ambient).stdout)["env"]
+    assert seen["GIVEN"] == "yes"
+    assert not seen.keys() & {*ambient, "OTHERS", "AGENTHOST_HOME"}
+
+
+def test_secrets_that_are_not_in_use_are_masked_too(project):
+    fields = [{"key": key, "type": "password"} for key in ("pin", "word", "kept")]
+    for name in ("off", "idle"):
+        project.write(f"plugins/{name}/plugin.json", {"id": name, "name": name, "config": fields})
+    project.write("key.txt", "\ufeffs3cret-file\r\n")
+    os.mkfifo(project.dir / "pipe")
+    project.configure(
+        discovery={"roots": ["plugins"]},
+        plugins={"off": {"enabled": False, "config": {"pin": 918273645, "word": {"file": "key.txt"}}}},
+        servers={
+            "s": plain_server("--token", "s3cret-argument", env={"DB": "postgres://me:s3cret%40db@localhost/x"}),
+            "far": {"url": "http://localhost/?key=s3cret-in-a-query", "enabled": False, "env": {"A": {"file": "pipe"}}},
+        },
+        providers={"unused": {"type": "openai", "api_key": "s3cret-provider", "headers": {"Cookie": "s3cret-cookie"}}},
+        shell={"env": {"A": {"env": "FOR_SHELL"}}},
+    )
+    project.use_keyring()
+    project.run("set", "idle", "kept", "s3cret-keyring")
+    env = {
+        "ANTHROPIC_API_KEY": "s3cret-preset",
+        "FOR_SHELL": "s3cret-shell",
+        "https_proxy": "me:s3cret-proxy@localhost",
+    }
+    words = ["file", "argument", "in-a-query", "provider", "cookie", "keyring", "preset", "shell", "proxy"]
+    values = [
+        *(f"s3cret-{it}" for it in words),
+        "s3cret@db",
+        "918273645",
+        base64.b64encode(b"me:s3cret-proxy").decode(),
+    ]
+    echoed = project.run("call", "s__echo", json.dumps({"text": " ".join(values)}), env=env).stdout
+    assert dict(zip(values, echoed.split(), strict=True)) == dict.fromkeys(values, MASK)
+
+
+def test_a_key_in_a_providers_error_is_masked(project, model):
+    model.send(json.dumps({"error": {"message": f"wrong key: {TOKEN}"}}).encode(), 401)
+    provider = {"type": "openai", "base_url": model.url, "api_key": {"env": "KEY"}}
+    project.configure(model, providers={"scripted": provider})
+    done = project.run("run", "go", "--json", "-v", env={"KEY": TOKEN}, code=1)
+    assert f"wrong key: {MASK}" in done.stdout
+    assert "s3cret" not in done.stdout + done.stderr
+
+
+async def test_a_password_that_is_also_a_word_breaks_nothing(project):
+    passwords = {"A_PASSWORD": "starting", "B_PASSWORD": "describe", "C_PASSWORD": "postgres"}
+    project.configure(servers={"postgres": plain_server(env=passwords)}, extensions={"audit": {"file": "audit"}})
+    async with open_host(project.config) as host:
+        result = await host.call(ToolCall("1", "postgres__describe", {}))
+    assert json.loads(result.text)["env"]["C_PASSWORD"] == MASK
+    assert '"tool": "postgres__describe"' in (project.dir / "audit").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("GITHUB_TOKEN", "abcdefgh", True),
+        ("GITHUB_TOKEN", "abcdefg", False),
+        ("X-Api-Key", "abcdefgh", True),
+        ("OPENAI_KEY", "sk-abcdefghijklmnop", True),
+        ("PROJECT_KEY", "PLATFORM", False),
+        ("MAX_TOKENS", "10000000", False),
+        ("TOKENIZER", "bert-base", False),
+        ("TOKEN_URL", "https://example.com/token", False),
+        ("CREDENTIALS", os.path.abspath(__file__), False),
+        ("REGION", "eu-central-1", False),
+    ],
+)
+def test_which_literals_are_secrets(keeper, name, value, masked):
+    assert keeper.resolve(value, name, "here") == value
+    assert (keeper.mask(value) == MASK) == masked
+
+
+def test_a_reference_is_a_secret_unless_it_says_not(keeper, monkeypatch):
+    monkeypatch.setenv("A", "eu-central-1")
+    assert keeper.mask(keeper.resolve(Reference("A", secret=False), "TOKEN", "here")) == "eu-central-1"
+    assert keeper.mask(keeper.resolve(Reference("A"), "REGION", "here")) == MASK
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), (b"\n", "empty"), (b"\xff\xfe", "not UTF-8"), (b"x" * (2 << 20), "over 1 MiB")],
+    ids=["missing", "empty", "binary", "huge"],
+)
+def test_a_file_that_gives_no_value_is_named(keeper, tmp_path, content, cause):
+    if content:
+        (tmp_path / "my key").write_bytes(content)
+    with pytest.raises(Fault, match=f"the key .*my key.*{cause}"):
+        keeper.resolve(Reference(file="my key"), "key", "the key")
+
+
+def test_the_forms_that_a_secret_takes(keeper):
+    secret = 'pä ss"word\\/+1'
+    for known in (secret, "Bearer abcdefgh12", "first-line\nsecond-line", "918273645"):
+        keeper.add(known)
+    for form in (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], quote_plus(secret)):
+        assert keeper.mask(form) == MASK
+    assert keeper.mask({"abcdefgh12": ["second-line", 918273645, 7, "\ud800"]}) == {MASK: [MASK, MASK, 7, "\ufffd"]}
+
+
+SECRETS = ["abcabcab", "abcabcab-longer", "x-secret-x"]
+
+
+@given(
+    st.lists(st.sampled_from([*SECRETS, " ", "x", "-long", "."]), max_size=6), st.lists(st.integers(1, 9), min_size=1)
+)
+def test_a_stream_is_masked_as_its_whole_text_would_be(tmp_path_factory, pieces, sizes):
+    keeper, text = keeper_in(tmp_path_factory.getbasetemp()), "".join(pieces)
+    for secret in SECRETS:
+        keeper.add(secret)
+    shown, held, rest, size = "", "", text, itertools.cycle(sizes)
+    while rest:
+        cut = next(size)
+        safe, held = keeper.split_safe(held + rest[:cut])
+        shown, rest = shown + safe, rest[cut:]
+    assert shown + keeper.mask(held) == keeper.mask(text)
+
+
+def test_a_keyring_that_is_broken_is_no_keyring(project):
+    fields = [{"key": "token", "type": "password"}]
+    project.write("plugins/p/plugin.json", {"id": "p", "name": "P", "config": fields, "server": plain_server()})
+    project.configure(discovery={"roots": ["plugins"]})
+    project.run("call", "p__echo", env={"PYTHON_KEYRING_BACKEND": "no.such.Backend"})
