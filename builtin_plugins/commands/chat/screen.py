@@ -162,7 +162,10 @@ class Screen(Display):
                 status.append(styled((f"  {thought}", "dim italic")))
         if typed := wording.one_line(self._keyboard.typed_ahead):
             status.append(styled((f"Next: {typed}", "dim")))
-        lines = self._rendered(self._pending)[-max(1, self._console.height - len(status) - 4) :]
+        room = max(1, self._console.height - len(status) - 4)
+        source = self._pending.split("\n")
+        del source[2 : -3 * room]  # a block's first lines say what kind it is, and only its end fits the window
+        lines = self._rendered("\n".join(source))[-room:]
         above: list[RenderableType] = [Text(), SegmentLines(lines, new_lines=True)] if lines else []
         gap = [Text()] * (not self._calls or self._last_kind != "call")
         return Group(*above, *gap, *map(_cut, status))

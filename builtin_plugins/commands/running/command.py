@@ -41,7 +41,7 @@ class _RunCommand(click.Command):
 @click.option("--model", metavar="PROVIDER/MODEL", help="Use this model.")
 @click.option("--continue", "latest", is_flag=True, help="Go on with this project's latest conversation.")
 @click.option("--resume", metavar="ID", help="Go on with this conversation.")
-@click.option("--attach", type=_FILE, multiple=True, help="Add this text file or image to the prompt.")
+@click.option("--attach", type=_FILE, multiple=True, help="Add this text file, image or PDF to the prompt.")
 @click.option("--schema", type=_FILE, help="Answer with JSON that fits this JSON Schema.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, and the result last.")
 @click.option("--yes", is_flag=True, help="Approve every call that would be asked about.")

@@ -1,10 +1,9 @@
 """Making one message of the prompt, piped input and attached files."""
 
-import base64
 import os
-import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -14,7 +13,6 @@ from agenthost.host import explain, notice
 
 MAX_BYTES = 20 << 20
 PIPE_PATIENCE = 2.0  # seconds
-_IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"RIFF.{4}WEBP"}
 
 
 def _limited(content: bytes, name: object) -> bytes:
@@ -32,17 +30,17 @@ def read_file(path: Path) -> bytes:
 
 
 def attachment(path: Path) -> Text | Media:
-    """An image is known by its content, because providers refuse one whose stated type is wrong."""
+    """Refuses what a provider would leave out, so that the model never answers without it."""
+    from agenthost.builtin_plugins.shared.media import checked
+
     content = read_file(path)
-    for kind, signature in _IMAGES.items():
-        if re.match(signature, content, re.DOTALL):
-            return Media(f"image/{kind}", base64.b64encode(content).decode())
     try:
-        if b"\0" not in content:
-            return Text(f'<file name="{path.name}">\n{content.decode("utf-8-sig")}\n</file>')
-    except UnicodeDecodeError:
-        pass
-    raise UsageFault(f"{path} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
+        return checked(content)
+    except ValueError as why:
+        with suppress(UnicodeDecodeError):
+            if b"\0" not in content and not content.startswith(b"%PDF-"):
+                return Text(f'<file name="{path.name}">\n{content.decode("utf-8-sig")}\n</file>')
+        raise UsageFault(f"{path} cannot be attached: it is not UTF-8 text, and {why}. Convert or shrink it.") from None
 
 
 def _read_to_end() -> bytes:

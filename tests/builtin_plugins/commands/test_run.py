@@ -139,7 +139,8 @@ def test_a_silent_pipe_gets_a_notice_and_is_waited_for(project, model, interrupt
         (["go"], "a\0b", "not UTF-8 text"),
         pytest.param(["go"], "y" * (21 << 20), "over 20 MiB", id="huge"),
         (["go", "--attach", "absent.txt"], None, "absent.txt: No such file"),
-        (["go", "--attach", "latin.txt"], None, "latin.txt is neither UTF-8 text"),
+        (["go", "--attach", "latin.txt"], None, "latin.txt cannot be attached: it is not UTF-8 text"),
+        (["go", "--attach", "big.png"], None, "it is over 5 MiB as base64"),
         (["go", "--schema", "latin.txt"], None, "latin.txt is not a JSON Schema"),
         (["go", "--continue", "--resume", "x"], None, "not both"),
         (["go", "--continue"], None, "no conversation to continue"),
@@ -149,6 +150,7 @@ def test_a_silent_pipe_gets_a_notice_and_is_waited_for(project, model, interrupt
 def test_wrong_usage_exits_2_with_a_result_and_no_request(project, model, args, piped, cause):
     project.configure(model)
     project.write("latin.txt", b"caf\xe9")
+    project.write("big.png", PNG + bytes(4 << 20))
     done = project.run("run", *args, "--json", input=piped, code=2)
     [result] = events(done.stdout)
     assert (result["type"], result["status"], result["conversation"]) == ("result", "usage_error", None)
