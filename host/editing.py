@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from agenthost.hookspecs import Config, Fault, Host
@@ -19,7 +20,6 @@ class _Section(NamedTuple):
     """tomlkit files `lead` under the table before: a new key would land below it, and a deletion would take it."""
 
     lead: str  # the comments and blank lines above the header
-    header: str  # empty for the keys before the first header, and for the end of the file
     text: str  # from the header on
 
 
@@ -37,38 +37,44 @@ def _filled(data: Any) -> Any:
     return {key: kept for key, value in data.items() if (kept := _filled(value)) != {}}
 
 
+def _split(text: str) -> list[str]:
+    """What precedes the first header, then each header with what follows it."""
+    starts = [0]
+    for match in re.finditer(r"(?m)^[ \t]*\[", text):
+        if _parsed(text[starts[-1] : match.start()]) is not None:  # otherwise it is within a string or an array
+            starts.append(match.start())
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
+
+
 def _sections(text: str) -> list[_Section]:
-    text += "\n" * (text[-1:] not in "\n")
-    sections, lead, header, start = [], "", "", 0
-    for match in re.finditer(r"(?m)^[ \t]*\[.*|\Z", text):
-        if match[0] and _parsed(text[start : match.start()]) is None:
-            continue  # a line of a string or an array
-        lines = text[start : match.start()].split("\n")[:-1]
+    """The last has only a lead: the end of the file."""
+    sections, lead = [], ""
+    for chunk in _split(text):
+        lines = re.findall(r".*\n", chunk if chunk[-1:] in "\n" else f"{chunk}\n")
         end = len(lines)
-        while end and lines[end - 1].lstrip()[:1] in ("", "#") and not lines[end - 1].endswith(('"""', "'''")):
+        while end and lines[end - 1].strip()[:1] in "#" and not lines[end - 1].rstrip().endswith(('"""', "'''")):
             end -= 1
         # Comments that touch the keys above them, and not the header below, stay with those keys.
         end = next((at for at in range(end, len(lines)) if not lines[at].strip()), end)
-        sections.append(_Section(lead, header, "".join(f"{line}\n" for line in lines[:end])))
-        lead, header, start = "".join(f"{line}\n" for line in lines[end:]), match[0], match.start()
-    return [*sections, _Section(lead, "", "")]
+        sections.append(_Section(lead, "".join(lines[:end])))
+        lead = "".join(lines[end:])
+    return [*sections, _Section(lead, "")]
 
 
 def _with_leads(text: str, before: list[_Section]) -> str:
-    """Put each lead back above its header. That of a deleted table, or of the file's end, follows what it followed."""
-    first, *tables, _ = _sections(text)
-    pieces = [[first.text], *(["\n", table.text] for table in tables)]
-    unmatched = [None, *(table.header for table in tables)]
+    """Put each lead back above its header. Where the header is gone, the lead follows what it followed."""
+    top, *tables = (chunk.rstrip("\n") + "\n" if chunk.strip() else "" for chunk in _split(text))
+    pieces = [["", top], *(["\n", table] for table in tables)]
+    headers: list[str | None] = [None, *(table.partition("\n")[0] for table in tables)]
     last = pieces[0]
     for old in before[1:]:
-        if old.header in unmatched:
-            at = unmatched.index(old.header)
-            unmatched[at], last = None, pieces[at]
+        if (header := old.text.partition("\n")[0]) in headers:
+            at = headers.index(header)
+            headers[at], last = None, pieces[at]
             last[0] = old.lead
         elif old.lead.strip():
             last.append(old.lead)
-    joined = "".join(part for piece in pieces for part in piece)
-    return joined if before[1].lead.startswith("\n") and not before[0].text else joined.lstrip("\n")
+    return "".join(part for piece in pieces for part in piece).lstrip("\n")
 
 
 @contextmanager

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from agenthost.builtin_plugins.installers.leases import hold_shared
 from agenthost.builtin_plugins.installers.pins import Pin, Pins
+from agenthost.builtin_plugins.shared.platforms import hold_shared
 from agenthost.hookspecs import Candidate, Config, Fault, Host, Json
 from agenthost.host import private_folder, write_atomically
 

@@ -10,7 +10,7 @@ from agenthost.builtin_plugins.installers.accepting import accept
 from agenthost.builtin_plugins.installers.copies import Copy, pinned_copies
 from agenthost.builtin_plugins.installers.locations import holds_plugin, is_name, lock_form, spelled_for
 from agenthost.builtin_plugins.installers.managing import find_plugin
-from agenthost.builtin_plugins.installers.pins import Pin, Pins
+from agenthost.builtin_plugins.installers.pins import Pin, Pins, declared_sources
 from agenthost.builtin_plugins.installers.programs import install_dependencies
 from agenthost.builtin_plugins.installers.sources import Unreachable, blaming
 from agenthost.builtin_plugins.installers.staging import Draft, add_dependencies, stage
@@ -54,10 +54,6 @@ def _spelled(host: Host, typed: str) -> str:
     return spelled_for(host.config, typed)
 
 
-def _sources(host: Host) -> dict[str, str]:
-    return {name: table.source for name, table in host.config.plugins.items() if table.source}
-
-
 async def _for_each(names: Iterable[str], work: Callable[[str], Awaitable[None]]) -> int:
     """One plugin's failure does not stop the others. Returns the exit code."""
     failed = False
@@ -89,7 +85,7 @@ async def _install_unreviewed(host: Host, draft: Draft, old: Pin | None) -> None
 async def update(cli: CommandLine, name: str | None, yes: bool, no_deps: bool) -> int:
     """Move one plugin, or all, to what its source has now, after showing what changes."""
     async with installing(cli) as host:
-        sources, pins = _sources(host), Pins(host.config)
+        sources, pins = declared_sources(host.config), Pins(host.config)
         if name and name not in sources:
             raise UsageFault(f"No plugin `{name}` has a `source` in {host.config.path}.{nearest(name, sources)}")
         await host.require_trust()
@@ -120,8 +116,8 @@ async def sync(cli: CommandLine, locked: bool) -> int:
     async with installing(cli) as host:
         await host.require_trust()
         if locked:
-            drift.refuse(host, list(drift.pin_problems(host)))
-        sources, pins, copies = _sources(host), Pins(host.config), pinned_copies(host)
+            drift.refuse(host, drift.pin_problems(host))
+        sources, pins, copies = declared_sources(host.config), Pins(host.config), pinned_copies(host)
 
         async def install(name: str) -> None:
             pin = pins.get(name, sources[name])
@@ -161,7 +157,7 @@ async def _sync_one(host: Host, name: str, source: str, pin: Pin | None, copy: C
 async def deps(cli: CommandLine, name: str) -> None:
     """Run `npm install --include=optional` in a plugin that has a package.json. `sync` then repeats it."""
     async with cli.host() as host:
-        entry, source = find_plugin(host, name), _sources(host).get(name)
+        entry, source = find_plugin(host, name), declared_sources(host.config).get(name)
         if entry.bare or not (entry.candidate.path / "package.json").is_file():
             notice(f"{name} has no package.json, so there is nothing to install.")
             return

@@ -16,7 +16,8 @@ from agenthost.builtin_plugins.installers.copies import (
     store_folder,
     write_record,
 )
-from agenthost.builtin_plugins.installers.leases import unless_held
+from agenthost.builtin_plugins.installers.pins import declared_sources
+from agenthost.builtin_plugins.shared.platforms import unless_held
 from agenthost.hookspecs import Host
 from agenthost.host import load_config, notice
 
@@ -48,8 +49,8 @@ def reclaim(host: Host) -> None:
         config = load_config(host.config.path) if host.config.path.exists() else host.config
         used = in_use(config, store)
         # Where the lock is lost or out of step, the copies stay until it is settled: they may be the only ones left.
-        unsettled = {name for name, table in config.plugins.items() if table.source and name not in used}
-        unsettled -= {name for name in unsettled if os.path.isdir(config.resolve(str(config.plugins[name].source)))}
+        sources = declared_sources(config).items()
+        unsettled = {name for name, source in sources if name not in used and not os.path.isdir(config.resolve(source))}
         kept = {copy.folder for copy in list_copies(store) if copy == used.get(copy.id) or copy.id in unsettled}
         for folder in sorted(set(folders) - kept):
             with suppress(OSError):  # the next command tries again

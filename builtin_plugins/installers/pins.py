@@ -10,6 +10,10 @@ from agenthost.hookspecs import Config
 _TYPES = {"source": str, "origin": str, "version": str, "digest": str, "resolved": dict, "dependencies": bool}
 
 
+def declared_sources(config: Config) -> dict[str, str]:
+    return {name: table.source for name, table in config.plugins.items() if table.source}
+
+
 class Pin(NamedTuple):
     source: str  # the lock form of agent.toml's source
     origin: str = ""  # likewise

@@ -1,4 +1,4 @@
-"""Finds the installed copies that agent.lock pins, and checks them under --locked."""
+"""Finds the installed copies that agent.lock pins, and checks them under --locked and --refresh."""
 
 from agenthost.hookspecs import Candidate, Config, Event, Host, LockEnforced, Phase, hookimpl
 
@@ -14,8 +14,14 @@ def discover(config: Config, host: Host) -> list[Candidate] | None:
 
 @hookimpl
 def observe(event: Event, host: Host) -> None:
-    if host.options.locked and isinstance(event, Phase) and event.name == "starting":
-        from agenthost.builtin_plugins.installers.drift import require_in_step
+    options = host.options
+    if not (options.locked or options.refresh) or event != Phase("starting"):
+        return
+    from agenthost.builtin_plugins.installers import drift
 
-        require_in_step(host)
+    if options.locked:
+        drift.refuse(host, drift.all_problems(host))
         host.emit(LockEnforced("plugins"))
+    else:
+        for problem in drift.all_problems(host):
+            host.emit(problem)
