@@ -25,11 +25,10 @@ def _plugin_name(folder: Path) -> str:
 @click.command("new")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--format", type=click.Choice(["agent-plugins", "spektral"]), default="agent-plugins", show_default=True)
-@click.option("--spektral", is_flag=True, help="Short for --format spektral.")
 @host_command
-async def new(cli: CommandLine, folder: Path, format: str, spektral: bool) -> None:
+async def new(cli: CommandLine, folder: Path, format: str) -> None:
     """Write a working plugin into DIR. It needs only Python, and is named after the folder."""
-    name, format = _plugin_name(folder), "spektral" if spektral else format
+    name = _plugin_name(folder)
     if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise UsageFault(f"{folder} is not empty. Choose a new or empty folder.")
     for source in (TEMPLATES / "common", TEMPLATES / format):

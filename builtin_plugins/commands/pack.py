@@ -10,9 +10,9 @@ import click
 import filelock
 
 from agenthost.builtin_plugins.commands import pack_archive
-from agenthost.builtin_plugins.commands.validate import describe, inspect_folder
+from agenthost.builtin_plugins.commands.validate import describe
 from agenthost.builtin_plugins.shared.package_files import read_text
-from agenthost.hookspecs import Fault, Json, Plugin
+from agenthost.hookspecs import Candidate, Fault, Json, Plugin
 from agenthost.host import CommandLine, echo, host_command, notice, private_folder, write_atomically
 
 MAX_FEED_BYTES = 16 << 20
@@ -51,6 +51,8 @@ def _list_in(feed: Json, plugin: Plugin, url: str) -> None:
 
 
 def _write_zip(target: Path, root: Path, paths: list[Path]) -> None:
+    if target.exists() and not pack_archive.is_earlier_pack(target):
+        raise Fault(f"{target} exists, and `pack` did not make it. Move or delete it.")
     partial = target.with_name(f".{os.urandom(8).hex()}.zip")
     try:
         with partial.open("xb") as output:
@@ -67,7 +69,7 @@ def _write_zip(target: Path, root: Path, paths: list[Path]) -> None:
 async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
     """Write the plugin in DIR to ID-VERSION.zip in the current folder. The same files give the same zip."""
     async with cli.host(project=False) as host:
-        inspection, state = inspect_folder(host, folder), host.folders.state
+        inspection, state = host.inspect(Candidate(folder.resolve(), "pack")), host.folders.state
     for diagnostic in inspection.diagnostics:
         notice(describe(diagnostic, folder))
     if (plugin := inspection.plugin) is None:

@@ -21,6 +21,16 @@ _KEY_FILE_BYTES = 32 << 10
 LeftOut = Callable[[Path, str], None]
 
 
+def _ending(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - size))
+        return file.read()
+
+
+def is_earlier_pack(path: Path) -> bool:
+    return path.suffix == ".zip" and path.is_file() and _ending(path, len(_MARK)) == _MARK
+
+
 def _objection(path: Path, feed: Path | None) -> str | None:
     """Why this is not packed."""
     if path.name in _CLUTTER:
@@ -34,12 +44,9 @@ def _objection(path: Path, feed: Path | None) -> str | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return "not a regular file"
-    with path.open("rb") as file:
-        file.seek(max(0, status.st_size - _KEY_FILE_BYTES))
-        end = file.read()
-    if path.suffix == ".zip" and end.endswith(_MARK):
+    if is_earlier_pack(path):
         return "an earlier pack"
-    return "holds a private key" if _PRIVATE_KEY.search(end) else None
+    return "holds a private key" if _PRIVATE_KEY.search(_ending(path, _KEY_FILE_BYTES)) else None
 
 
 def select(folder: Path, feed: Path | None, left_out: LeftOut) -> Iterator[Path]:

@@ -13,10 +13,6 @@ from agenthost.host import CommandLine, echo, echo_json, host_command
 _PARTS = ("skills", "servers", "providers")
 
 
-def inspect_folder(host: Host, folder: Path) -> Inspection:
-    return host.inspect(Candidate(folder.resolve(), directory_origin(host.config, folder)))
-
-
 def describe(diagnostic: Diagnostic, plugin: Path) -> str:
     """With the file's path as it would be typed here."""
     level = "note" if diagnostic.level == "info" else diagnostic.level
@@ -36,7 +32,8 @@ async def _inspect_archive(host: Host, archive: Path) -> Inspection:
         if stage is None:
             raise UsageFault(f"{archive}: no loaded extension opens it. Give the plugin's folder.")
         try:
-            return inspect_folder(host, (await stage()).path)
+            staged = await stage()
+            return host.inspect(Candidate(staged.path.resolve(), staged.origin))
         except Fault as fault:
             return Inspection(Candidate(archive, ""), None, None, (Diagnostic("error", str(fault)),))
 
@@ -62,7 +59,7 @@ async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) ->
     path = _folder_of(path)
     async with cli.host(project=False) as host:
         if path.is_dir():
-            inspection = inspect_folder(host, path)
+            inspection = host.inspect(Candidate(path.resolve(), directory_origin(host.config, path)))
         elif path.suffix.lower() == ".zip":
             inspection = await _inspect_archive(host, path)
         else:

@@ -1,12 +1,13 @@
 """Reads Agent Plugins 1.0.0 packages: plugin.json, skills/ and mcp.json."""
 
-from agenthost.builtin_plugins.formats.manifests import find_manifest
 from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 
 
 @hookimpl
 def validate(candidate: Candidate, report: Report) -> Plugin | None:
-    if manifest := find_manifest(candidate.path, "agent-plugins"):
+    from agenthost.builtin_plugins.formats.manifests import find_manifest
+
+    if manifest := find_manifest(candidate, "agent-plugins"):
         from agenthost.builtin_plugins.formats.agent_plugins_manifest import read_plugin
 
         return read_plugin(manifest, report)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from agenthost.builtin_plugins.formats.components import (
+    check_count,
     check_headers,
     check_url,
     inside,
@@ -65,6 +66,7 @@ def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
         if problem := schema_problem(data, "mcp"):
             raise Fault(problem)
         entries = parse(Servers, data).mcpServers
+        check_count(entries)
     except Fault as fault:
         report(skipped("all servers", fault, FILE))
         return [], 0

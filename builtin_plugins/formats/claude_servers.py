@@ -8,7 +8,14 @@ from typing import Any
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats.components import as_text, check_headers, check_url, plugin_folders, review_url
+from agenthost.builtin_plugins.formats.components import (
+    as_text,
+    check_count,
+    check_headers,
+    check_url,
+    plugin_folders,
+    review_url,
+)
 from agenthost.builtin_plugins.formats.manifests import Manifest, read_object
 from agenthost.builtin_plugins.formats.shapes import Shape, parse, skipped
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
@@ -37,7 +44,14 @@ class Entry(Shape):
 
 def read_servers(manifest: Manifest, report: Report) -> tuple[list[ServerSpec], int]:
     """The valid servers, and how many were declared. A later entry replaces an earlier one of the same name."""
-    entries = {name: (file, entry) for file, table in _tables(manifest, report) for name, entry in table.items()}
+    entries: dict[str, tuple[str, Any]] = {}
+    try:
+        for file, table in _tables(manifest, report):
+            entries |= {name: (file, entry) for name, entry in table.items()}
+            check_count(entries)
+    except Fault as fault:
+        report(skipped("all servers", fault, manifest.file))
+        return [], 0
     servers = []
     for name, (file, entry) in entries.items():
         try:
@@ -51,6 +65,7 @@ def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
     defaults = ("mcp.json", ".mcp.json") if manifest.file.startswith(".cursor") else (".mcp.json",)
     declared = manifest.data.get("mcpServers") or []
     sources = declared if isinstance(declared, list) else [declared]
+    check_count(sources)
     named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
     for source in (*(it for it in defaults if it not in named and os.path.lexists(manifest.root / it)), *sources):
         file = source.removeprefix("./") if isinstance(source, str) else manifest.file

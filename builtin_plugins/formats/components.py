@@ -4,7 +4,7 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +13,7 @@ from agenthost.builtin_plugins.shared.package_files import confined, subfolders
 from agenthost.builtin_plugins.shared.skill_files import holds_skill, read_skill
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Skill
 
+MAX_SERVERS = 100
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 
@@ -28,6 +29,11 @@ def read_skills(root: Path, location: str, report: Report, *, strict: bool = Fal
         report(skipped("skills", fault, location))
         return []
     return [skill for folder in folders if (skill := read_skill(folder, report, root=root, strict=strict))]
+
+
+def check_count(declared: Sized) -> None:
+    if len(declared) > MAX_SERVERS:
+        raise Fault(f"`mcpServers` has more than {MAX_SERVERS} entries. Split the plugin.")
 
 
 def plugin_folders(bindings: Bindings) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.shared.package_files import confined, read_text
-from agenthost.hookspecs import Fault, Json, Rejected
+from agenthost.hookspecs import Candidate, Fault, Json, Rejected
 
 MAX_BYTES = 1 << 20
 ROOT_MANIFEST = "plugin.json"
@@ -22,9 +22,9 @@ class Manifest(NamedTuple):
     data: Json
 
 
-def find_manifest(folder: Path, format: str) -> Manifest | None:
+def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
     """The folder's manifest, if it is in this format."""
-    root = folder.resolve()
+    root = candidate.path.resolve()
     nested = next((file for file in CLAUDE_MANIFESTS if os.path.lexists(root / file)), None)
     if os.path.lexists(root / ROOT_MANIFEST):
         data = _read_manifest(root, ROOT_MANIFEST, None)
@@ -37,7 +37,8 @@ def find_manifest(folder: Path, format: str) -> Manifest | None:
     if nested:
         return Manifest(format, root, nested, _read_manifest(root, nested, format))
     # The format's manifest is optional, but only its place in a marketplace tells such a plugin from any folder.
-    if any(os.path.isfile(parent / _MARKETPLACE) for parent in root.parents[:2]):
+    in_place = candidate.origin.startswith("dir:") and os.path.isdir(root)
+    if in_place and any(os.path.isfile(parent / _MARKETPLACE) for parent in root.parents[:2]):
         return Manifest(format, root, "", {"name": root.name})
     return None
 

@@ -68,9 +68,12 @@ def _explain(problem: Any, where: str) -> str:
 
 def report_unknown(parsed: Shape, file: str, report: Report, where: str = "") -> None:
     known = [field.alias or name for name, field in type(parsed).model_fields.items()]
-    for key in parsed.model_extra or ():
+    prefix, keys = f"{where}." if where else "", list(parsed.model_extra or ())
+    for key in keys[:MAX_LISTED]:
         meant = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(key, known, n=1))
-        report(Diagnostic("warning", f"unknown field `{where}{'.' if where else ''}{key}` is ignored.{meant}", file))
+        report(Diagnostic("warning", f"unknown field `{prefix}{key}` is ignored.{meant}", file))
+    if rest := keys[MAX_LISTED:]:
+        report(Diagnostic("warning", f"more unknown fields are ignored: {', '.join(rest)}.", file))
 
 
 def skipped(what: str, fault: Fault, file: str) -> Diagnostic:

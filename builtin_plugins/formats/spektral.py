@@ -1,12 +1,13 @@
 """Reads Spektral plugins: a plugin.json with a server, config fields and AI providers."""
 
-from agenthost.builtin_plugins.formats.manifests import find_manifest
 from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 
 
 @hookimpl
 def validate(candidate: Candidate, report: Report) -> Plugin | None:
-    if manifest := find_manifest(candidate.path, "spektral"):
+    from agenthost.builtin_plugins.formats.manifests import find_manifest
+
+    if manifest := find_manifest(candidate, "spektral"):
         from agenthost.builtin_plugins.formats.spektral_manifest import read_plugin
 
         return read_plugin(manifest, report)

@@ -21,7 +21,7 @@ from agenthost.hookspecs import (
     Report,
     ServerSpec,
 )
-from agenthost.host import convert, nearest
+from agenthost.host import convert
 
 S = TypeVar("S", bound=Shape)
 Spec = TypeVar("Spec", ServerSpec, ProviderSpec)
@@ -78,7 +78,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         raise Rejected(str(fault), format=manifest.format, path=ROOT_MANIFEST) from None
     used = _PLACEHOLDER.findall(json.dumps([package.server, package.aiProviders], ensure_ascii=False))
     for key in (key for key in dict.fromkeys(used) if key not in fields):
-        message = f"`${{config.{key}}}` is always empty, since `config` has no such field.{nearest(key, fields)}"
+        message = f"`${{config.{key}}}` is always empty, since `config` has no such field. Add it, or correct the key."
         report(Diagnostic("warning", message, ROOT_MANIFEST))
     return Plugin(
         package.id,

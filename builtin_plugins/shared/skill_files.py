@@ -40,7 +40,7 @@ def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict
         if SKILL_FILE not in os.listdir(path):  # a file system that ignores case would open skill.md too
             raise Fault(f"the file's name is not exactly {SKILL_FILE}. Rename it.")
         block, body = front_matter.split(_read(path, root))
-        fields, problems = _examine(block, body, folder.name)
+        fields, problems = _examine(block, body, None if folder == root else folder.name)
         minor = list(_unused_field_problems(fields))
         if strict and (problems or minor):
             raise Fault(" ".join(problems + minor))
@@ -66,7 +66,7 @@ def _one_line(value: Any) -> str:
     return printable(" ".join(value.split())) if isinstance(value, str) else ""
 
 
-def _examine(block: str | None, body: str, folder: str) -> tuple[Mapping[str, Any], list[str]]:
+def _examine(block: str | None, body: str, folder: str | None) -> tuple[Mapping[str, Any], list[str]]:
     if block is None:
         fields = front_matter.guess(body) if body.lstrip().startswith("---") else {}
         return fields, ["there is no front matter. Start with `name:` and `description:` between two `---` lines."]
@@ -86,12 +86,13 @@ def _text_problems(fields: Mapping[str, Any], key: str, limit: int) -> Iterator[
         yield f"`{key}` has {len(value.strip())} characters. Shorten it to {limit}."
 
 
-def _name_problems(fields: Mapping[str, Any], folder: str) -> Iterator[str]:
+def _name_problems(fields: Mapping[str, Any], folder: str | None) -> Iterator[str]:
+    """`folder` is None where it is the plugin's own, which an installer names."""
     yield from _text_problems(fields, "name", MAX_NAME)
     if name := unicodedata.normalize("NFKC", _one_line(fields.get("name"))):
         if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
             yield "`name` should be lowercase letters and digits, with single hyphens between them."
-        if name != unicodedata.normalize("NFKC", folder):
+        if folder and name != unicodedata.normalize("NFKC", folder):
             yield f"`name` is `{name[:MAX_NAME]}`, but the folder is `{folder}`. Make them the same."
 
 

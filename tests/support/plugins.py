@@ -44,14 +44,14 @@ def with_host(project, action, **options):
 
 
 def inspect(project, folder="demo"):
-    return with_host(project, lambda host: host.inspect(Candidate(project.dir / folder, "test")))
+    return with_host(project, lambda host: host.inspect(Candidate(project.dir / folder, "dir:test")))
 
 
 def bind(project, folder="demo"):
     """The plugin's first server as it would run, and the plugin's data folder."""
 
     def bound(host):
-        entry = host.entry(host.inspect(Candidate(project.dir / folder, "test")))
+        entry = host.entry(host.inspect(Candidate(project.dir / folder, "dir:test")))
         return host.bind(entry, entry.plugin.servers[0]), entry.data
 
     return with_host(project, bound)

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from support.plugins import write_package
+from support.plugins import write_package, write_skill
 
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\n"
 
@@ -105,10 +105,24 @@ def test_a_link_that_leaves_the_plugin_stops_the_pack(project):
     assert sorted(os.listdir(project.dir)) == ["demo", "private"]
 
 
+def test_a_zip_that_pack_did_not_make_is_not_replaced(project):
+    write_package(project)
+    mine = project.write("demo.zip", "mine")
+    assert "Move or delete it" in project.run("pack", "demo", code=1).stderr
+    assert mine.read_text() == "mine"
+
+
+def test_a_plugin_with_no_manifest_is_not_packed_since_the_zip_would_not_load(project):
+    project.write(".claude-plugin/marketplace.json", {"plugins": []})
+    write_skill(project, "plugins/demo/skills/one")
+    assert project.json("validate", "plugins/demo")["skills"] == ["one"]
+    assert "no manifest" in project.run("pack", "plugins/demo", code=1).stderr
+
+
 def test_packing_in_place_never_packs_its_own_output(project):
-    for version, arguments in (("1", ("--feed", "site/feed.json")), ("../2", ("--feed", "site/feed.json"))):
+    for version in ("1", "../2"):
         write_package(project, ".", name="demo", version=version)
-        name = project.run("pack", ".", *arguments).stdout.strip()
+        name = project.run("pack", ".", "--feed", "site/feed.json").stdout.strip()
         assert list(packed(project, name)) == ["plugin.json"]
     assert name == "demo-.._2.zip"
     assert (project.dir / "site" / name).read_bytes() == (project.dir / name).read_bytes()

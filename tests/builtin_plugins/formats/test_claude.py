@@ -44,6 +44,7 @@ def test_a_folder_of_a_marketplace_needs_no_manifest(project):
     plugin = inspect(project, "shop/plugins/demo").plugin
     assert (plugin.id, plugin.format, names(plugin.skills)) == ("demo", "claude", ["one"])
     assert "Check that it is the right folder" in said(inspect(project, "shop/plugins"))
+    assert inspect(project, "shop/absent").plugin is None
 
 
 def test_declared_paths_add_to_the_defaults(project):
@@ -59,8 +60,9 @@ def test_declared_paths_add_to_the_defaults(project):
 
 def test_a_plugin_may_be_one_skill(project):
     write(project)
-    write_skill(project, "demo")
-    assert names(inspect(project).plugin.skills) == ["demo"]
+    project.write("demo/SKILL.md", "---\nname: other\ndescription: Does it.\n---\n")
+    inspection = inspect(project)
+    assert (names(inspection.plugin.skills), inspection.diagnostics) == (["other"], ())
 
 
 @pytest.mark.parametrize("field", ["skills", "mcpServers"])

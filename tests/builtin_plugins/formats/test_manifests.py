@@ -67,6 +67,22 @@ def test_an_unreadable_manifest_is_refused_with_its_cause(project, format, conte
     assert cause in said(inspection)
 
 
+@pytest.mark.parametrize(("format", "file"), [("agent-plugins", "mcp.json"), ("claude", ".mcp.json")])
+@pytest.mark.parametrize(("declared", "loaded"), [(100, 100), (101, 0)])
+def test_the_number_of_servers_is_limited(project, format, file, declared, loaded):
+    project.write(f"demo/{MANIFESTS[format][0]}", MANIFESTS[format][1])
+    servers = {f"s{number}": {"type": "stdio", "command": "a"} for number in range(declared)}
+    project.write(f"demo/{file}", {"$schema": MCP_SCHEMA, "mcpServers": servers})
+    inspection = inspect(project)
+    assert (len(inspection.plugin.servers), "more than 100" in said(inspection)) == (loaded, not loaded)
+
+
+def test_a_flood_of_unknown_fields_is_reported_in_few_diagnostics(project):
+    project.write("demo/plugin.json", MANIFESTS["agent-plugins"][1] | {f"k{number}": 0 for number in range(50_000)})
+    inspection = inspect(project)
+    assert (len(inspection.diagnostics), "k49999" in said(inspection)) == (21, True)
+
+
 SERVER_KEYS = ["type", "command", "args", "env", "cwd", "url", "headers"]
 MANIFEST_KEYS = ["key", "default", "request", "config", "server", "aiProviders", "skills", "mcpServers", "userConfig"]
 KEYS = st.sampled_from(SERVER_KEYS + MANIFEST_KEYS)
