@@ -8,14 +8,14 @@ import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agenthost.hookspecs import ProviderFault, UsageFault
+from agenthost.hookspecs import ProviderFault, ProviderSpec, UsageFault
 
 # httpx imports its command line, and with it rich and pygments, unless that import fails. None makes it fail.
 if "httpx" not in sys.modules:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
 import httpx
 
-__all__ = ["Endpoint", "httpx", "is_loopback", "proxy_for"]  # take httpx from here, to skip that cost
+__all__ = ["Endpoint", "httpx", "is_loopback"]  # take httpx from here, to skip that cost
 
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
@@ -63,7 +63,9 @@ def _transport(url: httpx.URL, proxy: str | None) -> httpx.AsyncHTTPTransport:
 
 
 class Endpoint:
-    def __init__(self, provider: str, url: str, headers: Mapping[str, str], stall_seconds: float) -> None:
+    def __init__(self, spec: ProviderSpec, url: str, headers: Mapping[str, str], stall_seconds: float) -> None:
+        """The provider's own headers win over `headers`."""
+        provider = spec.name
         try:
             self.url = httpx.URL(url)
             if self.url.scheme not in ("http", "https") or not self.url.host or (self.url.port or 0) > 65535:
@@ -76,7 +78,7 @@ class Endpoint:
             raise UsageFault(f"The URL of the provider `{provider}` holds a login. Move it to `api_key` or `headers`.")
         self.shown = str(self.url.copy_with(query=None, fragment=None))  # a query may hold a key
         self._headers = httpx.Headers(_HEADERS)
-        for name, value in headers.items():
+        for name, value in (*headers.items(), *((name, str(value)) for name, value in spec.headers.items())):
             if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
                 raise UsageFault(
                     f"The header {name!r} of the provider `{provider}` has a line break, or another character that "
@@ -89,7 +91,7 @@ class Endpoint:
         self.stall_seconds, self.proxied = stall_seconds, bool(proxy)
         self._transport = _transport(self.url, proxy)
 
-    async def post(self, body: bytes, sent: Callable[[], None]) -> httpx.Response:
+    async def send(self, body: bytes | None, sent: Callable[[], None] = lambda: None) -> httpx.Response:
         """The response, unread. Only a redirect within the origin is followed, so credentials stay there."""
 
         async def trace(event: str, info: Any) -> None:
@@ -98,7 +100,9 @@ class Endpoint:
 
         url, extensions = self.url, {"timeout": self._timeouts, "trace": trace}
         for _ in range(MAX_REDIRECTS + 1):
-            request = httpx.Request("POST", url, headers=self._headers, content=body, extensions=extensions)
+            request = httpx.Request(
+                "POST" if body else "GET", url, headers=self._headers, content=body, extensions=extensions
+            )
             response = await self._transport.handle_async_request(request)
             if not response.has_redirect_location:
                 return response

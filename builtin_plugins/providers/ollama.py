@@ -1,7 +1,9 @@
 """The preset `ollama`: the `openai` type, at OLLAMA_HOST or on this machine."""
 
 import os
+from collections.abc import Generator
 
+from agenthost.builtin_plugins.shared.wrapping import OpenModel
 from agenthost.hookspecs import ProviderSpec, hookimpl
 
 
@@ -16,3 +18,13 @@ def discover() -> list[ProviderSpec]:
     # The same variable tells the server where to listen, so it often names every interface.
     address = address.replace("://0.0.0.0", "://127.0.0.1").replace("://[::]", "://[::1]")
     return [ProviderSpec("ollama", "openai", base_url=f"{address}/v1")]
+
+
+@hookimpl(wrapper=True)
+def provide_model(spec: ProviderSpec) -> Generator[None, OpenModel | None, OpenModel | None]:
+    opened = yield
+    if opened is None or (spec.name, spec.type) != ("ollama", "openai"):
+        return opened
+    from agenthost.builtin_plugins.providers.ollama_context import with_context_size
+
+    return with_context_size(opened, spec)

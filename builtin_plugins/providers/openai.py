@@ -1,6 +1,6 @@
 """The provider type `openai`, for any Chat Completions endpoint, and the preset of that name."""
 
-from agenthost.builtin_plugins.providers.presets import bearer, openai_preset
+from agenthost.builtin_plugins.providers.presets import openai_preset
 from agenthost.builtin_plugins.shared.wrapping import OpenModel
 from agenthost.hookspecs import Config, Host, ProviderSpec, hookimpl
 
@@ -14,8 +14,6 @@ def discover(config: Config) -> list[ProviderSpec]:
 def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
     if spec.type != "openai":
         return None
-    from agenthost.builtin_plugins.providers.remote import open_remote
-    from agenthost.builtin_plugins.providers.wire.chat_reply import ChatAssembler
-    from agenthost.builtin_plugins.providers.wire.chat_request import ChatEncoder
+    from agenthost.builtin_plugins.providers.chat import open_chat
 
-    return open_remote(spec, host, "/chat/completions", bearer(spec), ChatEncoder, ChatAssembler)
+    return open_chat(spec, host)

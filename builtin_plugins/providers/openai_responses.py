@@ -1,6 +1,6 @@
 """The provider type `openai-responses`, for any Responses API endpoint, and the preset of that name."""
 
-from agenthost.builtin_plugins.providers.presets import bearer, openai_preset
+from agenthost.builtin_plugins.providers.presets import openai_preset
 from agenthost.builtin_plugins.shared.wrapping import OpenModel
 from agenthost.hookspecs import Config, Host, ProviderSpec, hookimpl
 
@@ -14,8 +14,6 @@ def discover(config: Config) -> list[ProviderSpec]:
 def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
     if spec.type != "openai-responses":
         return None
-    from agenthost.builtin_plugins.providers.remote import open_remote
-    from agenthost.builtin_plugins.providers.wire.responses_reply import ResponsesAssembler
-    from agenthost.builtin_plugins.providers.wire.responses_request import ResponsesEncoder
+    from agenthost.builtin_plugins.providers.responses import open_responses
 
-    return open_remote(spec, host, "/responses", bearer(spec), ResponsesEncoder, ResponsesAssembler)
+    return open_responses(spec, host)

@@ -32,7 +32,7 @@ STALL_SECONDS = 300
 KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
 TAIL_SECONDS = 5  # for the usage that follows the end of a reply, and for the text of an error
 DRAIN_SECONDS = 0.25  # for the end of the body, without which the connection cannot be used again
-MAX_ERROR_BYTES = 64 << 10
+MAX_SHORT_BYTES = 64 << 10
 
 
 class _Refusal(Exception):
@@ -41,6 +41,16 @@ class _Refusal(Exception):
     def __init__(self, fault: ProviderFault, status: int) -> None:
         self.fault = fault
         self.negotiable = status in (400, 404, 422, 500) and not isinstance(fault, ContextFull)
+
+
+async def short_body(response: httpx.Response) -> str:
+    """As much of a body that should be short as comes soon."""
+    body = b""
+    with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
+        async for chunk in response.aiter_bytes():
+            if len(body := body + chunk) > MAX_SHORT_BYTES:
+                break
+    return body[:MAX_SHORT_BYTES].decode("utf-8-sig", "replace")
 
 
 def _retry_after(headers: httpx.Headers) -> float | None:
@@ -77,7 +87,7 @@ class RemoteModel:
     async def _exchange(self, body: bytes, stream: Stream) -> Reply:
         assembler = self._assembler(self._encoder.author, stream)
         try:
-            response = await self._endpoint.post(body, stream.sent)
+            response = await self._endpoint.send(body, stream.sent)
             self._has_answered = True
             try:
                 if not response.is_success:
@@ -124,12 +134,7 @@ class RemoteModel:
         return ProviderFault(f"The connection to {url} was lost: {cause}.", transient=True)
 
     async def _status_fault(self, response: httpx.Response) -> ProviderFault:
-        body = b""
-        with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
-            async for chunk in response.aiter_bytes():
-                if len(body := body + chunk) > MAX_ERROR_BYTES:
-                    break
-        error: Any = body[:MAX_ERROR_BYTES].decode("utf-8-sig", "replace")
+        error: Any = await short_body(response)
         with suppress(ValueError, RecursionError):
             error = json.loads(error)
         if not error or "html" in response.headers.get("content-type", ""):
@@ -162,13 +167,12 @@ async def open_remote(
     encoder: type[Encoder],
     assembler: type[Assembler],
 ) -> AsyncIterator[Model]:
-    """`path` follows the `base_url`, and the provider's own headers win over `headers`."""
+    """`path` follows the `base_url`."""
     base, mark, query = spec.base_url.partition("?")
     url = spec.url or f"{base.rstrip('/').removesuffix(path)}{path}{mark}{query}"
-    headers = {**headers, **{name: str(value) for name, value in spec.headers.items()}}
-    endpoint = Endpoint(spec.name, url, headers, spec.stall_timeout or STALL_SECONDS)
+    endpoint = Endpoint(spec, url, headers, spec.stall_timeout or STALL_SECONDS)
     try:
-        has_secret = spec.api_key or host.secrets.mask(headers) != headers
+        has_secret = spec.api_key or host.secrets.mask(spec.headers) != spec.headers
         if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.host):
             host.warn(f"The key of the provider `{spec.name}` goes to {endpoint.shown} unencrypted. Use https://.")
         yield RemoteModel(spec, endpoint, encoder(spec, host.warn), assembler)

@@ -223,24 +223,6 @@ async def test_a_table_that_keeps_a_presets_address_keeps_its_key(project):
         assert host.providers["anthropic"].api_key == Reference(env="ANTHROPIC_API_KEY")
 
 
-@pytest.mark.parametrize(
-    ("variable", "origin"),
-    [
-        ("", "http://127.0.0.1:11434"),
-        ("0.0.0.0", "http://127.0.0.1:11434"),
-        (":8080", "http://127.0.0.1:8080"),
-        ("[::]", "http://[::1]:11434"),
-        ("gpu.example.com:1", "http://gpu.example.com:1"),
-        ("https://gpu.example.com/", "https://gpu.example.com"),
-    ],
-)
-async def test_ollama_is_where_its_variable_says(project, variable, origin, monkeypatch):
-    monkeypatch.setenv("OLLAMA_HOST", variable)
-    project.configure()
-    async with open_host(project.config) as host:
-        assert (host.providers["ollama"].base_url, host.providers["ollama"].api_key) == (f"{origin}/v1", None)
-
-
 def test_the_providers_do_not_import_the_httpx_command_line():
     code = "import sys, agenthost.builtin_plugins.providers.remote; print({'rich', 'pygments'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -332,3 +332,12 @@ async def test_no_request_exceeds_the_tool_limit(project, model, kind, table, mo
     await (bench := Bench({f"t{n}": {} for n in range(174)})).run(project)
     assert len(json.loads(sent(model))["tools"]) == most
     assert bool(bench.warnings) == (most < 174)
+
+
+async def test_a_model_that_takes_tools_only_as_responses_is_asked_there(project, model):
+    configure(project, model, "openai", {"options": {"reasoning_effort": "low"}})
+    model.send(refusal("Function tools are not supported in /v1/chat/completions. Use /v1/responses."), 400)
+    model.send(response(calls=NOTE)).send(response("Done."))
+    assert (await Bench().run(project)).text == "Done."
+    assert [it["path"] for it in model.seen] == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
+    assert (model.requests[-1]["reasoning"], "reasoning_effort" in sent(model)) == ({"effort": "low"}, False)
