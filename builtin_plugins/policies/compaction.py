@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
 
@@ -96,14 +97,8 @@ class Window:
         for at in range(last + 1):
             if at not in tasks:
                 self._clip_over(target, at, spare // 2)
-        # An assistant message goes with its results, and the newest stay, since the model has not read them.
-        exchanges = [
-            [at, at + 1] if message.calls else [at]
-            for at, message in enumerate(kept[: last - 1 if kept[last].role == "tool" else last])
-            if message.role == "assistant"
-        ]
         dropped: list[int] = []
-        for group in (*exchanges, *([at] for at in asked if at not in tasks)):
+        for group in self._expendable(asked[1:-1], spare // 3):
             if self.size > target:
                 self.size -= tokens(kept[at] for at in group)
                 dropped += group
@@ -111,6 +106,16 @@ class Window:
             self._clip_over(room, asked[0], int((room - tokens([kept[asked[-1]]])) * KEPT_SHARE))
         self._drop(set(dropped))
         return bool(dropped) or self.size < before
+
+    def _expendable(self, prompts: list[int], allowance: int) -> list[list[int]]:
+        """Groups of positions to drop, oldest first, except that recent `prompts` within the allowance go last."""
+        kept = self._kept
+        unread = 2 if kept[-1].role == "tool" else 1
+        replies = [at for at, message in enumerate(kept[:-unread]) if message.role == "assistant"]
+        sizes = accumulate(tokens([kept[at]]) for at in reversed(prompts))
+        recent = {at for at, total in zip(reversed(prompts), sizes, strict=True) if total <= allowance}
+        order = sorted(replies + prompts, key=lambda at: (at in recent, at))
+        return [[at, at + 1] if kept[at].calls else [at] for at in order]
 
     def _clip_over(self, target: float, at: int, size: int) -> None:
         if self.size > target:

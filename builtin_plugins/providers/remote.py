@@ -3,6 +3,7 @@
 import email.utils
 import json
 import os
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -40,7 +41,9 @@ class _Refusal(Exception):
 
     def __init__(self, fault: ProviderFault, status: int) -> None:
         self.fault = fault
-        self.negotiable = status in (400, 404, 422, 500) and not isinstance(fault, ContextFull)
+        # llama.cpp and OpenRouter use these two statuses for a request that the model cannot take.
+        about_request = status in (400, 422) or (status in (404, 500) and re.search("support|alternate", str(fault)))
+        self.negotiable = about_request and not isinstance(fault, ContextFull)
 
 
 async def short_body(response: httpx.Response) -> str:

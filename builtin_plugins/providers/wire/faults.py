@@ -2,11 +2,13 @@
 
 import json
 import re
+import string
 from typing import Any
 
 from agenthost.hookspecs import ContextFull, ProviderFault
 
 MAX_MESSAGE = 2000
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.~+/=%"
 _STATUS_OF_KIND = {
     "api_error": 500,
     "server_error": 500,
@@ -38,6 +40,11 @@ _LIMIT = re.compile(
 _TRY_AGAIN_IN = re.compile(r"(?:try again|retry) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)", re.I)
 
 
+def excerpt(text: str, length: int = 200) -> str:
+    """The start of the text, never ending inside a word: half of a key would not be recognised and masked."""
+    return text if len(text) <= length else text[:length].rstrip(_KEY_CHARACTERS) + "…"
+
+
 def _words(error: Any) -> str:
     if isinstance(error, list) and error:
         return _words(error[0])
@@ -62,7 +69,7 @@ def _status(error: Any) -> int:
 
 def provider_fault(error: Any, status: int = 0, retry_after: float | None = None, advice: str = "") -> ProviderFault:
     """`error` is the provider's JSON or text. With no `status`, it came inside a stream."""
-    words = " ".join(_words(error).split())[:MAX_MESSAGE].rstrip(".") or "no reason given"
+    words = excerpt(" ".join(_words(error).split()), MAX_MESSAGE).rstrip(".") or "no reason given"
     said = f"answered {status}" if status else "reported an error"
     message = f"The provider {said}: {words}. {advice}".strip()
     whole = words + json.dumps(error)[: 4 * MAX_MESSAGE]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
-from agenthost.builtin_plugins.providers.wire.faults import provider_fault
+from agenthost.builtin_plugins.providers.wire.faults import excerpt, provider_fault
 from agenthost.builtin_plugins.providers.wire.sse import SseDecoder, SseEvent
 from agenthost.hookspecs import Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
 
@@ -47,7 +47,9 @@ def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) ->
         if depth(parsed) > MAX_ARGUMENT_DEPTH:
             raise ValueError(f"it is nested over {MAX_ARGUMENT_DEPTH} deep")
     except (ValueError, RecursionError) as error:
-        return replace(call, malformed=f"its arguments are not a valid JSON object ({error}). They were: {text[:200]}")
+        return replace(
+            call, malformed=f"its arguments are not a valid JSON object ({error}). They were: {excerpt(text)}"
+        )
     return replace(call, arguments=parsed)
 
 
@@ -104,14 +106,14 @@ class Assembler(ABC):
         except (ValueError, RecursionError):
             if event.name == "error":
                 raise provider_fault(event.data) from None
-            message = f"The provider sent an event that is not JSON: {event.data[:200]}"
+            message = f"The provider sent something that is not JSON: {excerpt(event.data)}"
             raise ProviderFault(message, transient=True) from None
         try:
             if event.name == "error" or data.get("error") or "error" in (data.get("type"), data.get("object")):
                 raise provider_fault(data)
             self._take(data.get("type") or event.name, data)
         except _WRONG_SHAPE:
-            raise _unreadable(event.data[:200]) from None
+            raise _unreadable(excerpt(event.data)) from None
         return data.get("type") not in _KEEP_ALIVES
 
     def reply(self) -> Reply:
@@ -158,7 +160,7 @@ class ReplyReader:
         text = (self._document or b"").decode("utf-8-sig", "replace").strip()
         if not events and text.startswith("<"):
             raise ProviderFault("The provider answered with a web page. Check its `base_url`, and any proxy.")
-        for event in events or ([SseEvent("", text)] if text.startswith("{") else []):
+        for event in events or ([SseEvent("", text)] if text and not text.startswith(":") else []):
             self._assembler.feed(event)
 
 

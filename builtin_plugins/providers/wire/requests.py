@@ -120,18 +120,23 @@ class Encoder(ABC):
             self._tools, self._each_tool = None, {}
         elif self._concede_tool(refusal):
             pass
-        elif re.search(_ABOUT_REASONING, refusal, re.I) and self._strip(_is_signed):
+        elif re.search(_ABOUT_REASONING, refusal, re.I) and self._strip(_is_signed, self._messages):
             self._warn(f"{self.author} refused its own earlier reasoning, so that is left out of the requests.", "")
-        elif re.search(_ABOUT_MEDIA, refusal, re.I) and self._strip(_has_media):
-            self._warn(f"Images and documents so far are left out of the requests. {refusal}", "")
+        elif re.search(_ABOUT_MEDIA, refusal, re.I) and self._messages and self._strip_media():
+            self._warn(f"Images and documents are left out of the requests. {refusal}", "")
         else:
             return False
         self._messages = ()
         return True
 
-    def _strip(self, concerned: Callable[[Part], bool]) -> bool:
+    def _strip_media(self) -> bool:
+        """Older media goes first. A new prompt's never does, since an answer without it would be a guess."""
+        *older, newest = self._messages
+        return self._strip(_has_media, older) or (newest.role == "tool" and self._strip(_has_media, [newest]))
+
+    def _strip(self, concerned: Callable[[Part], bool], messages: Sequence[Message]) -> bool:
         before = len(self._stripped)
-        self._stripped |= {id(part): part for message in self._messages for part in message.parts if concerned(part)}
+        self._stripped |= {id(part): part for message in messages for part in message.parts if concerned(part)}
         return len(self._stripped) > before
 
     def _concede_tool(self, refusal: str) -> bool:

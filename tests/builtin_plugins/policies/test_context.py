@@ -147,3 +147,9 @@ async def test_one_conversations_cut_does_not_reach_another(project, model):
         await host.run("More again.", long)
     assert model.requests[1]["messages"] == [{"role": "user", "content": "Hello."}]
     assert [it["content"] for it in model.requests[2]["messages"]][-3:] == ["More.", "One.", "More again."]
+
+
+def test_a_long_chat_keeps_its_latest_answers():
+    chat = [it for n in range(200) for it in (user(f"Question {n}"), Message("assistant", (Text(f"Answer {n}"),)))]
+    texts = [it.text for it in shrunk([*chat, user("And now?")], 2000)]
+    assert (texts[0], texts[-3:]) == ("Question 0", ["Question 199", "Answer 199", "And now?"])

@@ -341,3 +341,19 @@ async def test_a_model_that_takes_tools_only_as_responses_is_asked_there(project
     assert (await Bench().run(project)).text == "Done."
     assert [it["path"] for it in model.seen] == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
     assert (model.requests[-1]["reasoning"], "reasoning_effort" in sent(model)) == ({"effort": "low"}, False)
+
+
+async def test_a_new_prompt_is_not_answered_without_its_image_but_the_conversation_goes_on(project, model):
+    configure(project, model, "openai")
+    model.send(refusal("No image input"), 400).send(refusal("No image input"), 400).say("Hello.")
+    async with Bench().host(project) as host:
+        with pytest.raises(ProviderFault, match="No image input"):
+            await host.run([Text("What is this?"), png()], conversation := Conversation())
+        assert (await host.run("Never mind.", conversation)).text == "Hello."
+
+
+async def test_a_passing_failure_costs_no_image(project, model):
+    configure(project, model, "openai")
+    model.call("note").send(refusal("The image service timed out"), 500).say("Done.")
+    await Bench(result=(png(),)).run(project)
+    assert png().data in sent(model)

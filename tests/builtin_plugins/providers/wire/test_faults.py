@@ -58,3 +58,7 @@ def test_a_wait_that_is_given_only_in_words(words, seconds):
 @pytest.mark.parametrize("body", [error("no\ncredit"), {"error": "no credit"}, {"detail": "no credit"}, "no credit."])
 def test_the_message_has_the_providers_own_words(body):
     assert str(provider_fault(body, 402)) == "The provider answered 402: no credit."
+
+
+def test_a_long_message_is_never_cut_inside_a_key():
+    assert "sk-01" not in str(provider_fault("a " * 995 + "sk-0123456789abcdef", 401))

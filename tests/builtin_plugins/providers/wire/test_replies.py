@@ -301,3 +301,8 @@ def test_an_event_and_a_reply_are_bounded(monkeypatch):
 def test_a_web_page_is_named(kind):
     with pytest.raises(ProviderFault, match="web page"):
         read(kind, b"<!doctype html>\n<p>Sign in</p>\n")
+
+
+def test_plain_text_in_place_of_a_reply_is_shown():
+    with pytest.raises(ProviderFault, match="upstream is starting"):
+        read("openai", b"upstream is starting\n")
