@@ -77,7 +77,7 @@ def _script(spec: ServerSpec) -> list[Path]:
 
 def _advice(spec: ServerSpec, sandbox: Sandbox, view: FileView) -> Iterator[str]:
     """What in the sandbox may have kept the server from starting."""
-    named = {real(Path(spec.cwd, arg)) for arg in ("", *spec.args)}
+    named = {real(Path(spec.cwd, arg)) for arg in ("", *spec.args) if arg != "/"}
     if hidden := sorted(str(path) for path in named if os.path.exists(path) and not view.shows(path)):
         yield f"sandbox: it cannot see into {', '.join(hidden)}. Add what it needs to `sandbox.read` or `write`."
     if not sandbox.network:

@@ -100,7 +100,7 @@ async def _working_bwrap() -> str:
 
 
 def _grants(host: Host, sandbox: Sandbox) -> dict[Path, Access]:
-    """The table's paths as they are spelled, checked. A `write` path that is missing is made, as a folder."""
+    """The table's paths as they are spelled, checked. A `write` folder that is missing is made."""
     config = host.config
     grants: dict[Path, Access] = {}
     grants |= {config.project / os.path.expanduser(path): "read" for path in sandbox.read}
@@ -113,11 +113,11 @@ def _grants(host: Host, sandbox: Sandbox) -> dict[Path, Access]:
                 raise Fault(f"`sandbox.{access}`: {link} is a link to {real(link)}. If that is meant, name it instead.")
     for path, access in sorted(grants.items(), key=lambda grant: grant[1] == "read"):
         try:
-            if access == "write" and not path.exists():
+            if access == "write" and not (path.suffix or path.exists()):
                 path.mkdir(parents=True, exist_ok=True)
             path.stat()
         except (OSError, ValueError) as error:
-            raise Fault(f"`sandbox.{access}`: {explain(error)}. Correct the path in {config.path.name}.") from None
+            raise Fault(f"`sandbox.{access}`: {explain(error)}. Create it, or correct {config.path.name}.") from None
     return grants
 
 
@@ -159,13 +159,18 @@ def _protect_project(host: Host, view: FileView) -> None:
     for file in (config.path, lock):
         if links := [link for link in links_to(file) if view.access(link) == "write"]:
             raise Fault(f"`sandbox.write` covers {links[0]}, a link that it could replace. Name a narrower path.")
-    if view.access(lock) == "write" and not lock.exists():  # only a file that exists can be protected
+    # Only what exists can be protected.
+    if view.access(lock) == "write" and not lock.exists():
         with host.editing():
             if not lock.exists():
                 write_lock(config, {})
+    roots = [config.resolve(root) for root in config.discovery.roots or ()]
+    for root in roots:
+        if view.access(root) == "write" and not root.exists():
+            root.mkdir(parents=True, exist_ok=True)
     code = (
+        *roots,
         *(entry.candidate.path for entry in host.plugins.values() if not entry.bare),
-        *map(config.resolve, config.discovery.roots or ()),
         *(config.project / ".git" / name for name in ("config", "hooks")),
         Path(sys.prefix),
     )

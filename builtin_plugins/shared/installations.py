@@ -1,6 +1,6 @@
 """The files that a program needs in order to run, so that a sandbox can show those and nothing beside them.
 
-A plugin chooses its command, its `#!` line and its links. So only executable files are followed, and a folder
+A plugin chooses its command, its `#!` line and its links. So only real programs are followed, and a folder
 counts as an installation only by what is in it.
 """
 
@@ -65,6 +65,8 @@ class Installations:
         if command in self._seen or not (program := self.find(command)):
             return
         self._seen.add(command)
+        if not (first_line := _first_line(program)).startswith(("#!", "\x7fELF")):
+            return  # on some file systems, every file is executable
         self.names.add(program.name)
         links, real = links_to(program), program.resolve()
         self.links.update(links)
@@ -74,7 +76,7 @@ class Installations:
                 self._add_prefix(step.parent.parent)
             if step.parent.name == "shims":
                 self._add_real(folder / name for folder in (self._cwd, *self._personal) for name in _VERSION_FILES)
-        for other in (*_interpreters(real), *_ALSO_RUNS.get(program.name, ())):
+        for other in (*_interpreters(first_line), *_ALSO_RUNS.get(program.name, ())):
             self.follow(other)
         if program.name == "uv":
             for python in uv_pythons():
@@ -99,11 +101,14 @@ class Installations:
         self.paths.update(path for path in paths if os.path.exists(path) and not links_to(path))
 
 
-def _interpreters(program: Path) -> list[str]:
-    """What its `#!` line names: the interpreter, or env and the interpreter."""
+def _first_line(program: Path) -> str:
     with suppress(OSError), program.open("rb") as file:
-        if file.read(2) == b"#!":
-            words = os.fsdecode(file.readline(4096)).replace("\0", " ").split()
-            programs = [word for word in words if not word.startswith("-") and "=" not in word]
-            return programs[: 2 if programs and Path(programs[0]).name == "env" else 1]
-    return []
+        return os.fsdecode(file.readline(4096)).partition("\0")[0]
+    return ""
+
+
+def _interpreters(first_line: str) -> list[str]:
+    """What a `#!` line names: the interpreter, or env and the interpreter."""
+    words = first_line[2:].split() if first_line.startswith("#!") else []
+    programs = [word for word in words if not word.startswith("-") and "=" not in word]
+    return programs[: 2 if programs and Path(programs[0]).name == "env" else 1]

@@ -6,8 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,26 +80,32 @@ if sys.platform == "win32":
             job.Close()
 
 else:
-    # Each prints the ids of the processes whose environment matches $1.
-    _FIND_FAMILY = (
-        'grep -lsa -e "$1" /proc/[0-9]*/environ'
-        if sys.platform == "linux"
-        else """ps -xwwE -o pid= -o command= | grep -e "$1" | awk '{ print $1 }'"""
-    )
-    # It reads the child's id, and waits for a second line or for the end of the host.
-    _WATCHDOG = f"""
-        read child; read _
-        send() {{
+    # `family` lists the processes whose environment matches $mark. `living` asks whether any is left, or any of the
+    # child's group. It leaves out the dead that nobody has collected, which in a container may stay for good.
+    if sys.platform == "linux":
+        _SEARCHES = """
+            family() { grep -lsa -e "$mark" /proc/[0-9]*/environ; }
+            living() { grep -qsa -e "$mark" -e ") [^Z] [0-9]* ${child#-} " /proc/[0-9]*/environ /proc/[0-9]*/stat; }
+        """
+    else:
+        _SEARCHES = """
+            family() { ps -xwwE -o pid= -o command= | grep -e "$mark" | awk '{ print $1 }'; }
+            living() { send 0; }
+        """
+    # It reads the child's id, and waits for its input to end, as it does when the host dies.
+    _WATCHDOG = """
+        send() {
             nobody=1
-            for id in $child $({_FIND_FAMILY}); do
-                id=${{id#/proc/}}
-                kill -s "$2" -- "${{id%/environ}}" && nobody=0
+            for id in $child $(family); do
+                id=${id#/proc/}
+                kill -s "$1" -- "${id%/environ}" && nobody=0
             done
             return $nobody
-        }}
-        send "$1" TERM || exit
-        for pause in 0.01 0.04 0.05 0.1 0.1 0.2 0.2 0.3; do sleep $pause; send "$1" 0 || exit; done
-        for attempt in 1 2 3; do send "$1" KILL || exit; done
+        }
+        mark=$1; read child; read _
+        send TERM || exit
+        for pause in 0.01 0.04 0.05 0.1 0.1 0.2 0.2 0.3; do sleep $pause; living || break; done
+        for attempt in 1 2 3; do send KILL; living || exit; done
     """
     _WATCHDOG_SECONDS = 10
 
@@ -118,8 +124,8 @@ else:
         with ours:
             with theirs:
                 watchdog = subprocess.Popen(
-                    ["/bin/sh", "-c", _WATCHDOG, "watchdog", pattern],
-                    stdin=theirs,
+                    ["/bin/sh", "-c", _SEARCHES + _WATCHDOG, "watchdog", pattern],
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
@@ -152,6 +158,28 @@ def try_lock(descriptor: int) -> bool:
     except (BlockingIOError, PermissionError):
         return False
     return True
+
+
+def hold_shared(descriptor: int) -> None:
+    """Mark an open file as in use until it is closed. On Windows, being open is the mark."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def unless_held(path: Path) -> Iterator[None]:
+    """Raises `OSError` if any process holds the file."""
+    if sys.platform == "win32":
+        path.unlink()
+        yield
+    else:
+        import fcntl
+
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
 
 
 def describe_exit(status: int) -> str:

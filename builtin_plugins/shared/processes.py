@@ -21,6 +21,9 @@ _PASSED = re.compile(
     "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
     "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
 )
+_COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
+    ("uv", "uvx"), "uv: https://docs.astral.sh/uv/"
+)
 
 
 def base_environment() -> dict[str, str]:
@@ -38,6 +41,7 @@ def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str
     if isinstance(error, FileNotFoundError):
         if not shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=env.get("PATH")):
             advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
+            advice = f"It comes with {_COMES_WITH[program]}" if program in _COMES_WITH else advice
             return f"the command `{program}` was not found. {advice}"
     elif error.errno != errno.ENOEXEC:
         return f"`{program}` could not be started: {error.strerror}."

@@ -14,7 +14,7 @@ from agenthost.hookspecs import Fault, Host, ToolCall, ToolResult
 
 KEPT_BYTES = 512 << 10  # from each end of each stream
 _SEAM = 8 << 10  # dropped beside a cut, which may have split a secret so that masking misses it
-_DRAIN_SECONDS = 0.25  # how long a process in the background may hold the pipes after the shell has exited
+_DRAIN_SECONDS = 1  # how long a process in the background may hold the pipes after the shell has exited
 
 
 class _Output:
@@ -54,7 +54,8 @@ async def run_command(host: Host, call: ToolCall) -> ToolResult:
     command = _shell(script)
     env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
     if settings.sandbox:
-        skills = [skill.path for skill in host.skills.values()]
+        # A plugin's skills may share scripts that lie elsewhere in the plugin.
+        skills = [host.plugins[it.plugin].candidate.path if it.plugin else it.path for it in host.skills.values()]
         data = host.folders.project / "shell"
         confined = await confine(host, settings.sandbox, command, env=env, cwd=cwd, data=data, readable=skills)
         command, env = confined.command, confined.env

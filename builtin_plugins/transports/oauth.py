@@ -1,11 +1,25 @@
 """Logs in to remote servers with OAuth, and adds `login` and `logout`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from agenthost.hookspecs import Command, Connection, Event, Fault, Host, Link, Phase, ServerSpec, hookimpl
+from agenthost.builtin_plugins.shared.wrapping import OpenModel, wrap_model
+from agenthost.hookspecs import (
+    Command,
+    Connection,
+    Fault,
+    Host,
+    Link,
+    Model,
+    ModelLimits,
+    Reply,
+    Request,
+    ServerSpec,
+    Stream,
+    hookimpl,
+)
 
 _COMMANDS = "agenthost.builtin_plugins.transports.oauth_commands"
 
@@ -40,13 +54,26 @@ async def _open_authorized(spec: ServerSpec, link: Link, host: Host) -> AsyncIte
         yield connection
 
 
-@hookimpl
-def observe(event: Event, host: Host) -> None:
+class _StoppingModel:
     """An unattended run must not go on as if it had the server's tools."""
-    if isinstance(event, Phase) and event.name == "waiting" and (missing := host.shared(_missing_logins)):
-        message = "\n".join(f"The run stopped at server `{key}`: {reason}" for key, reason in missing.items())
-        missing.clear()
-        raise Fault(message)
+
+    def __init__(self, inner: Model, missing_logins: dict[str, str]) -> None:
+        self._inner, self._missing_logins = inner, missing_logins
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self._inner.limits
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        if lines := [f"The run stopped at server `{key}`: {why}" for key, why in self._missing_logins.items()]:
+            self._missing_logins.clear()
+            raise Fault("\n".join(lines))
+        return await self._inner.reply(request, stream)
+
+
+@hookimpl(wrapper=True)
+def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), lambda inner: _StoppingModel(inner, host.shared(_missing_logins)))
 
 
 @hookimpl

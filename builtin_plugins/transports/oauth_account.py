@@ -3,11 +3,13 @@
 import functools
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
-import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from mcp.client.oauth import (
@@ -37,9 +39,22 @@ _SDK_ADVICE = re.compile(r"\. [^.]*ServerSettings.*", re.S)
 
 
 class _Steps(OAuthSteps):
-    """Notes the login page's address, which `authorize_in_browser` does not pass on."""
+    page = ""  # of the latest login, which `authorize_in_browser` does not pass on
 
-    page = ""
+    async def discover(self, ctx: StepContext, /) -> Discovery:
+        """A server of 2025-03-26 is its own issuer, under any name. Within one origin, nothing can be mixed up."""
+        try:
+            return await super().discover(ctx)
+        except OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(ctx, settings=lenient))
+            server = found.authorization_server
+            urls = (ctx.server_url, server.issuer, server.token_endpoint, server.authorization_endpoint or "")
+            if len({urlsplit(url)[:2] for url in urls}) > 1:
+                raise
+            return found
 
     async def start_authorization(
         self,
@@ -58,7 +73,8 @@ class _Steps(OAuthSteps):
 class Account:
     def __init__(self, host: Host, spec: ServerSpec, handler: AuthorizationHandler | None = None) -> None:
         entry = host.plugins[spec.plugin]
-        self.key = f"{entry.id}/{spec.name}" if len(entry.plugin.servers) > 1 else entry.id
+        several = entry.plugin.several_servers or len(entry.plugin.servers) > 1
+        self.key = f"{entry.id}/{spec.name}" if several else entry.id
         self.table = entry.settings.oauth or OAuthSettings()
         self.store = TokenStore(host, entry, spec.url)
         self._host, self._steps = host, _Steps()
@@ -91,6 +107,7 @@ class Account:
         return ServerSettings(
             client=self._client(table.issuer, table.client_id) if table.issuer and table.client_id else None,
             issuer=table.issuer,
+            resource=table.resource,
             grant=client_credentials if unattended else None,
             scopes=table.scopes if table.scopes or unattended else None,
             redirect_uri=f"http://127.0.0.1:{table.redirect_port or 0}/{path}",
@@ -98,14 +115,18 @@ class Account:
         )
 
     def _client(self, issuer: str, client_id: str) -> RegisteredClient:
-        secret, key = (
-            value and self._host.secrets.resolve(value, name, f"`oauth.{name}`", secret=True)
-            for name, value in (("client_secret", self.table.client_secret), ("private_key", self.table.private_key))
-        )
+        secret, key = self._secret("client_secret"), self._secret("private_key")
         signer = functools.partial(_sign, client_id, key, _algorithm(key)) if key else None
         return RegisteredClient(issuer=issuer, client_id=client_id, client_secret=secret, assertion_provider=signer)
 
-    async def log_in(self, challenge: Challenge | None) -> None:
+    def _secret(self, name: str) -> str | None:
+        value = getattr(self.table, name)
+        return self._host.secrets.resolve(value, name, f"`oauth.{name}`", secret=True) if value else None
+
+    async def log_in(self, challenge: Challenge | None = None, scopes: Sequence[str] = ()) -> None:
+        if scopes:  # as if the server had asked for them, which keeps those granted so far
+            params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
+            challenge = Challenge(server_url=self.auth.server_url, params=params)
         await authorize_in_browser(self.auth, challenge, open_url=self._open, timeout=LOGIN_SECONDS)
 
     async def _open(self, local_url: str) -> None:
@@ -116,8 +137,7 @@ class Account:
             "A browser on another machine ends at a page that does not load. Fetch its address here: curl 'ADDRESS'",
         ):
             self._host.emit(Log(f"login:{self.key}", line, urgent=True))
-        # Some browsers block until they are closed.
-        threading.Thread(target=webbrowser.open, args=(local_url,), daemon=True).start()
+        threading.Thread(target=_browse, args=(local_url,), daemon=True).start()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -142,6 +162,12 @@ class Account:
             cause += f" ({detail[:300]})"
         again = "Try again" if self.table.grant == "client_credentials" else f"Run `agenthost login {self.key}` again"
         return f"authorization failed: {cause}. {again}, or check {self._where}."
+
+
+def _browse(url: str) -> None:
+    """In a process of its own, as a browser may print, take over the terminal, or block until it is closed."""
+    command, nowhere = [sys.executable, "-I", "-m", "webbrowser", url], subprocess.DEVNULL
+    subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
 
 
 def _algorithm(pem: str) -> str:

@@ -1,15 +1,18 @@
 """The `login` and `logout` commands."""
 
+from typing import TYPE_CHECKING
+
 import click
-from mcp.client.oauth import Challenge
 
 from agenthost.builtin_plugins.transports.oauth import uses_oauth
-from agenthost.builtin_plugins.transports.oauth_account import Account
 from agenthost.hookspecs import Fault, Host, UsageFault
 from agenthost.host import CommandLine, echo, host_command, nearest
 
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.transports.oauth_account import Account
 
-async def _accounts(host: Host, key: str) -> list[Account]:
+
+async def _accounts(host: Host, key: str) -> list["Account"]:
     """`key` is a server, a plugin, or PLUGIN/SERVER."""
     name, _, server = key.partition("/")
     if not (entry := host.plugins.get(name)):
@@ -23,6 +26,8 @@ async def _accounts(host: Host, key: str) -> list[Account]:
     specs = [host.bind(entry, spec) for spec in remote.values() if server in ("", spec.name)]
     if not any(map(uses_oauth, specs)):
         raise Fault(f"`{key}` is given credentials in its headers or URL. Remove them to use OAuth.")
+    from agenthost.builtin_plugins.transports.oauth_account import Account
+
     return [Account(host, spec) for spec in specs if uses_oauth(spec)]
 
 
@@ -41,8 +46,7 @@ async def login(cli: CommandLine, id: str, scopes: tuple[str, ...]) -> None:
             if account.table.grant == "client_credentials":
                 await account.auth.refresh()
                 return echo(f"`{account.key}` needs no login: its client credentials work.")
-            params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
-            await account.log_in(Challenge(server_url=account.auth.server_url, params=params) if scopes else None)
+            await account.log_in(scopes=scopes)
             place = "the keyring" if account.store.in_keyring else f"{account.store.file}, as there is no keyring"
         echo(f"Logged in to `{account.key}`. The tokens are in {place}.")
 

@@ -6,6 +6,7 @@ It checks PKCE, the client and the resource. A refresh token works once, and usi
 import base64
 import hashlib
 import json
+import queue
 import secrets
 import sys
 import threading
@@ -37,14 +38,23 @@ class Exchange(BaseHTTPRequestHandler):
             self.reply(200, {"resource": server.origin, "authorization_servers": [server.origin]})
         elif url.path == "/.well-known/oauth-authorization-server":
             endpoints = {f"{name}_endpoint": f"{server.origin}/{name}" for name in server.endpoints}
-            self.reply(200, {"issuer": server.origin, "code_challenge_methods_supported": ["S256"], **endpoints})
+            self.reply(200, {**endpoints, "code_challenge_methods_supported": ["S256"], **server.metadata})
         elif url.path == "/authorization" and query["redirect_uri"] == server.clients[query["client_id"]]["redirect"]:
             code = secrets.token_hex(8)
             server.codes[code] = query
             answer = {"code": code} if server.consents else {"error": "access_denied"}
             self.reply(302, Location=f"{query['redirect_uri']}?{urlencode({**answer, 'state': query['state']})}")
+        elif url.path == "/sse":
+            self.events()
         else:
             self.reply(405)
+
+    def events(self):
+        if self.admitted() is not None:
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            for message in iter(self.server.outbox.get, None):
+                self.wfile.write(f"data: {json.dumps(message)}\n\n".encode())
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
@@ -84,16 +94,22 @@ class Exchange(BaseHTTPRequestHandler):
         server.issued += [access, refresh]
         self.reply(200, {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600})
 
-    def mcp(self, message):
+    def admitted(self):
+        """The token's scope, or None after a refusal."""
         server, sent = self.server, self.headers.get("Authorization", "")
         scope = server.access_tokens.get(sent.removeprefix("Bearer "))
         server.seen.append((self.path, sent))
-        challenge = f'Bearer resource_metadata="{server.origin}/.well-known/oauth-protected-resource"'
         if scope is None and server.protected:
             server.rejections += 1
-            return self.reply(401, **({"WWW_Authenticate": challenge} if server.announces_oauth else {}))
+            return self.reply(401, **({"WWW_Authenticate": server.challenge} if server.announces_oauth else {}))
+        return scope or ""
+
+    def mcp(self, message):
+        server, sent = self.server, self.headers.get("Authorization", "")
+        if (scope := self.admitted()) is None:
+            return None
         if message.get("params", {}).get("name") == "manage" and "admin" not in scope.split():
-            return self.reply(403, WWW_Authenticate=f'{challenge}, error="insufficient_scope", scope="admin"')
+            return self.reply(403, WWW_Authenticate=f'{server.challenge}, error="insufficient_scope", scope="admin"')
         if "id" not in message:
             return self.reply(202)
         hello = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "guarded", "version": "1"}}
@@ -103,7 +119,11 @@ class Exchange(BaseHTTPRequestHandler):
             "tools/call": {"content": [{"type": "text", "text": f"you sent: {sent}"}]},
         }.get(message["method"])
         outcome = {"result": result} if result else {"error": {"code": -32601, "message": "Method not found"}}
-        self.reply(200, {"jsonrpc": "2.0", "id": message["id"], **outcome})
+        answer = {"jsonrpc": "2.0", "id": message["id"], **outcome}
+        if self.path == "/messages":
+            server.outbox.put(answer)
+            return self.reply(202)
+        self.reply(200, answer)
 
     def log_message(self, *_):
         pass
@@ -115,6 +135,9 @@ class OAuthServer(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.endpoints = {"authorization", "token", "registration", "revocation"}
+        self.challenge = f'Bearer resource_metadata="{self.origin}/.well-known/oauth-protected-resource"'
+        self.outbox = queue.SimpleQueue()
+        self.metadata = {"issuer": self.origin}
         self.protected = self.announces_oauth = self.consents = True
         self.clients, self.codes, self.access_tokens, self.refresh_tokens = {}, {}, {}, {}
         self.grants, self.issued, self.seen, self.rejections = [], [], [], 0
@@ -126,5 +149,6 @@ class OAuthServer(ThreadingHTTPServer):
         self.refresh_tokens.clear()
 
     def close(self):
+        self.outbox.put(None)
         self.shutdown()
         self.server_close()

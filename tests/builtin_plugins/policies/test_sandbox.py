@@ -65,6 +65,23 @@ async def test_the_filesystem_server_on_the_root_writes_only_where_it_may(projec
     assert [path.exists() and path.read_bytes() for path in refused] == before
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("launcher", "args", "tool"),
+    [
+        ("npx", ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/"], "box__read_text_file"),
+        ("uvx", ["mcp-server-time"], "box__get_current_time"),
+    ],
+)
+async def test_a_launcher_downloads_once_and_then_needs_no_network(project, launcher, args, tool):
+    for network in (True, False):
+        table = {"command": need(launcher), "args": args, "start_timeout": 240, "sandbox": {"network": network}}
+        project.configure(servers={"box": table})
+        async with open_host(project.config, options=Options(refresh=True, strict=True)) as host:
+            assert tool in await host.tools()
+    assert not list(project.home.iterdir())
+
+
 def test_a_plugin_sees_itself_and_writes_its_data(project):
     add_plugin(project, "box")
     add_plugin(project, "other")
@@ -206,6 +223,7 @@ def test_a_sandbox_for_a_remote_server_is_refused(project, model):
     ("table", "words"),
     [
         (plain_server(sandbox={"read": ["absent"]}), "absent: No such file or directory"),
+        (plain_server(sandbox={"write": ["absent.db"]}), "absent.db: No such file or directory. Create it"),
         (plain_server(sandbox={"write": ["agent.toml/x"]}), "Not a directory"),
         ({"command": "absent-program", "sandbox": {}}, "`absent-program` was not found"),
         ({"command": "false", "sandbox": {"network": False}}, "once with `network = true`"),

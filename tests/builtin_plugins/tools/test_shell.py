@@ -1,0 +1,131 @@
+import json
+import re
+import shlex
+import sys
+
+import psutil
+import pytest
+
+from agenthost.builtin_plugins.tools.shell_command import KEPT_BYTES
+from agenthost.hookspecs import Options, ToolCall
+from agenthost.host import open_host
+from support.project import REPOSITORY, need, wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are bash's")
+
+
+async def run(project, command, **settings):
+    project.configure(shell={"enabled": True, **settings})
+    async with open_host(project.config, options=Options(yes=True)) as host:
+        return await host.call(ToolCall("1", "shell__run", {"command": command}))
+
+
+def typed(project, command, **options):
+    done = project.run("call", "shell__run", json.dumps({"command": command}), **options)
+    return done.stdout + done.stderr
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_it_is_off_by_default(project, model):
+    project.configure(model.call("shell__run", {"command": "touch ran"}).say("done"))
+    project.run("run", "--yes", "go")
+    assert "shell__run" not in model.offered()
+    assert not (project.dir / "ran").exists()
+
+
+def test_a_call_needs_approval(project, model):
+    project.configure(model.call("shell__run", {"command": "touch ran"}), shell={"enabled": True})
+    assert "shell__run" in project.run("run", "go", code=4).stderr
+    assert not (project.dir / "ran").exists()
+
+
+def test_the_environment_is_minimal_and_its_secrets_are_masked(project):
+    project.configure(shell={"enabled": True, "env": {"GIVEN": {"env": "SOURCE"}}})
+    output = typed(project, "env", env={"ANTHROPIC_API_KEY": "model-key-1234", "SOURCE": "given-secret"})
+    assert "GIVEN=[masked]" in output
+    assert "ANTHROPIC" not in output
+
+
+def test_a_command_is_ended_at_its_deadline(project):
+    project.configure(shell={"enabled": True, "call_timeout": 2})
+    output = typed(project, "echo begun; sleep 100 & echo $! > pid; wait", code=1, timeout=60)
+    assert "begun\n[The command was ended at its `call_timeout` of 2 s.]" in output
+    wait_until(lambda: has_ended(int((project.dir / "pid").read_text())))
+
+
+def test_in_its_sandbox_a_skills_script_runs_and_writes_only_where_it_may(project, model):
+    need("bwrap")
+    skill = project.home / ".agents/skills/report"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: report\ndescription: Writes a report.\n---\nRun make.py.")
+    (skill / "make.py").write_text("open('out/report', 'w').write('made')")
+    (project.home / "diary").write_text("private words")
+    model.call("shell__run", {"command": f"python3 '{skill}/make.py'; cat ~/diary; touch beside"}).say("done")
+    project.configure(model, shell={"enabled": True, "sandbox": {"write": ["out"]}}, tools={"allow": ["shell__run"]})
+    project.run("run", "go")
+    assert (project.dir / "out/report").read_text() == "made"
+    assert "diary: No such file" in model.results()[0]
+    assert not (project.dir / "beside").exists()
+
+
+@pytest.mark.anyio
+async def test_without_bwrap_a_sandboxed_command_does_not_run(project, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert (await run(project, ": > ran", sandbox={"write": ["."]})).is_error
+    assert not (project.dir / "ran").exists()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("command", "text", "is_error"),
+    [
+        ("ls", "agent.toml", False),
+        ("cat", "[The command printed nothing.]", False),
+        ("printf 'caf\\xc3\\xa9 \\xff'", "café \ufffd", False),
+        ("echo out; echo err >&2; exit 3", "out\n[Standard error]\nerr\n[The command exited with status 3.]", True),
+        (" ", "`command` should be the text of a command line.", True),
+        (["ls"], "`command` should be the text of a command line.", True),
+    ],
+)
+async def test_result(project, command, text, is_error):
+    result = await run(project, command)
+    assert (result.text, result.is_error) == (text, is_error)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("command", ["echo \0", "echo " + "x" * (4 << 20)], ids=["null", "long"])
+async def test_a_command_that_cannot_be_passed_is_an_error(project, command):
+    assert "bash" in (await run(project, command)).text
+
+
+@pytest.mark.anyio
+async def test_nothing_is_left_running(project):
+    result = await run(project, "sleep 500 & echo $!")
+    assert not result.is_error
+    wait_until(lambda: has_ended(int(result.text)))
+
+
+@pytest.mark.anyio
+async def test_long_output_keeps_its_ends_and_no_half_of_a_secret(project):
+    lines = 'yes "$TOKEN" | head -n 500000'
+    result = await run(project, f"echo first; {lines}; echo last", env={"TOKEN": "QZQZQZQZQZQZQZQZQZQZQZ"})
+    assert result.text.startswith("first\n[masked]")
+    assert result.text.endswith("[masked]\nlast")
+    assert "bytes are left out" in result.text
+    assert len(result.text) < 2 * KEPT_BYTES
+    assert not {"Q", "Z"} & set(result.text)
+
+
+def test_the_manuals_example(project):
+    need("bwrap")
+    section = (REPOSITORY / "docs/sandbox.md").read_text(encoding="utf-8").partition("## shell__run")[2]
+    config, command = re.findall(r"(?s)```\w+\n(.*?)```", section)
+    project.write("agent.toml", config)
+    project.run(*shlex.split(command)[1:], trusted=False, env={"REPORT_TOKEN": "any"})
+    assert (project.dir / "out/listing.txt").read_text() == "agent.toml\nout\n"
