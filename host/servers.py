@@ -47,6 +47,7 @@ class _Life:
         self.reason = ""  # why it ended
         self.cause: BaseException | None = None
         self.stale = False
+        self.silent = False  # a request timed out, and none has been answered since
         self.waits: dict[anyio.CancelScope, float] = {}  # the start, or the requests in flight, with their deadlines
         self.settled, self.ending, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
         self._lines: deque[str] = deque(maxlen=KEPT_LINES)
@@ -68,6 +69,12 @@ class _Life:
         self.ending.set()
         for scope in self.waits:
             scope.cancel()
+
+    def retire(self, reason: str) -> None:
+        """End, once each request in flight has learned its own fate."""
+        self.reason = self.reason or reason
+        if not self.waits:
+            self.ending.set()
 
     def now(self) -> float:
         """The clock of the deadlines, which stands still while a person is answering."""
@@ -100,8 +107,8 @@ class _Life:
                 yield scope
             finally:
                 self.waits.pop(scope, None)
-                if self.reason and not self.waits:
-                    self.ending.set()
+                if self.reason:
+                    self.retire(self.reason)
 
 
 @dataclass(eq=False)
@@ -218,18 +225,24 @@ class SupervisedServer:
         if life.reason or life.connection is None:
             raise NotDelivered(f"server `{self.key}` stopped: {life.reason}{life.last_words()}")
         seconds = getattr(self.entry.settings, limit)
+        was_silent = life.silent
         with life.wait(seconds) as scope:
             try:
                 yield life.connection, scope
+                life.silent = False
                 return
             except NotDelivered as error:
-                life.reason = life.reason or str(error)  # it ends once the other requests have learned their own fate
+                life.retire(str(error))
                 raise NotDelivered(f"server `{self.key}`: {error}") from None
             except ConnectionLost as error:
                 life.lost(str(error))
         unknown = "The outcome is unknown, and the request was not sent again."
         if life.reason:
             raise Fault(f"server `{self.key}` stopped: {life.reason} {unknown}{life.last_words()}")
+        if was_silent and life.silent:
+            life.retire("it timed out twice in a row.")
+            unknown += " As this is the second time in a row, the next call will restart the server."
+        life.silent = True
         raise Fault(f"server `{self.key}` timed out: no result within its `{limit}` of {seconds:g} s. {unknown}")
 
     @asynccontextmanager

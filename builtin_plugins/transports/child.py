@@ -15,7 +15,7 @@ from agenthost.builtin_plugins.shared.platforms import describe_exit
 from agenthost.builtin_plugins.shared.processes import base_environment, spawn
 from agenthost.builtin_plugins.transports.connecting import Line
 from agenthost.builtin_plugins.transports.sdk import load_sdk
-from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large
+from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
 from agenthost.hookspecs import ConnectionLost, Fault
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class _Pipes:
             self._broken.set()
 
         async def await_exit() -> None:
-            await process.wait()
+            self._line.dying(ConnectionLost(f"it {describe_exit(await process.wait())}."))
             self._broken.set()
 
         with self._to_client:
@@ -119,9 +119,7 @@ class _Pipes:
                 await self._broken.wait()
                 readers.cancel_scope.deadline = anyio.current_time() + LAST_OUTPUT_SECONDS
             self.log.flush()
-            status = process.returncode
-            ending = "closed its standard input or output" if status is None else describe_exit(status)
-            self._line.end(ConnectionLost(f"it {ending}."))
+            self._line.end(ConnectionLost("it closed its standard input or output."))
 
     async def _take_output(self, lines: list[bytes]) -> None:
         if len(lines[0]) > MAX_MESSAGE_BYTES:
@@ -129,28 +127,31 @@ class _Pipes:
             return
         noise: list[bytes] = []
         for line in lines:
-            if b'"jsonrpc"' not in line or not await self._deliver(line):
+            if b'"jsonrpc"' not in line:
                 noise.append(line)
+            elif not await self._deliver(line):
+                await self.log.add([line])  # at once, as this is where a flood of them is slowed
         if noise:
             await self.log.add(noise)
 
     async def _deliver(self, data: bytes) -> bool:
         await load_sdk(self._line.link)
         from mcp.shared.message import SessionMessage
-        from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
+        from mcp_types import JSONRPCError, JSONRPCRequest, jsonrpc_message_adapter
 
         text = mended(data)
         try:
             message = jsonrpc_message_adapter.validate_json(text, by_name=False)
         except ValueError:
             if not (error := _unreadable_reply(self._line.host.secrets.mask(text))):
-                await anyio.lowlevel.checkpoint()
                 return False
             message = jsonrpc_message_adapter.validate_python(error)
+        if isinstance(message, JSONRPCError) and message.id is None:
+            return False  # it answers no request, so the log is the only place for it
         if isinstance(message, JSONRPCRequest):
             self._unanswered += len(data)
             if self._unanswered > MAX_UNANSWERED_BYTES:
-                self._line.end(Fault("it sends requests without reading the answers. Report this to its authors."))
+                self._line.end(too_many_requests())
         with suppress(*_CLOSED):  # the output is still read while the server shuts down
             await self._to_client.send(SessionMessage(message))
         return True
@@ -159,6 +160,8 @@ class _Pipes:
         assert self._process.stdin
         with self._from_client:
             async for item in self._from_client:
+                if self._broken.is_set():
+                    continue
                 try:
                     text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
                     await self._process.stdin.send(f"{text}\n".encode())

@@ -45,11 +45,16 @@ class Line:
     fault: Fault | None = None
     opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
+    def dying(self, fault: Fault) -> None:
+        """No more is sent, but replies may still come. Once the host is closing the line, this is no news."""
+        if not (self.closing or self.fault):
+            self.fault = fault
+
     def end(self, fault: Fault) -> None:
-        """For the transport to say that the server is gone. Once the host is closing the line, that is no news."""
+        """The server is gone. The first fault stands as the reason."""
+        self.dying(fault)
         if self.closing:
             return
-        self.fault = self.fault or fault
         if self.opened:
             self.link.lost(str(self.fault))
         else:

@@ -15,14 +15,14 @@ def _as_text(value: Any) -> Text:
     return Text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-def to_tool(listed: Any) -> Tool:
-    """Raises ValueError, with the reason, for a tool that cannot be offered."""
+def _to_tool(listed: Any) -> Tool | str:
+    """The tool, or why it cannot be offered."""
     if not (isinstance(listed, dict) and _only(str, listed.get("name"))):
-        raise ValueError("a tool with no name is left out")
+        return "one has no name"
     schema = listed.get("inputSchema") or {}
     kinds = schema.get("type", "object") if isinstance(schema, dict) else None
     if "object" not in _only(list, kinds, [kinds]):
-        raise ValueError(f"the tool `{listed['name']}` is left out, because its `inputSchema` is not that of an object")
+        return f"the `inputSchema` of `{listed['name']}` is not that of an object"
     return Tool(
         name=listed["name"],
         description=_only(str, listed.get("description"), ""),
@@ -30,6 +30,10 @@ def to_tool(listed: Any) -> Tool:
         annotations={key: it for key, it in _only(dict, listed.get("annotations"), {}).items() if it is not None},
         output_schema=_only(dict, listed.get("outputSchema")),
     )
+
+
+def to_tools(page: Json) -> list[Tool | str]:
+    return [_to_tool(listed) for listed in _only(list, page.get("tools"), [])]
 
 
 def to_part(block: Any) -> Text | Media:

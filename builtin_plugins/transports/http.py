@@ -13,15 +13,19 @@ from urllib.parse import urljoin, urlsplit
 
 import anyio
 import httpx2
+from anyio.abc import ObjectReceiveStream
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCRequest
 
 from agenthost.builtin_plugins.transports.connecting import Line
-from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large
-from agenthost.hookspecs import ConnectionLost, Fault, NotDelivered
+from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
+from agenthost.hookspecs import ConnectionLost, Fault, Host, NotDelivered
 from agenthost.host import explain, root_cause
 
 PROBE_SECONDS = 2.0
 GOODBYE_SECONDS = 1.0
 MAX_ERROR_BYTES = 1 << 16
+MAX_UNANSWERED = 1000
 _LOST_SESSION = re.compile(r"session.?id|(invalid|unknown|no) session|session (not found|expired)|not initiali", re.I)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
@@ -47,6 +51,13 @@ def _network_fault(error: Exception, url: str) -> Fault:
         advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the `url`, and that it is up."
         return NotDelivered(f"{_origin(url)} cannot be reached ({explain(innermost)}). {advice}")
     return ConnectionLost(f"the connection to {_origin(url)} broke ({type(error).__name__}).")
+
+
+def _certificates(host: Host) -> ssl.SSLContext:
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        raise Fault(f"the CA certificates cannot be read ({explain(error)}). Check SSL_CERT_FILE.") from None
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -97,9 +108,12 @@ class _Client(httpx2.AsyncClient):
                 raise Fault(f"the header {name!r} has a character that HTTP does not allow. Correct it.")
             if not _GENERATED.fullmatch(name):
                 headers[name] = value.strip()
-        super().__init__(headers=headers, auth=spec.auth, timeout=None)  # the deadlines are the host's
+        # The deadlines are the host's.
+        super().__init__(headers=headers, auth=spec.auth, verify=line.host.shared(_certificates), timeout=None)
+        self.unanswered = 0
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        self.unanswered = max(0, self.unanswered - 1)
         try:
             return await super().send(request, **options)
         except Fault as fault:  # from `spec.auth`
@@ -131,10 +145,28 @@ class _Client(httpx2.AsyncClient):
         if status in (401, 403):
             advice = f"Give it credentials in `headers`, or run `agenthost login {self._line.spec.plugin}`."
         elif status < 500 and status != 429 and not self._line.opened:
-            advice = "Check its `url` and `transport`."
+            advice = "Check its `url`, and whether its `transport` is streamable-http or sse."
         words = " ".join(error["message"].split())[:300]
         message = f"HTTP {status} {response.reason_phrase}{f' ({words})' if words else ''}. {advice}"
         return {**error, "message": message.strip()}
+
+
+class Metered(ObjectReceiveStream[SessionMessage | Exception]):
+    """A server's messages. The SDK keeps a task for each request among them, so those must not outrun the answers."""
+
+    def __init__(self, messages: Any, client: _Client, line: Line) -> None:
+        self._messages, self._client, self._line = messages, client, line
+
+    async def receive(self) -> SessionMessage | Exception:
+        item: SessionMessage | Exception = await self._messages.receive()
+        if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCRequest):
+            self._client.unanswered += 1
+            if self._client.unanswered > MAX_UNANSWERED:
+                self._line.end(too_many_requests())
+        return item
+
+    async def aclose(self) -> None:
+        await self._messages.aclose()
 
 
 class StreamableClient(_Client):

@@ -17,16 +17,16 @@ async def dial_streamable(line: Line) -> AsyncIterator["TransportStreams"]:
     await load_sdk(line.link)
     from mcp.client.streamable_http import streamable_http_client
 
-    from agenthost.builtin_plugins.transports.http import StreamableClient
+    from agenthost.builtin_plugins.transports.http import Metered, StreamableClient
 
     line.ordered = False
     async with (
         StreamableClient(line) as http,
         streamable_http_client(
             line.spec.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
-        ) as streams,
+        ) as (incoming, outgoing),
     ):
-        yield streams
+        yield Metered(incoming, http, line), outgoing
 
 
 @asynccontextmanager
@@ -34,10 +34,11 @@ async def dial_sse(line: Line) -> AsyncIterator["TransportStreams"]:
     await load_sdk(line.link)
     from mcp.client.sse import sse_client
 
-    from agenthost.builtin_plugins.transports.http import SseClient
+    from agenthost.builtin_plugins.transports.http import Metered, SseClient
 
     line.probe = False  # the new era does not have this transport
+    http = SseClient(line)
     async with sse_client(
-        line.spec.url, httpx_client_factory=lambda *_, **__: SseClient(line), max_sse_event_size=MAX_MESSAGE_BYTES
-    ) as streams:
-        yield streams
+        line.spec.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES
+    ) as (incoming, outgoing):
+        yield Metered(incoming, http, line), outgoing

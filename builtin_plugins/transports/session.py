@@ -16,7 +16,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from agenthost.builtin_plugins.transports.connecting import HandshakeFailed, Line, fault_behind
-from agenthost.builtin_plugins.transports.content import to_message, to_result, to_tool
+from agenthost.builtin_plugins.transports.content import to_message, to_result, to_tools
 from agenthost.builtin_plugins.transports.elicitation import Questions
 from agenthost.builtin_plugins.transports.wire import mended
 from agenthost.hookspecs import (
@@ -75,7 +75,8 @@ class Session:
             return result
         _reply.set(result)
         # The new era mirrors some arguments in headers, which the SDK learns from the schemas.
-        schemas = [{"name": it.name, "inputSchema": it.input_schema} for it in self._tools(result) if self.is_new_era]
+        tools = to_tools(result) if self.is_new_era else []
+        schemas = [{"name": it.name, "inputSchema": it.input_schema} for it in tools if isinstance(it, Tool)]
         return {"content": [], "tools": schemas, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _probe(self, message: MCPMessage[Any], send: SendNext) -> Json:
@@ -145,7 +146,8 @@ class Session:
 
     async def _all_pages(self, what: str, fetch: Callable[[str | None], Awaitable[tuple[list[Any], Any]]]) -> list[Any]:
         items: list[Any] = []
-        cursor, size, seen = None, 0, set()
+        seen: set[str] = set()
+        cursor, size = None, 0
         with self._request():
             for _ in range(MAX_PAGES):
                 try:
@@ -166,20 +168,22 @@ class Session:
             f"{MAX_LIST_BYTES >> 20} MiB. Configure it to offer fewer."
         )
 
-    def _tools(self, page: Json) -> Iterator[Tool]:
-        for listed in page.get("tools") or ():
-            try:
-                yield to_tool(listed)
-            except ValueError as error:
-                self._line.host.warn(f"{error}. Report this to the server's authors.", self._line.spec.plugin)
-
     async def list_tools(self) -> Sequence[Tool]:
-        async def fetch(cursor: str | None) -> tuple[list[Tool], Any]:
+        async def fetch(cursor: str | None) -> tuple[list[Tool | str], Any]:
             kept = {tool.name for tool in (await self.client.list_tools(cursor=cursor)).tools}
             page = _reply.get()
-            return [it for it in self._tools(page) if it.name in kept or not self.is_new_era], page.get("nextCursor")
+            return [
+                f"`{it.name}` has an invalid `x-mcp-header`"
+                if isinstance(it, Tool) and self.is_new_era and it.name not in kept
+                else it
+                for it in to_tools(page)
+            ], page.get("nextCursor")
 
-        return await self._all_pages("tools", fetch)
+        listed = await self._all_pages("tools", fetch)
+        if problems := [it for it in listed if isinstance(it, str)]:
+            reasons = "; ".join(problems)[:1000]
+            self._line.host.warn(f"{len(problems)} of its tools cannot be offered: {reasons}.", self._line.spec.plugin)
+        return [it for it in listed if isinstance(it, Tool)]
 
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:

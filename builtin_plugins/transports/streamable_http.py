@@ -17,7 +17,7 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 
 @hookimpl
 def observe(event: Event, host: Host) -> None:
-    if event == Phase("waiting"):
+    if isinstance(event, Phase) and event.name == "waiting":
         from agenthost.builtin_plugins.transports.sdk import preload_for
 
         preload_for("streamable-http", host)

@@ -12,6 +12,10 @@ def too_large() -> Fault:
     return Fault(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB. Ask it for less at a time.")
 
 
+def too_many_requests() -> Fault:
+    return Fault("it sends requests faster than it takes the answers. Report this to its authors.")
+
+
 def mended(data: bytes | bytearray) -> str:
     """JSON text in which bad UTF-8 and halves of surrogate pairs are replaced, as the SDK's parser refuses both."""
     text = data.decode("utf-8-sig", errors="replace")

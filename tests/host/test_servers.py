@@ -65,6 +65,21 @@ async def test_a_call_past_its_deadline_is_cancelled_and_the_server_lives(projec
     assert cancel["params"]["requestId"] == call["id"]
 
 
+async def test_a_server_that_times_out_twice_in_a_row_is_restarted(project):
+    async def hang():
+        with pytest.raises(Fault, match="timed out") as failure:
+            await driver.do("time.sleep(600)")
+        return str(failure.value)
+
+    async with driving(project, wayward(project, {"serial": True}, call_timeout=0.2)) as driver:
+        async with anyio.create_task_group() as together:
+            together.start_soon(hang)
+            together.start_soon(hang)
+        assert "the next call will restart the server" in await hang()
+        assert "restart" not in await hang()
+    assert len(journal(project, "start")) == 2
+
+
 async def test_progress_is_reported_and_renews_the_deadline(project):
     async with driving(project, wayward(project, call_timeout=2)) as driver:
         assert (await driver.do(f"for n in range(9): {PROGRESS}; time.sleep(0.25)\nsay('ok')")).text == "ok"

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import ssl
+import subprocess
 from dataclasses import replace
 
 import anyio
@@ -11,6 +13,7 @@ import pytest
 from agenthost.hookspecs import Fault, Interrupted, hookimpl
 from support.http_server import HttpServer
 from support.model import sse
+from support.project import need
 from support.servers import driving, free_port, until
 
 pytestmark = pytest.mark.anyio
@@ -86,7 +89,7 @@ async def test_an_endpoint_on_another_origin_is_refused(project, remote):
     [
         (401, b"", "HTTP 401 Unauthorized. Give it credentials"),
         (403, b'{"error": {"code": 1, "message": "wrong team"}}', "HTTP 403 Forbidden (wrong team). Give it"),
-        (404, b"<html>Lost</html>", "HTTP 404 Not Found. Check its `url` and `transport`."),
+        (404, b"<html>Lost</html>", "HTTP 404 Not Found. Check its `url`"),
         (500, b"out of\ndisk" + b" " * 100_000, "HTTP 500 Internal Server Error (out of disk)."),
     ],
     ids=["401", "403", "404", "500"],
@@ -224,6 +227,49 @@ async def test_a_goodbye_that_is_never_answered_does_not_hold_the_host(project, 
     async with driving(project, remote.table()):
         pass
     await until(lambda: remote.count("DELETE"))
+
+
+async def test_a_server_that_asks_without_end_is_dropped(project, remote):
+    pings = sse(*({"jsonrpc": "2.0", "id": n, "method": "ping"} for n in range(3000)))
+    async with driving(project, remote.table()) as driver:
+        remote.on = {"tools/call": lambda exchange: exchange.reply(pings), "POST": stall}
+        with pytest.raises(Fault, match="faster than it takes the answers"):
+            await driver.call("echo")
+
+
+async def test_a_private_certificate_needs_ssl_cert_file(project, remote, monkeypatch):
+    certificate, key = project.dir / "certificate.pem", project.dir / "key.pem"
+    make = [
+        "req",
+        "-x509",
+        "-nodes",
+        "-newkey",
+        "rsa:2048",
+        "-subj",
+        "/CN=acme",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    subprocess.run([need("openssl"), *make, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    remote.get_request = lambda: (context.wrap_socket(remote.socket.accept()[0], server_side=True), ("", 0))
+    table = {"url": f"https://127.0.0.1:{remote.server_port}/mcp"}
+    async with driving(project, table) as driver:
+        assert "To trust a private CA, set SSL_CERT_FILE" in driver.warnings
+    monkeypatch.setenv("SSL_CERT_FILE", str(project.dir / "missing.pem"))
+    async with driving(project, table) as driver:
+        assert "Check SSL_CERT_FILE" in driver.warnings
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    async with driving(project, table) as driver:
+        assert (await driver.call("echo", text="hi")).text == "hi"
+
+
+async def test_the_proxy_variables_are_followed(project, remote, monkeypatch):
+    for name, value in {"http_proxy": remote.origin, "no_proxy": "", "NO_PROXY": ""}.items():
+        monkeypatch.setenv(name, value)
+    async with driving(project, {"url": f"http://127.0.0.1:{free_port()}/mcp"}) as driver:
+        assert (await driver.call("echo", text="hi")).text == "hi"
 
 
 class Gate(httpx2.Auth):

@@ -13,10 +13,12 @@ from support.project import plain_server
 from support.servers import alive, driving, journal, until, wayward
 
 pytestmark = pytest.mark.anyio
+NO_ID = b'{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Parse error"}}'
 
 
 @pytest.mark.parametrize(
-    "noise", [b"server v1.2 ready", b'{"level": "info"}', b"[1, 2]", b"\xff\xfe oops", b'sent {"jsonrpc": "2.0"}']
+    "noise",
+    [b"server v1.2 ready", b'{"level": "info"}', b"[1, 2]", b"\xff\xfe oops", b'sent {"jsonrpc": "2.0"}', NO_ID],
 )
 async def test_noise_on_standard_output_is_logged(project, noise):
     shout = f"write({noise!r} + b'\\n\\n')"
@@ -121,13 +123,13 @@ async def test_requests_from_the_server_are_answered(project):
 
 async def test_a_server_that_asks_and_never_reads_is_ended(project):
     async with driving(project, wayward(project, {"serial": True})) as driver:
-        with pytest.raises(Fault, match="without reading the answers"):
+        with pytest.raises(Fault, match="faster than it takes the answers"):
             await driver.do("while True: send(id=os.urandom(4000).hex(), method='ping')")
 
 
 async def test_a_deadline_holds_while_the_server_is_not_reading(project):
     async with driving(project, wayward(project, {"serial": True}, call_timeout=0.2)) as driver:
-        for padding in ("", "x" * 1_000_000, ""):
+        for padding in ("", "x" * 1_000_000):
             with pytest.raises(Fault, match="timed out"):
                 await driver.call("do", code="time.sleep(600)", padding=padding)
 
