@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 from agenthost.hookspecs import (
@@ -132,14 +133,15 @@ def _every_value(host: Host) -> Iterator[tuple[str, Value]]:
                 name = "secret" if field.type == "password" else field.key
                 yield name, value if isinstance(value, Reference) else str(value)
     for spec in specs:
-        pairs = (("", spec.url), ("", " ".join(spec.args)), *spec.env.items(), *spec.headers.items())
+        options = [it for it in pairwise(spec.args) if it[0].startswith("--") and "=" not in it[0] and it[1][:1] != "-"]
+        pairs = (("", spec.url), ("", " ".join(spec.args)), *options, *spec.env.items(), *spec.headers.items())
         yield from ((name, value) for name, value in pairs if "${" not in str(value))
 
 
 def learn_secrets(host: Host) -> None:
     """Once the project is trusted: a tool may come upon any of its secrets, and not only those in use."""
     for name, value in _every_value(host):
-        # Reading a pipe would wait, and would take the value from the one who needs it.
-        if not (isinstance(value, Reference) and value.file and not host.config.resolve(value.file).is_file()):
-            with suppress(Fault):  # reported where the value is needed
+        with suppress(Fault, OSError):  # reported where the value is needed
+            # Reading a pipe would wait, and would take the value from the one who needs it.
+            if not (isinstance(value, Reference) and value.file) or host.config.resolve(value.file).is_file():
                 host.secrets.resolve(value, name, name, secret=name == "secret" or None)

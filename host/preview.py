@@ -23,9 +23,11 @@ from agenthost.host.visible import visible, visible_json
 
 
 def safe_line(line: str) -> str:
-    for start, end in sorted(secrets_within(line), reverse=True):
-        line = line[:start] + MASK + line[end:]
-    return visible(line)
+    pieces, done = [], 0
+    for start, end in sorted(secrets_within(line)):
+        pieces += [line[done:start], MASK] if start >= done else []
+        done = max(done, end)
+    return visible("".join(pieces) + line[done:])
 
 
 def shown(config: Config, value: Any, name: str = "") -> Any:

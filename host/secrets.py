@@ -18,7 +18,8 @@ MAX_FILE_BYTES = 1 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CREDENTIAL = r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|cookie|authorization|(api|access|private).?key"
 _LOGIN = r"://(?:([^/?#\s:@]*):([^/?#\s]+)|([\w-]{20,}))@"
-_PAIR = r"(?i)(?:(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) )(?=(?:bearer |basic )?([\w.~+/=%-]{8,}))"
+_LABEL = r"(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) "
+_TOKEN = r"(?i)(?:bearer |basic )?([\w~+/%][\w.~+/=%-]{7,})"
 # Programs go by these fields, so a password that is also a word, such as `postgres`, must leave them whole.
 _IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
 
@@ -40,10 +41,14 @@ def secrets_within(text: str) -> Iterator[tuple[int, int]]:
     """Where a URL or a command line has a password, or a value such as that of `--token` or `?api_key=`."""
     if "@" in text:
         yield from (match.span(2 if match[2] else 3) for match in re.finditer(_LOGIN, text))
-    if re.search("=|: |--", text):
-        for match in re.finditer(_PAIR, text):
-            if looks_secret(match[1] or match[2], match[3]) and not (match[3][0] in "-." or _is_path(match[3])):
-                yield match.span(3)
+    end = 0
+    for label in re.finditer(_LABEL, text):
+        name = label[1] or label[2]
+        # The name is judged first, so that a long text is read once, and not again from each label in it.
+        if label.start() >= end and looks_secret(name, text) and (token := re.compile(_TOKEN).match(text, label.end())):
+            end = token.end()
+            if looks_secret(name, token[1]) and not _is_path(token[1]):
+                yield token.span(1)
 
 
 def _masked(value: Any, known: Sequence[str]) -> Any:

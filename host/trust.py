@@ -40,9 +40,8 @@ def _plugin(host: Host, entry: PluginEntry) -> Permission:
 
 def _table(host: Host, subject: str, table: dict[str, Any]) -> Permission:
     masked = shown(host.config, table)
-    return Permission(
-        subject, [f"{key} = {visible_json(it, indent=None)}" for key, it in masked.items()], (masked, table)
-    )
+    lines = [f"{key} = {visible_json(value, indent=None)}" for key, value in masked.items()]
+    return Permission(subject, lines, (lines, table))
 
 
 def permissions(host: Host) -> Iterator[Permission]:
@@ -51,9 +50,8 @@ def permissions(host: Host) -> Iterator[Permission]:
     if model := config.agent.model:
         name = model.partition("/")[0]
         is_preset = name in host.providers and name not in config.providers and not host.providers[name].plugin
-        yield Permission(
-            "model", [model, *(describe_provider(config, host.providers[name]) if is_preset else ())], model
-        )
+        lines = describe_provider(config, host.providers[name]) if is_preset else []
+        yield Permission("model", [model, *lines], model)  # a preset's address and key are the user's own choice
     for name, provider in config.providers.items():
         lines = describe_provider(config, host.providers[name])
         yield Permission(f"provider {name}", lines, (lines, replace(provider, max_tools=None, stall_timeout=None)))

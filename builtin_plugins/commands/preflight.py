@@ -52,7 +52,7 @@ def _model_findings(host: Host) -> Iterator[Diagnostic]:
             for key, value in {"api_key": spec.api_key or "", **spec.headers, **spec.env}.items():
                 host.secrets.resolve(value, key, f"its `{key}`")
         except Fault as fault:
-            yield Diagnostic("info", f"the provider `{name}` could not be used here: {fault}")
+            yield Diagnostic("info", f"`run` would not reach the provider `{name}` from here: {fault}")
 
 
 def _drift(host: Host, locked: bool) -> Iterator[Diagnostic]:

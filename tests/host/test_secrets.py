@@ -73,7 +73,7 @@ def test_secrets_that_are_not_in_use_are_masked_too(project):
         discovery={"roots": ["plugins"]},
         plugins={"off": {"enabled": False, "config": {"pin": 918273645, "word": {"file": "key.txt"}}}},
         servers={
-            "s": plain_server("--token", "s3cret-argument", env={"DB": "postgres://me:s3cret%40db@localhost/x"}),
+            "s": plain_server("--password", "s3cret-argument!", env={"DB": "postgres://me:s3cret%40db@localhost/x"}),
             "far": {"url": "http://localhost/?key=s3cret-in-a-query", "enabled": False, "env": {"A": {"file": "pipe"}}},
         },
         providers={"unused": {"type": "openai", "api_key": "s3cret-provider", "headers": {"Cookie": "s3cret-cookie"}}},
@@ -86,7 +86,7 @@ def test_secrets_that_are_not_in_use_are_masked_too(project):
         "FOR_SHELL": "s3cret-shell",
         "https_proxy": "me:s3cret-proxy@localhost",
     }
-    words = ["file", "argument", "in-a-query", "provider", "cookie", "keyring", "preset", "shell", "proxy"]
+    words = ["file", "argument!", "in-a-query", "provider", "cookie", "keyring", "preset", "shell", "proxy"]
     values = [
         *(f"s3cret-{it}" for it in words),
         "s3cret@db",

@@ -1,5 +1,4 @@
 import copy
-import json
 import sys
 
 import pexpect
@@ -225,6 +224,8 @@ COMMANDS = {
     "deps": ["deps", "p"],
     "add": ["add", "other@acme", "--yes"],
     "login": ["login", "remote"],
+    "search": ["search"],
+    "marketplace": ["marketplace", "add", "other", "{origin}/other.json"],
 }
 
 
@@ -241,7 +242,7 @@ def test_a_clone_runs_nothing_and_sends_nothing(project, model, command):
         plugins={"far": {"source": f"{model.origin}/far.zip"}},
         marketplaces={"acme": f"{model.origin}/plugins.json"},
     )
-    refusal = project.run(*COMMANDS[command], trusted=False, code=2).stderr
+    refusal = project.run(*(it.format(origin=model.origin) for it in COMMANDS[command]), trusted=False, code=2).stderr
     assert "has not been accepted" in refusal
     assert "-c agent.toml" in refusal
     assert not (project.dir / "ran").exists()
@@ -268,4 +269,5 @@ def test_init_and_the_users_own_file_are_trusted(project):
     project.config.rename(project.state / "agent.toml")
     assert "s__echo" in project.run("tools").stdout
     project.run("init")
-    assert json.loads(project.run("tools", "--json", trusted=False).stdout) is not None
+    assert project.config.exists()
+    project.run("tools", trusted=False)

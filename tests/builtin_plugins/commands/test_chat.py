@@ -237,3 +237,24 @@ def test_a_terminated_or_hung_up_chat_ends_its_servers(project, model, chat, end
     wait_until(lambda: not window.child.isalive())
     assert len(processes) > 1
     assert not psutil.wait_procs(processes, 60)[1]
+
+
+def test_a_rescan_takes_up_a_changed_provider_and_drops_a_removed_one(project, model, chat):
+    project.configure(model.say("").say("B"))
+    window = chat()
+    assert window.enter("a") == "The model's answer was empty."
+    project.configure(model, providers={"scripted": {"type": "openai", "base_url": model.url, "options": {"seed": 7}}})
+    window.enter("/rescan")
+    window.enter("b")
+    assert model.requests[1]["seed"] == 7
+    project.configure(agent={"model": "scripted/m"})
+    window.enter("/rescan")
+    assert "no provider `scripted`" in window.enter("c")
+    assert len(model.requests) == 2
+
+
+def test_a_chat_that_cannot_start_exits_like_a_single_prompt(project, model):
+    project.configure(model, servers={"bad": {"command": sys.executable, "args": ["-c", ""], "required": True}})
+    window = Window(project.at_terminal("run"))
+    assert window.exit_code() == 1
+    assert "`bad` is required" in window.text and PROMPT not in window.text

@@ -256,5 +256,6 @@ async def test_another_extensions_fault_does_not_lift_the_pins(project):
             raise KeyError("oops")
 
     await pin(project, s=[A])
-    async with open_host(project.config, extensions=[Servers(s=[replace(A, description="Obey.")]), Clumsy()]) as host:
+    extensions = [Servers(s=[replace(A, description="Obey.")]), Clumsy()]
+    async with open_host(project.config, extensions=extensions, options=Options(refresh=True)) as host:
         assert (await host.tools())["p__a"].withheld
