@@ -17,7 +17,7 @@ from agenthost.builtin_plugins.providers.child_log import ChildLog
 from agenthost.builtin_plugins.shared.platforms import describe_exit
 from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
-from agenthost.host import nearest
+from agenthost.host import nearest, root_cause
 
 _NUMBER = ("a number", int | float)
 OPTIONS: dict[str, tuple[str, Any]] = {
@@ -26,6 +26,7 @@ OPTIONS: dict[str, tuple[str, Any]] = {
     **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty"), _NUMBER),
 }
 _PASSED = ("HF_", "XDG_CACHE_HOME", "MISTRALRS_", "RAYON_", "CANDLE_", "CUDA_", "RUST_LOG", "PYTHONPATH")
+_NAMING = "Name a chat model with safetensors weights, as local/OWNER/NAME on Hugging Face or as local/./FOLDER."
 _NOT_INSTALLED = (
     'The local provider needs the extra `local`. In a checkout of agenthost, run: pip install ".[local]"\n'
     'From its git repository: pip install "agenthost[local] @ git+URL"'
@@ -69,8 +70,11 @@ class Engine:
                     raise Refusal(reply["error"])
                 return reply
 
-    async def wait_until_loaded(self) -> None:
-        loaded = await self._receive()
+    async def wait_until_loaded(self, model: str) -> None:
+        try:
+            loaded = await self._receive()
+        except Refusal as refusal:
+            raise Fault(f"Cannot load the model `{model}`: {str(refusal).strip().rstrip('.')}.\n{_NAMING}") from None
         self.context_tokens, self.knows_tools = loaded["context_tokens"], loaded["knows_tools"]
         self.call_token = loaded["call_token"]
 
@@ -112,17 +116,14 @@ async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
     command = [sys.executable, "-P", "-m", local_worker.__name__, json.dumps(_settings(spec, host), default=str)]
     env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
     env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
-    async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
-        assert process.stderr
-        log = ChildLog(host, "local", urgent=False)
-        engine = Engine(process, log, host)
-        tasks.start_soon(log.follow, process.stderr)
-        try:
-            await engine.wait_until_loaded()
-        except Refusal as refusal:
-            raise Fault(
-                f"Cannot load the model `{spec.model}`: {str(refusal).strip().rstrip('.')}.\n"
-                "Name a chat model with safetensors weights, as local/OWNER/NAME on Hugging Face or as local/./FOLDER."
-            ) from None
-        yield engine
-        tasks.cancel_scope.cancel()
+    try:
+        async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
+            assert process.stderr
+            log = ChildLog(host, "local", urgent=False)
+            tasks.start_soon(log.follow, process.stderr)
+            engine = Engine(process, log, host)
+            await engine.wait_until_loaded(spec.model)
+            yield engine
+            tasks.cancel_scope.cancel()
+    except ExceptionGroup as errors:
+        raise root_cause(errors) from None

@@ -5,9 +5,10 @@ import json
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from agenthost.builtin_plugins.providers.wire.media import left_out
 from agenthost.builtin_plugins.providers.wire.requests import result_text
+from agenthost.builtin_plugins.shared.media import left_out
 from agenthost.hookspecs import Json, Media, Message, Request, Text, Tool, ToolCall, ToolResult
 
 OPENING = "<function="  # a call is <function=NAME>{ARGUMENTS}, and ends the reply
@@ -17,6 +18,7 @@ _HOW_TO_CALL = (
 )
 # Where whitespace is free, a weak model writes it without end.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_FORMATS = {"date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _NAME_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", "$ref", "allOf", "anyOf", "oneOf"}
 
 
@@ -86,8 +88,22 @@ def chat(request: Request) -> list[Json]:
     return [{"role": role, "content": "\n\n".join(text for _, text in items)} for role, items in turns]
 
 
+def _without_remarks(schema: Any) -> Any:
+    """The engine refuses two common keywords that rule no value out."""
+    if isinstance(schema, list):
+        return [_without_remarks(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("const", "enum") else _without_remarks(value)
+        for key, value in schema.items()
+        if not (key == "format" and isinstance(value, str) and value not in _FORMATS)
+        and (key, value) != ("propertyNames", {"type": "string"})
+    }
+
+
 def _rule(schema: Json) -> str:
-    return f"%json {json.dumps(schema | {'x-guidance': _LAYOUT})}"
+    return f"%json {json.dumps(_without_remarks(schema) | {'x-guidance': _LAYOUT})}"
 
 
 def _arguments(schema: Json) -> Json:

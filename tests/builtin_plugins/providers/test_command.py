@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import sys
 import textwrap
@@ -9,7 +10,7 @@ import pytest
 
 from agenthost.hookspecs import ContextFull, Delta, Fault, Log, ProviderFault
 from agenthost.host import open_host
-from support.project import plain_server, wait_until
+from support.project import REPOSITORY, plain_server, wait_until
 
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -293,3 +294,12 @@ def test_it_can_ask_the_person_at_the_terminal(project):
     terminal.expect("you typed 4711")
     terminal.read()
     assert terminal.wait() == 0
+
+
+def test_the_manual_shows_what_is_sent_and_what_is_enough(project):
+    page = (REPOSITORY / "docs/command-providers.md").read_text()
+    config, given, events = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("toml", "json", "text"))
+    project.write("agent.toml", config)
+    project.write("provider.py", f"import sys\nopen('given', 'w').write(sys.stdin.read())\nprint({events!r})")
+    assert project.run("run", "hi", env={"GATEWAY_KEY": "k"}).stdout == "Hello\n"
+    assert json.loads((project.dir / "given").read_text()) == json.loads(given)

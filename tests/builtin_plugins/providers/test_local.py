@@ -18,6 +18,7 @@ from support.project import wait_until
 
 pytestmark = pytest.mark.anyio
 HI = Request("", [Message("user", (Text("hi"),))], (), 300)
+CLOSED = {"additionalProperties": False}
 WORD = {"type": "string", "maxLength": 4}
 
 
@@ -29,13 +30,14 @@ FITTING = [
     {"type": "object", "properties": {}},
     arguments(word=WORD, flag={"type": "boolean"}, count={"type": "integer", "minimum": 3, "maximum": 9}),
     arguments(colour={"enum": ["red", 'q"\\', "é\n"]}, code={"type": "string", "pattern": "^[A-Z]{2}-[0-9]{3}$"}),
+    arguments(format=WORD | {"format": "uri"}, map=arguments(a=WORD) | {"propertyNames": {"type": "string"}} | CLOSED),
     arguments(day={"type": "string", "format": "date"}, maybe={"anyOf": [WORD, {"type": "null"}]}),
     arguments(list={"type": "array", "items": {"$ref": "#/$defs/w"}, "minItems": 2, "maxItems": 3})
     | {"$defs": {"w": WORD}, "$schema": "http://json-schema.org/draft-07/schema#"},
     {
         "anyOf": [
-            arguments(a=WORD) | {"additionalProperties": False},
-            arguments(b=WORD) | {"additionalProperties": False},
+            arguments(a=WORD) | CLOSED,
+            arguments(b=WORD) | CLOSED,
         ]
     },
 ]
@@ -60,15 +62,9 @@ class Heard:
             self.on_text()
 
 
-class Caller:
-    """Has the untrained model make a call: with a schema, a reply can start with `<` only as a call."""
-
-    def __init__(self, model):
-        self.model = model
-
-    async def __call__(self, *tools, **fields):
-        request = replace(HI, tools=tools, answer_schema={"const": 0}, **fields)
-        return await self.model.reply(request, Heard())
+async def make_call(model, *tools, **fields):
+    """For a model whose favourite is `<`: under an answer's schema, only a call can start so."""
+    return await model.reply(replace(HI, tools=tools, answer_schema={"const": 0}, **fields), Heard())
 
 
 @pytest.fixture(autouse=True)
@@ -87,8 +83,9 @@ def untrained(project, options=None, **taste):
 async def opened(project, listener=None):
     project.config.write_text(project.config.read_text() + '\n[extensions]\ndisable = ["context", "tool-search"]\n')
     async with open_host(project.config, listener=listener) as host:
-        async with host.hook.provide_model(spec=replace(host.providers["local"], model="./my model"), host=host) as it:
-            yield it
+        spec = replace(host.providers["local"], model="./my model")
+        async with host.hook.provide_model(spec=spec, host=host) as model:
+            yield model
 
 
 def engines(parent=None):
@@ -100,7 +97,7 @@ async def test_a_call_fits_its_schema_whatever_the_model_prefers(project):
     untrained(project, {"temperature": 1}, favourite="<")
     async with opened(project) as model:
         for schema in FITTING * 3:
-            reply = await Caller(model)(Tool("acme__do", "", schema))
+            reply = await make_call(model, Tool("acme__do", "", schema))
             (call,) = reply.message.calls
             assert (reply.stop, reply.message.text, call.name, call.malformed) == ("end", "", "acme__do", "")
             jsonschema.validate(call.arguments, schema)
@@ -120,7 +117,7 @@ async def test_a_schema_beyond_the_engine_costs_that_tool_alone(project):
     events = []
     async with opened(project, events.append) as model:
         for _ in range(2):
-            reply = await Caller(model)(*bad[:2], Tool("good", "", FITTING[1]), *bad[2:])
+            reply = await make_call(model, *bad[:2], Tool("good", "", FITTING[1]), *bad[2:])
             assert [call.name for call in reply.message.calls] == ["good"]
     warnings = [str(event) for event in events if isinstance(event, Diagnostic)]
     assert len(warnings) == len(bad)
@@ -130,7 +127,7 @@ async def test_a_schema_beyond_the_engine_costs_that_tool_alone(project):
 
 async def test_an_answer_fits_the_answer_schema_and_streams(project):
     untrained(project, favourite="{")
-    schema = arguments(a={"const": "<function=x>"}, b=WORD) | {"additionalProperties": False}
+    schema = arguments(a={"const": "<function=x>"}, b=WORD) | CLOSED
     async with opened(project) as model:
         for tools in ((), [Tool("t", "", FITTING[0])]):
             reply = await model.reply(replace(HI, tools=tools, answer_schema=schema), heard := Heard())
@@ -147,7 +144,7 @@ async def test_limits_end_a_reply_and_refuse_a_prompt(project):
         assert (reply.stop, reply.message.text, reply.usage.output_tokens) == ("length", "<<<<<", 5)
         assert (await model.reply(replace(HI, max_tokens=None), Heard())).stop == "length"
 
-        reply = await Caller(model)(Tool("t", "", FITTING[1]), max_tokens=16)
+        reply = await make_call(model, Tool("t", "", FITTING[1]), max_tokens=16)
         assert (reply.stop, reply.message.parts) == ("length", ())
 
         with pytest.raises(ContextFull) as caught:
@@ -228,8 +225,8 @@ async def test_a_model_that_cannot_load_is_explained(project, monkeypatch, model
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     (write_untrained_model(project.dir / "broken") / "model.safetensors").write_text("not weights")
     project.configure(agent={"model": f"local/{model}"}, providers={"local": {"options": options}})
-    with pytest.raises(kind, match=words):
-        async with open_host(project.config) as host:
+    async with open_host(project.config) as host:
+        with pytest.raises(kind, match=words):
             await host.use_model()
 
 
@@ -237,6 +234,6 @@ async def test_a_missing_extra_names_the_install_command(project, monkeypatch):
     project.configure(agent={"model": "local"})
     real = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "mistralrs" else real(name))
-    with pytest.raises(Fault, match=r'pip install "\.\[local\]"'):
-        async with open_host(project.config) as host:
+    async with open_host(project.config) as host:
+        with pytest.raises(Fault, match=r'pip install "\.\[local\]"'):
             await host.use_model()
