@@ -1,5 +1,5 @@
 PYTHON ?= python3
-export PROMPT ?= What time is it in Tokyo?
+export PROMPT ?= What is the current date in Asia/Tokyo?
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 

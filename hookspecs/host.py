@@ -81,7 +81,7 @@ class Secrets(Protocol):
 class Server(Protocol):
     """One supervised MCP server."""
 
-    key: str  # PLUGIN, or PLUGIN/SERVER where the plugin declares several
+    key: str  # see `PluginEntry.server_key`
     entry: PluginEntry
     spec: ServerSpec
     state: ServerState

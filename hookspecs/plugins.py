@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from agenthost.hookspecs.config import PluginSettings, RunSettings, Sandbox, Scalar, Value
+from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Sandbox, Scalar, Value
 
 
 @dataclass(frozen=True)
@@ -152,3 +152,13 @@ class PluginEntry:
     @property
     def bare(self) -> bool:
         return not isinstance(self.settings, PluginSettings)
+
+    @property
+    def config(self) -> Mapping[str, Scalar | Reference]:
+        """The values that agent.toml gives its config fields."""
+        return self.settings.config if isinstance(self.settings, PluginSettings) else {}
+
+    def server_key(self, spec: ServerSpec) -> str:
+        """PLUGIN, or PLUGIN/SERVER where the plugin declares several."""
+        several = self.plugin.several_servers or len(self.plugin.servers) > 1
+        return f"{self.id}/{spec.name}" if several else self.id

@@ -24,6 +24,10 @@ class Tool:
     on_demand: bool = False  # callable, but in a request only where a `provide_model` wrapper adds it
     withheld: str = ""  # why it is neither offered nor run
 
+    @property
+    def offered(self) -> bool:
+        return not (self.withheld or self.on_demand)
+
 
 @dataclass(frozen=True)
 class Prompt:

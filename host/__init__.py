@@ -4,11 +4,11 @@ from agenthost.host.binding import convert
 from agenthost.host.commands import CommandLine, host_command
 from agenthost.host.config import is_valid_id, load_config, nearest
 from agenthost.host.core import open_host
-from agenthost.host.errors import explain, root_cause
-from agenthost.host.folders import private_folder, user_config, write_atomically
-from agenthost.host.terminal import echo, echo_json, notice, printable, terminal_person
+from agenthost.host.errors import explain, root_cause, ungrouped
+from agenthost.host.escaping import printable, visible, visible_json
+from agenthost.host.folders import private_folder, short_hash, user_config, write_atomically
+from agenthost.host.terminal import echo, echo_json, notice, terminal_person
 from agenthost.host.trust import accept as accept_project
-from agenthost.host.visible import visible, visible_json
 
 __all__ = [
     "CommandLine",
@@ -26,7 +26,9 @@ __all__ = [
     "printable",
     "private_folder",
     "root_cause",
+    "short_hash",
     "terminal_person",
+    "ungrouped",
     "user_config",
     "visible",
     "visible_json",

@@ -2,10 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 from agenthost.hookspecs import (
@@ -14,7 +12,6 @@ from agenthost.hookspecs import (
     Fault,
     Host,
     PluginEntry,
-    PluginSettings,
     ProviderSpec,
     Reference,
     Scalar,
@@ -24,10 +21,6 @@ from agenthost.hookspecs import (
 
 V = TypeVar("V", bound=Value)
 RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
-
-
-def given_config(entry: PluginEntry) -> Mapping[str, Scalar | Reference]:
-    return entry.settings.config if isinstance(entry.settings, PluginSettings) else {}
 
 
 def convert(field: ConfigField, value: Scalar, plugin: str) -> Scalar:
@@ -48,7 +41,7 @@ def _config_values(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
     values: dict[str, Scalar] = {}
     missing = []
     for field in entry.plugin.config:
-        value = given_config(entry).get(field.key)
+        value = entry.config.get(field.key)
         is_password = field.type == "password"
         if isinstance(value, str | Reference):
             value = host.secrets.resolve(value, field.key, f"config `{field.key}`", secret=is_password or None)
@@ -107,41 +100,3 @@ def bind_provider(host: Host, spec: ProviderSpec) -> ProviderSpec:
     return replace(
         spec, api_key=key, headers=_resolved(host, spec.headers, "header"), env=_resolved(host, spec.env, "env")
     )
-
-
-def _every_value(host: Host) -> Iterator[tuple[str, Value]]:
-    """Each with the name that it goes by. What is a secret for certain goes by `secret`."""
-    config = host.config
-    yield from config.shell.env.items()
-    yield from (
-        ("", it) for it in (*config.marketplaces.values(), *(it.source or "" for it in config.plugins.values()))
-    )
-    for table in (*config.plugins.values(), *config.servers.values()):
-        yield from (*table.env.items(), *table.headers.items())
-        if table.oauth:
-            yield from (("secret", it) for it in (table.oauth.client_secret, table.oauth.private_key) if it)
-    for provider in host.providers.values():
-        yield from (("secret", provider.api_key or ""), ("", provider.base_url))
-    specs: list[ServerSpec | ProviderSpec] = [*host.providers.values()]
-    for entry in host.plugins.values():
-        specs += entry.plugin.servers
-        for field in entry.plugin.config:
-            value = given_config(entry).get(field.key)
-            if value is None and field.type == "password" and entry.enabled:
-                host.secrets.stored(entry, field.key)
-            elif value is not None:
-                name = "secret" if field.type == "password" else field.key
-                yield name, value if isinstance(value, Reference) else str(value)
-    for spec in specs:
-        options = [it for it in pairwise(spec.args) if it[0].startswith("--") and "=" not in it[0] and it[1][:1] != "-"]
-        pairs = (("", spec.url), ("", " ".join(spec.args)), *options, *spec.env.items(), *spec.headers.items())
-        yield from ((name, value) for name, value in pairs if "${" not in str(value))
-
-
-def learn_secrets(host: Host) -> None:
-    """Once the project is trusted: a tool may come upon any of its secrets, and not only those in use."""
-    for name, value in _every_value(host):
-        with suppress(Fault, OSError):  # reported where the value is needed
-            # Reading a pipe would wait, and would take the value from the one who needs it.
-            if not (isinstance(value, Reference) and value.file) or host.config.resolve(value.file).is_file():
-                host.secrets.resolve(value, name, name, secret=name == "secret" or None)

@@ -38,6 +38,7 @@ from agenthost.hookspecs import (
 )
 from agenthost.host import binding, routing, trust
 from agenthost.host.config import disabled_extensions, load_config, nearest, parse_config, read_text, validate_table
+from agenthost.host.credentials import learn_secrets
 from agenthost.host.discovery import Discovery, inspect, make_entry
 from agenthost.host.editing import edit_config
 from agenthost.host.errors import explain, root_cause
@@ -170,7 +171,7 @@ class AgentHost:
     async def require_trust(self) -> None:
         if not self._trusted:
             await trust.require(self._view(self.config) if self.options.plugins + self.options.plugin_roots else self)
-            binding.learn_secrets(self)
+            learn_secrets(self)
             self._trusted = True
 
     def editing(self) -> AbstractContextManager[Any]:
@@ -182,7 +183,7 @@ class AgentHost:
         await self._view(config).require_trust()
         self.config = config
         vars(self).pop("_found", None)
-        binding.learn_secrets(self)
+        learn_secrets(self)
         self._said.clear()
         self._started = False
         self.tools_changed()

@@ -1,5 +1,8 @@
 """Turning any exception into words."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from agenthost.hookspecs import Fault
 
 
@@ -9,6 +12,15 @@ def root_cause(error: BaseException) -> BaseException:
         return error
     causes = [root_cause(inner) for inner in error.exceptions]
     return next((cause for cause in causes if isinstance(cause, Fault)), causes[0])
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Around a task group: its failure is raised as itself."""
+    try:
+        yield
+    except ExceptionGroup as errors:
+        raise root_cause(errors) from None
 
 
 def explain(error: BaseException) -> str:

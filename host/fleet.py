@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, StopRun
-from agenthost.host.errors import root_cause
+from agenthost.host.errors import ungrouped
 from agenthost.host.servers import SupervisedServer
 
 PATIENCE = 3.0  # seconds, for a server that was slow to fail on an earlier run
@@ -15,12 +15,10 @@ PATIENCE = 3.0  # seconds, for a server that was slow to fail on an earlier run
 async def _each(
     servers: Iterable[SupervisedServer], work: Callable[[SupervisedServer], Coroutine[None, None, None]]
 ) -> None:
-    try:
+    with ungrouped():
         async with anyio.create_task_group() as group:
             for server in servers:
                 group.start_soon(work, server)
-    except ExceptionGroup as errors:
-        raise root_cause(errors) from None
 
 
 class Fleet:
@@ -44,9 +42,8 @@ class Fleet:
         host, before = self._host, self.servers
         wanted = {}
         for entry in (entry for entry in host.plugins.values() if entry.enabled):
-            several = entry.plugin.several_servers or len(entry.plugin.servers) > 1
             for declared in entry.plugin.servers:
-                key = f"{entry.id}/{declared.name}" if several else entry.id
+                key = entry.server_key(declared)
                 try:
                     spec = host.bind(entry, declared)
                 except Fault as fault:

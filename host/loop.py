@@ -119,7 +119,7 @@ class Run:
     async def _next_request(self, answer_schema: Json | None) -> Request:
         host, agent = self._host, self._host.config.agent
         if (table := await host.tools()) is not self._table:
-            offered = tuple(tool for tool in table.values() if not (tool.withheld or tool.on_demand))
+            offered = tuple(tool for tool in table.values() if tool.offered)
             if offered and not host.hook.approve.get_hookimpls():
                 raise StopRun(NO_APPROVAL)
             system = "\n\n".join(filter(None, (agent.instructions, *(tool.instructions for tool in offered))))

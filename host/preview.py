@@ -17,9 +17,10 @@ from agenthost.hookspecs import (
     Scalar,
     ServerSpec,
 )
-from agenthost.host.binding import RESERVED, fill_provider, fill_server, given_config
-from agenthost.host.secrets import MASK, looks_secret, secrets_within
-from agenthost.host.visible import visible, visible_json
+from agenthost.host.binding import RESERVED, fill_provider, fill_server
+from agenthost.host.credentials import looks_secret, secrets_within
+from agenthost.host.escaping import visible, visible_json
+from agenthost.host.secrets import MASK
 
 
 def safe_line(line: str) -> str:
@@ -70,7 +71,7 @@ def _stand_ins(config: Config, entry: PluginEntry) -> Bindings:
     """A manifest's default is no secret, even for a password."""
     values: dict[str, Scalar] = {}
     for field in entry.plugin.config:
-        if (value := given_config(entry).get(field.key)) is not None:
+        if (value := entry.config.get(field.key)) is not None:
             values[field.key] = shown(config, value, "secret" if field.type == "password" else field.key)
         elif field.default is not None:
             values[field.key] = field.default
@@ -96,7 +97,7 @@ def _plugin_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
             yield from _actions(spec, spec.url)
             values = {**bindings.config, **bindings.env, **shown(config, settings.headers)}
             yield f"with {visible_json(values, indent=None)}"
-    for table in (given_config(entry), settings.env, settings.headers):
+    for table in (entry.config, settings.env, settings.headers):
         yield from (f"reads {shown(config, it)} for {key}" for key, it in table.items() if isinstance(it, Reference))
     for name, confinement in (("sandbox", settings.sandbox), ("oauth", settings.oauth)):
         if confinement:

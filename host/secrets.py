@@ -5,50 +5,19 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote
 
 from agenthost.hookspecs import Config, Fault, Folders, PluginEntry, Reference, Value
+from agenthost.host.credentials import LOGIN, MIN_LENGTH, is_path, looks_secret, secrets_within
 
 T = TypeVar("T")
 MASK = "[masked]"
-MIN_LENGTH = 8
 MAX_FILE_BYTES = 1 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CREDENTIAL = r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|cookie|authorization|(api|access|private).?key"
-_LOGIN = r"://(?:([^/?#\s:@]*):([^/?#\s]+)|([\w-]{20,}))@"
-_LABEL = r"(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) "
-_TOKEN = r"(?i)(?:bearer |basic )?([\w~+/%][\w.~+/=%-]{7,})"
 # Programs go by these fields, so a password that is also a word, such as `postgres`, must leave them whole.
 _IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
-
-
-def looks_secret(name: str, value: str) -> bool:
-    """For a value that nobody has marked. A bare `KEY` may be a project's, so its value must be long too."""
-    if re.search(_CREDENTIAL, name):
-        return not re.search(r"(?i)(url|uri|endpoint|file|path|dir)$", name)
-    return len(value) >= 2 * MIN_LENGTH and bool(re.search(r"(?i)(^|[_-])(key|pat|pass|auth)$", name))
-
-
-def _is_path(text: str) -> bool:
-    """A path, such as a socket's, locates a secret at most."""
-    first = text.partition(os.pathsep)[0]
-    return os.path.isabs(first) and os.path.exists(first)
-
-
-def secrets_within(text: str) -> Iterator[tuple[int, int]]:
-    """Where a URL or a command line has a password, or a value such as that of `--token` or `?api_key=`."""
-    if "@" in text:
-        yield from (match.span(2 if match[2] else 3) for match in re.finditer(_LOGIN, text))
-    end = 0
-    for label in re.finditer(_LABEL, text):
-        name = label[1] or label[2]
-        # The name is judged first, so that a long text is read once, and not again from each label in it.
-        if label.start() >= end and looks_secret(name, text) and (token := re.compile(_TOKEN).match(text, label.end())):
-            end = token.end()
-            if looks_secret(name, token[1]) and not _is_path(token[1]):
-                yield token.span(1)
 
 
 def _masked(value: Any, known: Sequence[str]) -> Any:
@@ -82,7 +51,7 @@ class SecretKeeper:
         if isinstance(value, Reference):
             secret = secret or value.secret
         if secret is None:
-            secret = (isinstance(value, Reference) or looks_secret(name, text)) and not _is_path(text)
+            secret = (isinstance(value, Reference) or looks_secret(name, text)) and not is_path(text)
         if secret:
             self.add(text)
         self.add_within(text)
@@ -119,7 +88,7 @@ class SecretKeeper:
         for start, end in secrets_within(text):
             self.add(text[start:end])
             self.add(unquote(text[start:end]))
-        for user, password, _ in re.findall(_LOGIN, text) if "@" in text else ():
+        for user, password, _ in re.findall(LOGIN, text) if "@" in text else ():
             if password:  # as a Basic header spells them
                 self.add(base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode())
 

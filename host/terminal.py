@@ -1,7 +1,6 @@
-"""The person at the terminal, and text that is safe to show them."""
+"""Printing, and asking the person at the terminal."""
 
 import json
-import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -10,17 +9,9 @@ from typing import Any, TextIO
 import anyio
 
 from agenthost.hookspecs import Diagnostic, Event, Interrupted, Log, Person
+from agenthost.host.escaping import printable
 
 TYPING_PAUSE = 0.3  # seconds without a key, which a question waits for
-# Control characters, and those that reorder or hide text.
-_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
-_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # such as Scotland's: the one fair use of tag characters
-_FLAG_OR_UNSAFE = re.compile(f"({_FLAG})|{_UNSAFE}")
-
-
-def printable(text: str) -> str:
-    """Text that cannot act on a terminal: escape codes are spelled out."""
-    return _FLAG_OR_UNSAFE.sub(lambda match: match[1] or ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def echo(text: str = "") -> None:

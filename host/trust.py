@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
-from agenthost.host.binding import given_config
+from agenthost.host.escaping import visible, visible_json
 from agenthost.host.folders import write_atomically
 from agenthost.host.preview import describe_plugin, describe_provider, safe_line, shown
 from agenthost.host.secrets import MASK
-from agenthost.host.visible import visible, visible_json
 
 VERSION = 1
 
@@ -34,7 +33,7 @@ def _plugin(host: Host, entry: PluginEntry) -> Permission:
     if plugin.skills:
         lines.append(f"offers the skills in {entry.candidate.path}")
     declared = [replace(it, bind=None) for it in plugin.servers], [replace(it, bind=None) for it in plugin.providers]
-    given = given_config(entry), settings.env, settings.headers, settings.oauth
+    given = entry.config, settings.env, settings.headers, settings.oauth
     return Permission(f"{'server' if entry.bare else 'plugin'} {entry.id}", lines, (lines, declared, given))
 
 

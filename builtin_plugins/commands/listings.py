@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import click
 
+from agenthost.builtin_plugins.shared.addresses import shown
 from agenthost.builtin_plugins.shared.tables import echo_table, json_option
 from agenthost.hookspecs import Diagnostic, Host, Json, PluginEntry, ProviderSpec
 from agenthost.host import CommandLine, echo_json, host_command
@@ -12,7 +13,7 @@ from agenthost.host import CommandLine, echo_json, host_command
 
 def source_of(host: Host, entry: PluginEntry) -> str:
     table = host.config.plugins.get(entry.id)
-    return (table and table.source) or str(entry.candidate.path)
+    return shown(table.source) if table and table.source else str(entry.candidate.path)
 
 
 def _emit_diagnostics(host: Host) -> None:
@@ -59,7 +60,9 @@ async def list_plugins(cli: CommandLine, as_json: bool) -> None:
             (it.id, it.plugin.format, it.plugin.version or "-", "on" if it.enabled else "off", source_of(host, it))
             for it in entries
         ]
-        rows += [(name, "-", "-", state, host.config.plugins[name].source or "-") for name, state in absent.items()]
+        rows += [
+            (name, "-", "-", state, shown(host.config.plugins[name].source or "-")) for name, state in absent.items()
+        ]
         for name, table in host.config.servers.items():
             rows.append((name, "server", "-", "on" if table.enabled else "off", host.config.path.name))
         echo_table(("ID", "FORMAT", "VERSION", "STATE", "SOURCE"), rows, "No plugins. Try `agenthost search`.")
@@ -74,7 +77,7 @@ async def list_plugins(cli: CommandLine, as_json: bool) -> None:
 async def tools(cli: CommandLine, as_json: bool, refresh: bool, strict: bool, locked: bool) -> None:
     """List the tools that the model may call."""
     async with cli.host(refresh=refresh, strict=strict, locked=locked) as host:
-        offered = [tool for tool in (await host.tools()).values() if not (tool.withheld or tool.on_demand)]
+        offered = [tool for tool in (await host.tools()).values() if tool.offered]
         if as_json:
             echo_json(
                 [
@@ -100,7 +103,8 @@ async def skills(cli: CommandLine, as_json: bool) -> None:
     async with cli.host() as host:
         _emit_diagnostics(host)
         if as_json:
-            echo_json([{**asdict(skill), "plugin": skill.plugin or None} for skill in host.skills.values()])
+            keys = ("name", "description", "path", "scope", "plugin")
+            echo_json([{key: getattr(skill, key) or None for key in keys} for skill in host.skills.values()])
             return
         rows = [(it.name, it.plugin or it.scope, it.description) for it in host.skills.values()]
         echo_table(("NAME", "FROM", "DESCRIPTION"), rows, "No skills.")

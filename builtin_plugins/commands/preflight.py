@@ -10,10 +10,9 @@ import click
 from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.shared.tables import echo_table, json_option
+from agenthost.builtin_plugins.shared.tokens import text_tokens
 from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, UsageFault
 from agenthost.host import CommandLine, echo, echo_json, host_command, nearest, notice
-
-BYTES_PER_TOKEN = 4
 
 
 @dataclass
@@ -87,8 +86,7 @@ def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) ->
             "ok": name not in faulty,
             "tools": len(texts[name, "tools"]),
             "skills": len(texts[name, "skills"]),
-            "tokens": len("".join(texts[name, "tools"] + texts[name, "skills"]).encode(errors="replace"))
-            // BYTES_PER_TOKEN,
+            "tokens": text_tokens("".join(texts[name, "tools"] + texts[name, "skills"])),
         }
         for name in sorted(names)
     ]

@@ -5,14 +5,14 @@ import json
 import click
 
 from agenthost.builtin_plugins.commands.listings import source_of
+from agenthost.builtin_plugins.shared.lookup import find_plugin
 from agenthost.builtin_plugins.shared.tables import json_option
-from agenthost.hookspecs import ConfigField, Fault, Host, Json, PluginEntry, Reference, UsageFault
-from agenthost.host import CommandLine, echo, echo_json, host_command, nearest
+from agenthost.hookspecs import ConfigField, Host, Json, PluginEntry, Reference
+from agenthost.host import CommandLine, echo, echo_json, host_command
 
 
 def _value(host: Host, entry: PluginEntry, field: ConfigField) -> str:
-    table = host.config.plugins.get(entry.id)
-    value = table.config.get(field.key) if table else None
+    value = entry.config.get(field.key)
     if isinstance(value, Reference):
         return str(value)
     if field.type == "password" and value is not None:
@@ -66,12 +66,7 @@ def _field_line(field: Json) -> str:
 async def show(cli: CommandLine, name: str, as_json: bool) -> None:
     """Show a plugin, its config fields, and the exact command lines that it would run. No plugin code runs."""
     async with cli.host() as host:
-        if (entry := host.plugins.get(name)) is None:
-            if causes := [str(item) for item in host.diagnostics if item.plugin == name]:
-                raise Fault("\n".join(causes))
-            if name in host.config.plugins:
-                raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync`.")
-            raise UsageFault(f"There is no plugin `{name}`.{nearest(name, host.plugins)} See `agenthost list`.")
+        entry = find_plugin(host, name)
         details = _details(host, entry)
         if as_json:
             echo_json(details)

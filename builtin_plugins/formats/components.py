@@ -1,6 +1,5 @@
 """What the formats have in common: skill folders, and the rules for processes and remote endpoints."""
 
-import ipaddress
 import json
 import os
 import re
@@ -11,11 +10,10 @@ from urllib.parse import urlsplit
 from agenthost.builtin_plugins.formats.shapes import skipped
 from agenthost.builtin_plugins.shared.package_files import confined, subfolders
 from agenthost.builtin_plugins.shared.skill_files import holds_skill, read_skill
+from agenthost.builtin_plugins.shared.web import is_header, is_loopback
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Skill
 
 MAX_SERVERS = 100
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 
 
 def read_skills(root: Path, location: str, report: Report, *, strict: bool = False) -> list[Skill]:
@@ -68,11 +66,7 @@ def check_url(url: str, field: str) -> None:
 def is_unencrypted(url: str) -> bool:
     """Whether a URL that passed `check_url` is plain http to another machine."""
     parts = urlsplit(url)
-    try:
-        local = ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        local = parts.hostname == "localhost"
-    return parts.scheme == "http" and not local
+    return parts.scheme == "http" and not is_loopback(parts.hostname)
 
 
 def review_url(url: str, field: str, file: str, report: Report) -> None:
@@ -86,7 +80,7 @@ def review_url(url: str, field: str, file: str, report: Report) -> None:
 def check_headers(headers: Mapping[str, str], field: str) -> None:
     seen = set()
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value) or value != value.strip(" \t"):
+        if not is_header(name, value) or value != value.strip(" \t"):
             raise Fault(f"`{field}.{name}` is not a valid HTTP header. Remove the characters that HTTP forbids.")
         if name.lower() in seen:
             raise Fault(f"`{field}` has `{name}` twice, in different case. Remove one.")

@@ -14,10 +14,9 @@ from agenthost.builtin_plugins.installers.review import HANDED_OVER, new_variabl
 from agenthost.builtin_plugins.installers.staging import Draft
 from agenthost.builtin_plugins.installers.switching import source_in, switch
 from agenthost.builtin_plugins.shared.config_edits import drop, put
+from agenthost.builtin_plugins.shared.processes import COMES_WITH, base_environment
 from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
 from agenthost.host import notice
-
-_LAUNCHERS = {"uvx": "uv (https://docs.astral.sh/uv/)", "npx": "Node.js (https://nodejs.org/)"}
 
 
 async def _agreed(host: Host, question: str, yes: bool) -> bool:
@@ -90,6 +89,6 @@ def _show_next_steps(host: Host, entry: PluginEntry, answered: set[str]) -> None
             notice(f"It needs `{field.key}`: run `agenthost set {entry.id} {field.key}`.")
     if unset := [name for name in new_variables(entry) if not os.environ.get(name)]:
         notice(f"Before it runs, set {', '.join(unset)} in your environment.")
-    for command in sorted({spec.command for spec in entry.plugin.servers} & _LAUNCHERS.keys()):
-        if not shutil.which(command):
-            notice(f"It needs `{command}`, which is not on PATH. Install {_LAUNCHERS[command]}.")
+    for command in sorted({spec.command for spec in entry.plugin.servers} & COMES_WITH.keys()):
+        if not shutil.which(command, path=base_environment()["PATH"]):
+            notice(f"It needs `{command}`, which is not on PATH. It comes with {COMES_WITH[command]}")

@@ -1,11 +1,11 @@
 """A plugin's config values: plain ones go into agent.toml, and passwords into the keyring."""
 
-from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, PluginSettings, Scalar
+from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, Scalar
 from agenthost.host import convert, notice
 
 
 def missing(host: Host, entry: PluginEntry) -> list[ConfigField]:
-    given = entry.settings.config if isinstance(entry.settings, PluginSettings) else {}
+    given = entry.config
     unset = [it for it in entry.plugin.config if it.required and it.default in (None, "") and it.key not in given]
     return [field for field in unset if field.type != "password" or not host.secrets.stored(entry, field.key)]
 

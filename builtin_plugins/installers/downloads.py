@@ -1,6 +1,5 @@
 """Downloads: over HTTPS, within a size and a time."""
 
-import ipaddress
 import netrc
 from contextlib import suppress
 from typing import IO
@@ -12,6 +11,7 @@ import httpx
 from agenthost.builtin_plugins.installers.progress import progress
 from agenthost.builtin_plugins.installers.sources import Unreachable
 from agenthost.builtin_plugins.shared.addresses import shown
+from agenthost.builtin_plugins.shared.web import is_loopback
 from agenthost.hookspecs import Fault
 from agenthost.host import explain
 
@@ -35,10 +35,7 @@ def check_secure(url: str, linked_from: str = "") -> None:
         return
     if linked_from.lower().startswith("https:"):
         raise Fault(f"{shown(linked_from)} leads to {shown(url)}, which is not HTTPS. Tell the site's owner.")
-    is_local = parts.hostname == "localhost"
-    with suppress(ValueError):
-        is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
-    if parts.scheme != "http" or not is_local:
+    if parts.scheme != "http" or not is_loopback(parts.hostname):
         raise Fault(f"{shown(url)} is not HTTPS, and not on this machine. Use an https:// address.")
 
 

@@ -9,13 +9,13 @@ from agenthost.builtin_plugins.installers import drift, inventory
 from agenthost.builtin_plugins.installers.accepting import accept
 from agenthost.builtin_plugins.installers.copies import Copy, pinned_copies
 from agenthost.builtin_plugins.installers.locations import holds_plugin, is_name, lock_form, spelled_for
-from agenthost.builtin_plugins.installers.managing import find_plugin
 from agenthost.builtin_plugins.installers.pins import Pin, Pins, declared_sources
 from agenthost.builtin_plugins.installers.programs import install_dependencies
 from agenthost.builtin_plugins.installers.sources import Unreachable, blaming
 from agenthost.builtin_plugins.installers.staging import Draft, add_dependencies, stage
 from agenthost.builtin_plugins.installers.switching import installing, set_pin, tidy
 from agenthost.builtin_plugins.shared.addresses import shown, without_login
+from agenthost.builtin_plugins.shared.lookup import find_plugin
 from agenthost.hookspecs import Fault, Host, StopRun, UsageFault
 from agenthost.host import CommandLine, host_command, nearest, notice
 

@@ -1,6 +1,5 @@
 """What kind of place a source names."""
 
-import hashlib
 import os
 import re
 from pathlib import Path, PureWindowsPath
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 
 from agenthost.builtin_plugins.shared.addresses import shown
 from agenthost.hookspecs import Candidate, Config, Host
+from agenthost.host import short_hash
 
 _NAME = r"[^@/\\:~.\s][^@/\\:]*"
 
@@ -52,16 +52,12 @@ def without_tokens(url: str) -> str:
     """The same for one address before and after its credentials are renewed, and free of them."""
     query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
     kept = [it for it in query.split("&") if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", it)]
-    return shown(url) + (f" (query {_short_hash('&'.join(kept))})" if kept else "")
+    return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")
 
 
 def lock_form(source: str) -> str:
     """Stands for a source or an origin in agent.lock: no credentials, and no path of this machine."""
     place = re.sub(r"^(git\+|dir:|zip:|marketplace:)", "", source)
     if place.startswith("file://") or PureWindowsPath(place).root:
-        return f"local:{_short_hash(source)}"
+        return f"local:{short_hash(source)}"
     return without_tokens(source)
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -11,25 +11,11 @@ from agenthost.builtin_plugins.installers.pins import Pins
 from agenthost.builtin_plugins.installers.review import actions, show_lines
 from agenthost.builtin_plugins.installers.switching import editing_pins, installing
 from agenthost.builtin_plugins.shared.config_edits import drop, put, set_enabled
-from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, UsageFault
+from agenthost.builtin_plugins.shared.lookup import find_plugin, unknown_plugin
+from agenthost.hookspecs import ConfigField, Host, UsageFault
 from agenthost.host import CommandLine, convert, host_command, nearest, notice
 
 _id = click.argument("name", metavar="ID")
-
-
-def _unknown(host: Host, name: str) -> UsageFault:
-    known = [*host.plugins, *host.config.plugins]
-    return UsageFault(f"There is no plugin `{name}`.{nearest(name, known)} See `agenthost list`.")
-
-
-def find_plugin(host: Host, name: str) -> PluginEntry:
-    if name in host.plugins:
-        return host.plugins[name]
-    if causes := [str(item) for item in host.diagnostics if item.plugin == name]:
-        raise Fault("\n".join(causes))
-    if name in host.config.plugins:
-        raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync`.")
-    raise _unknown(host, name)
 
 
 @click.command("remove")
@@ -48,7 +34,7 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
         folders = (host.folders.project / "data").glob("*")
         data = [it for it in folders if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", it.name)]
         if name not in {*config.plugins, *config.servers, *Pins(config).tables} and not (purge and data):
-            raise _unknown(host, name)
+            raise unknown_plugin(host, name)
         with host.editing() as document:  # first, since a pin with no table is harmless
             drop(document, ("servers" if name in config.servers else "plugins", name))
         with editing_pins(host) as (document, pins):

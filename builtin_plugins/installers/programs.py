@@ -14,7 +14,7 @@ from agenthost.builtin_plugins.installers.progress import progress
 from agenthost.builtin_plugins.shared.addresses import shown
 from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host
-from agenthost.host import root_cause
+from agenthost.host import ungrouped
 
 TOTAL_SECONDS = 900
 KEPT_BYTES = 2000
@@ -49,7 +49,7 @@ async def run_program(
             output.write(chunk)
 
     try:
-        with anyio.fail_after(TOTAL_SECONDS):
+        with anyio.fail_after(TOTAL_SECONDS), ungrouped():
             async with spawn(command, env=env, cwd=str(folder), terminal=terminal) as process:
                 assert process.stdin and process.stdout and process.stderr
                 await process.stdin.aclose()
@@ -60,8 +60,6 @@ async def run_program(
                     readers.cancel_scope.deadline = anyio.current_time() + 2  # a shared ssh connection keeps the pipe
     except TimeoutError:
         raise Fault(f"{command[0]} did not finish within {TOTAL_SECONDS} s. Check the connection.") from None
-    except ExceptionGroup as group:
-        raise root_cause(group) from None
     if status:
         lines = shown(errors.decode(errors="replace")).splitlines()
         raise ProgramFailed(f"{command[0]} failed:" + "".join(f"\n  {line}" for line in lines if line.strip()))

@@ -9,7 +9,7 @@ from agenthost.host import CommandLine, accept_project, host_command, notice
 
 STARTER = """\
 [agent]
-model = "anthropic/claude-sonnet-4-5"  # needs ANTHROPIC_API_KEY; `agenthost models` lists the other providers
+model = "anthropic/claude-sonnet-5-6"  # needs ANTHROPIC_API_KEY; `agenthost models` lists the other providers
 instructions = "You are a helpful assistant."
 
 # A tool runs without asking only if its server marks it read-only, or a rule here allows it.

@@ -12,7 +12,7 @@ def discover(config: Config, host: Host) -> list[Candidate] | None:
     return [copy.candidate for copy in pinned_copies(host).values()]
 
 
-@hookimpl
+@hookimpl(tryfirst=True)  # a wrong plugin is the cause of its wrong tools, so it is named first
 def observe(event: Event, host: Host) -> None:
     options = host.options
     if not (options.locked or options.refresh) or event != Phase("starting"):

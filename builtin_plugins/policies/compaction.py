@@ -6,18 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from agenthost.builtin_plugins.shared.tokens import BYTES_PER_TOKEN, text_tokens
 from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
 
-BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1600
 PART_TOKENS = 16  # for its role, its id and the marks around it
 STUB_TOKENS = 120  # what is kept of an old result
 KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
 _GAP = "\n[... left out to fit the context ...]\n"
-
-
-def text_tokens(text: str) -> int:
-    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
 
 
 def _part_tokens(part: Part) -> int:
@@ -62,7 +58,6 @@ class Window:
     def __init__(self) -> None:
         self.size = 0
         self.surplus = 0  # how many more tokens the provider counted than were estimated
-        self._followed: Sequence[Message] = ()
         self._kept: list[Message] = []
         self._note: Message | None = None  # stands among `_kept` for what was dropped
         self._dropped = 0
@@ -72,13 +67,7 @@ class Window:
     def messages(self) -> tuple[Message, ...]:
         return tuple(self._kept)
 
-    def follows(self, messages: Sequence[Message]) -> bool:
-        seen = len(self._followed)
-        return 0 < seen <= len(messages) and messages[seen - 1] is self._followed[-1]
-
-    def follow(self, messages: Sequence[Message]) -> None:
-        added = messages[len(self._followed) :]
-        self._followed = messages
+    def extend(self, added: Sequence[Message]) -> None:
         self._kept += added
         self.size += tokens(added)
 

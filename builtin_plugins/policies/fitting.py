@@ -4,7 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agenthost.builtin_plugins.policies.compaction import Window, text_tokens
+from agenthost.builtin_plugins.policies.compaction import Window
+from agenthost.builtin_plugins.shared.following import Follower
+from agenthost.builtin_plugins.shared.tokens import text_tokens
 from agenthost.hookspecs import ContextFull, Host, Model, ModelLimits, Reply, Request, Stream, Tool
 
 MAX_REFUSALS = 8  # of one request
@@ -17,7 +19,7 @@ class FittingModel:
     def __init__(self, host: Host, inner: Model) -> None:
         self._host, self._inner = host, inner
         self._stated: int | None = None  # the limit that a refusal gave
-        self._window: Window | None = None
+        self._follower, self._window = Follower(), Window()
         self._tools: tuple[Sequence[Tool], int] = ((), 0)
 
     @property
@@ -47,9 +49,10 @@ class FittingModel:
 
     def _follow(self, request: Request) -> tuple[Window, int]:
         """This conversation's window, and the size of the rest of the request."""
-        if self._window is None or not self._window.follows(request.messages):
+        other, unseen = self._follower.advance(request.messages)
+        if other:
             self._window = Window()
-        self._window.follow(request.messages)
+        self._window.extend(unseen)
         if request.tools is not self._tools[0]:
             listed = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
             self._tools = request.tools, text_tokens(listed)

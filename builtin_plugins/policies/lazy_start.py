@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agenthost.hookspecs import Event, Host, Json, Phase, Server, ServerChanged, Tool, hookimpl
-from agenthost.host import write_atomically
+from agenthost.host import short_hash, write_atomically
 
 FORMAT = 1
 LOCAL_SECONDS = 24 * 3600
@@ -30,7 +30,7 @@ class _Memory:
         self._starts: dict[str, float] = {}
 
     def _file(self, server: Server) -> Path:
-        return self._host.folders.cache / "servers" / hashlib.sha256(server.key.encode()).hexdigest()[:24]
+        return self._host.folders.cache / "servers" / short_hash(server.key)
 
     def recall(self, server: Server) -> None:
         from agenthost.builtin_plugins.policies.fingerprints import fingerprint

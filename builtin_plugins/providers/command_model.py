@@ -12,7 +12,7 @@ from agenthost.builtin_plugins.providers.child_log import ChildLog
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
 from agenthost.builtin_plugins.providers.wire.messages_reply import MessagesAssembler
 from agenthost.builtin_plugins.providers.wire.messages_request import MessagesEncoder
-from agenthost.builtin_plugins.providers.wire.replies import Assembler, ReplyReader
+from agenthost.builtin_plugins.providers.wire.replies import Assembler, NotJson, ReplyReader
 from agenthost.builtin_plugins.providers.wire.requests import encode
 from agenthost.builtin_plugins.shared.platforms import describe_exit
 from agenthost.builtin_plugins.shared.processes import spawn
@@ -141,7 +141,7 @@ class CommandModel:
             raise self._failure(status, log.tail.strip() or str(generation.fault or ""))
         if generation.timed_out and not assembler.complete:
             raise self._too_slow(generation.has_begun)
-        if generation.fault:
+        if generation.fault and (generation.has_begun or not isinstance(generation.fault, NotJson)):
             raise generation.fault
         if not (generation.has_begun or assembler.complete):
             raise ProviderFault(

@@ -1,13 +1,12 @@
 """One provider's URL, and the one connection to it that serves a whole run."""
 
-import ipaddress
-import re
 import ssl
 import sys
 import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agenthost.builtin_plugins.shared.web import is_header, is_loopback
 from agenthost.hookspecs import ProviderFault, ProviderSpec, UsageFault
 
 # httpx imports its command line, and with it rich and pygments, unless that import fails. None makes it fail.
@@ -15,21 +14,12 @@ if "httpx" not in sys.modules:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
 import httpx
 
-__all__ = ["Endpoint", "httpx", "is_loopback"]  # take httpx from here, to skip that cost
+__all__ = ["Endpoint", "httpx"]  # take httpx from here, to skip that cost
 
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
 MAX_REDIRECTS = 3
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "agenthost"}
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def proxy_for(url: httpx.URL) -> str | None:
@@ -79,7 +69,7 @@ class Endpoint:
         self.shown = str(self.url.copy_with(query=None, fragment=None))  # a query may hold a key
         self._headers = httpx.Headers(_HEADERS)
         for name, value in (*headers.items(), *((name, str(value)) for name, value in spec.headers.items())):
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
+            if not (is_header(name, value.strip()) and value.isascii()):
                 raise UsageFault(
                     f"The header {name!r} of the provider `{provider}` has a line break, or another character that "
                     "a header cannot carry. Correct its `api_key` or `headers`."

@@ -17,7 +17,7 @@ from agenthost.builtin_plugins.providers.child_log import ChildLog
 from agenthost.builtin_plugins.shared.platforms import describe_exit
 from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
-from agenthost.host import nearest, root_cause
+from agenthost.host import nearest, ungrouped
 
 _NUMBER = ("a number", int | float)
 OPTIONS: dict[str, tuple[str, Any]] = {
@@ -116,7 +116,7 @@ async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
     command = [sys.executable, "-P", "-m", local_worker.__name__, json.dumps(_settings(spec, host), default=str)]
     env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
     env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
-    try:
+    with ungrouped():
         async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
             assert process.stderr
             log = ChildLog(host, "local", urgent=False)
@@ -125,5 +125,3 @@ async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
             await engine.wait_until_loaded(spec.model)
             yield engine
             tasks.cancel_scope.cancel()
-    except ExceptionGroup as errors:
-        raise root_cause(errors) from None

@@ -12,10 +12,11 @@ from typing import Any
 
 import anyio
 
-from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx, is_loopback
+from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
 from agenthost.builtin_plugins.providers.wire.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers.wire.requests import Encoder
+from agenthost.builtin_plugins.shared.web import first_cause, is_loopback
 from agenthost.hookspecs import (
     ContextFull,
     Host,
@@ -27,7 +28,6 @@ from agenthost.hookspecs import (
     Request,
     Stream,
 )
-from agenthost.host import root_cause
 
 STALL_SECONDS = 300
 KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
@@ -65,12 +65,6 @@ def _retry_after(headers: httpx.Headers) -> float | None:
     with suppress(ValueError, OverflowError):
         return max(0, email.utils.mktime_tz(date) - time.time()) if date else None
     return None
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """httpx's own words, such as "All connection attempts failed", hide the system's."""
-    inner = error.__cause__ or error.__context__
-    return root_cause(error) if inner is None or isinstance(error, ssl.SSLError) else _first_cause(inner)
 
 
 class RemoteModel:
@@ -119,7 +113,7 @@ class RemoteModel:
         return ProviderFault(f"{self._endpoint.shown} sent {what}. {advice}", transient=True)
 
     def _network_fault(self, error: Exception) -> ProviderFault:
-        url, first = self._endpoint.shown, _first_cause(error)
+        url, first = self._endpoint.shown, first_cause(error)
         words = os.strerror(first.errno) if isinstance(first, ConnectionError) and first.errno else str(error)
         cause = words.rstrip(".") or type(error).__name__
         if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):

@@ -52,7 +52,7 @@ async def confine(
     """`readable` and `data` are shown besides what the table names. Raises `Fault` where no sandbox can be had."""
     bwrap = await _working_bwrap()
     inherited, folder = base_environment(), real(cwd or host.config.project)
-    search_path = env.get("PATH") or inherited.get("PATH") or os.defpath
+    search_path = env.get("PATH") or inherited["PATH"]
     personal = (real(Path.home()), host.config.project)
     programs = Installations(search_path, folder, personal)
     if not programs.find(command[0]):

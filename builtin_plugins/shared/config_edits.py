@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agenthost.hookspecs import Host, UsageFault
-from agenthost.host import nearest
+from agenthost.builtin_plugins.shared.lookup import unknown_plugin
+from agenthost.hookspecs import Host
 
 
 def put(document: Any, keys: Sequence[str], value: Any) -> None:
@@ -44,6 +44,5 @@ def set_enabled(host: Host, id: str, enabled: bool) -> None:
     with host.editing() as document:
         section = "servers" if id in document.get("servers", {}) else "plugins"
         if id not in document.get(section, {}) and id not in host.plugins:
-            known = [*host.plugins, *host.config.plugins]
-            raise UsageFault(f"There is no plugin `{id}`.{nearest(id, known)} See `agenthost list`.")
+            raise unknown_plugin(host, id)
         put(document, (section, id, "enabled"), enabled)

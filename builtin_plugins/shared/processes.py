@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -21,14 +22,16 @@ _PASSED = re.compile(
     "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
     "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
 )
-_COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
+COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
     ("uv", "uvx"), "uv: https://docs.astral.sh/uv/"
 )
 
 
 def base_environment() -> dict[str, str]:
-    """The part of the host's environment that every child gets."""
-    return {name: os.environ[name] for name in os.environ if _PASSED.fullmatch(name)}
+    """The part of the host's environment that every child gets. PATH ends with what is installed beside the host."""
+    passed = {name: os.environ[name] for name in os.environ if _PASSED.fullmatch(name)}
+    folders = dict.fromkeys((*os.get_exec_path(), os.path.dirname(sys.executable)))
+    return passed | {"PATH": os.pathsep.join(folders)}
 
 
 def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str, str], cwd: str) -> str:
@@ -41,7 +44,7 @@ def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str
     if isinstance(error, FileNotFoundError):
         if not shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=env.get("PATH")):
             advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
-            advice = f"It comes with {_COMES_WITH[program]}" if program in _COMES_WITH else advice
+            advice = f"It comes with {COMES_WITH[program]}" if program in COMES_WITH else advice
             return f"the command `{program}` was not found. {advice}"
     elif error.errno != errno.ENOEXEC:
         return f"`{program}` could not be started: {error.strerror}."

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
+from agenthost.builtin_plugins.shared.following import Follower
 from agenthost.builtin_plugins.shared.wrapping import OpenModel, wrap_model
-from agenthost.builtin_plugins.tools.following import Follower
 from agenthost.hookspecs import (
     Fault,
     Handler,

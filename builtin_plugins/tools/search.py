@@ -6,8 +6,8 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from agenthost.builtin_plugins.shared.following import Follower
 from agenthost.builtin_plugins.shared.wrapping import OpenModel, wrap_model
-from agenthost.builtin_plugins.tools.following import Follower
 from agenthost.hookspecs import (
     Fault,
     Handler,
@@ -66,7 +66,7 @@ class _Finder:
             raise Fault("Give `query`, as a string of keywords.")
         table = await self._host.tools()
         if self._built is None or self._built[0] is not table:
-            tools = [tool for tool in table.values() if tool.plugin and not (tool.withheld or tool.on_demand)]
+            tools = [tool for tool in table.values() if tool.plugin and tool.offered]
             self._built = table, tools, Index(list(map(document, tools)))
         _, tools, index = self._built
         found = [tools[position] for position in index.search(query, RESULTS)]

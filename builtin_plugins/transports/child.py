@@ -6,13 +6,12 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
 from agenthost.builtin_plugins.shared.platforms import describe_exit
-from agenthost.builtin_plugins.shared.processes import base_environment, spawn
+from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.builtin_plugins.transports.connecting import Line
 from agenthost.builtin_plugins.transports.sdk import load_sdk
 from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
@@ -176,10 +175,6 @@ async def dial_child(line: Line) -> AsyncIterator["TransportStreams"]:
     spec = line.spec
     if spec.sandbox:
         raise Fault("it has a `sandbox` table, and no loaded extension applies it. Check `[extensions] disable`.")
-    for name, value in base_environment().items():
-        if name.upper().endswith("_PROXY"):
-            with suppress(ValueError):
-                line.host.secrets.add(unquote(urlsplit(value).password or ""))
     line.probe_seconds = PROBE_SECONDS
     async with anyio.create_task_group() as tasks:
         async with spawn([spec.command, *spec.args], env=spec.env, cwd=spec.cwd) as process:

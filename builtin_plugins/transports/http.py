@@ -17,18 +17,17 @@ from anyio.abc import ObjectReceiveStream
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest
 
+from agenthost.builtin_plugins.shared.web import first_cause, is_header
 from agenthost.builtin_plugins.transports.connecting import Line
 from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
 from agenthost.hookspecs import ConnectionLost, Fault, Host, NotDelivered
-from agenthost.host import explain, root_cause
+from agenthost.host import explain
 
 PROBE_SECONDS = 2.0
 GOODBYE_SECONDS = 1.0
 MAX_ERROR_BYTES = 1 << 16
 MAX_UNANSWERED = 1000
 _LOST_SESSION = re.compile(r"session.?id|(invalid|unknown|no) session|session (not found|expired)|not initiali", re.I)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
 _GENERATED = re.compile(
     "accept|content-(type|length)|host|transfer-encoding|last-event-id|mcp-(session-id|protocol-version|method|name)",
     re.IGNORECASE,
@@ -43,10 +42,8 @@ def _origin(url: str) -> str:
 
 
 def _network_fault(error: Exception, url: str) -> Fault:
-    innermost: BaseException = error
-    while not isinstance(innermost, ssl.SSLError) and (inner := innermost.__cause__ or innermost.__context__):
-        innermost = root_cause(inner)
     if isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.UnsupportedProtocol):
+        innermost = first_cause(error)
         distrusted = isinstance(innermost, ssl.SSLCertVerificationError)
         advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the `url`, and that it is up."
         return NotDelivered(f"{_origin(url)} cannot be reached ({explain(innermost)}). {advice}")
@@ -104,7 +101,7 @@ class _Client(httpx2.AsyncClient):
         self._line, spec = line, line.spec
         headers = httpx2.Headers({"User-Agent": "agenthost"}, encoding="latin-1")
         for name, value in spec.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
+            if not is_header(name, value.strip()):
                 raise Fault(f"the header {name!r} has a character that HTTP does not allow. Correct it.")
             if not _GENERATED.fullmatch(name):
                 headers[name] = value.strip()

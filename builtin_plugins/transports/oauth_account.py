@@ -73,8 +73,7 @@ class _Steps(OAuthSteps):
 class Account:
     def __init__(self, host: Host, spec: ServerSpec, handler: AuthorizationHandler | None = None) -> None:
         entry = host.plugins[spec.plugin]
-        several = entry.plugin.several_servers or len(entry.plugin.servers) > 1
-        self.key = f"{entry.id}/{spec.name}" if several else entry.id
+        self.key = entry.server_key(spec)
         self.table = entry.settings.oauth or OAuthSettings()
         self.store = TokenStore(host, entry, spec.url)
         self._host, self._steps = host, _Steps()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agenthost.builtin_plugins.shared.lookup import find_plugin
 from agenthost.builtin_plugins.transports.oauth import uses_oauth
 from agenthost.hookspecs import Fault, Host, UsageFault
 from agenthost.host import CommandLine, echo, host_command, nearest
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 async def _accounts(host: Host, key: str) -> list["Account"]:
     """`key` is a server, a plugin, or PLUGIN/SERVER."""
     name, _, server = key.partition("/")
-    if not (entry := host.plugins.get(name)):
-        raise UsageFault(f"No plugin or server is named `{name}`.{nearest(name, host.plugins)}")
+    entry = find_plugin(host, name)
     remote = {spec.name: spec for spec in entry.plugin.servers if spec.url}
     if not remote:
         raise UsageFault(f"`{name}` has no remote server, so it has no login. See `agenthost show {name}`.")

@@ -26,7 +26,7 @@ class TokenStore:
 
     def __init__(self, host: Host, entry: PluginEntry, url: str) -> None:
         self._secrets, self._entry = host.secrets, entry
-        name = hashlib.sha256(url.encode()).hexdigest()[:16]
+        name = hashlib.sha256(url.encode()).hexdigest()  # in full, or a crafted URL could get another's tokens
         self.file = host.folders.project / "oauth" / entry.data.name / f"{name}.json"
         self._passing = InMemoryOAuthStore()  # for a login that is under way, and tokens that need no person
         self._seen: tuple[dict[str, Any], str | None] = ({}, None)  # the file as last read, and its value

@@ -8,7 +8,7 @@ import sys
 import threading
 from concurrent.futures import Future
 
-from agenthost.hookspecs import Host, Link
+from agenthost.hookspecs import Event, Host, Link, Phase
 
 
 def _import(done: Future[None]) -> None:
@@ -37,9 +37,10 @@ def _importing() -> Future[None]:
     return done
 
 
-def preload_for(transport: str, host: Host) -> None:
+def preload(transport: str, event: Event, host: Host) -> None:
     """Use the wait for the model, if a call may yet start a server."""
-    if any(server.state == "idle" and server.spec.transport == transport for server in host.servers.values()):
+    idle = (server.spec.transport for server in host.servers.values() if server.state == "idle")
+    if isinstance(event, Phase) and event.name == "waiting" and transport in idle:
         _importing()
 
 

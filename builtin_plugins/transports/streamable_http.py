@@ -2,7 +2,8 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from agenthost.hookspecs import Connection, Event, Host, Link, Phase, ServerSpec, hookimpl
+from agenthost.builtin_plugins.transports.sdk import preload
+from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hookimpl
 
 
 @hookimpl
@@ -17,7 +18,4 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 
 @hookimpl
 def observe(event: Event, host: Host) -> None:
-    if isinstance(event, Phase) and event.name == "waiting":
-        from agenthost.builtin_plugins.transports.sdk import preload_for
-
-        preload_for("streamable-http", host)
+    preload("streamable-http", event, host)

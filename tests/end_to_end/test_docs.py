@@ -1,5 +1,6 @@
 """The manual's examples, run as they are printed."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from agenthost.host import load_config
-from support.project import BIN, REPOSITORY
+from support.project import AGENTHOST, BIN, REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), *sorted(REPOSITORY.glob("examples/*/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
@@ -16,6 +17,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 def blocks(page, label):
     return re.findall(rf"^```{re.escape(label)}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def code_in(page):
+    pairs = re.findall(r"(?s)```sh.*?\n(.*?)```|```.*?```|`([^`]+)`", page.read_text("utf-8"))
+    return "\n".join(map("".join, pairs))
 
 
 @each_page
@@ -38,9 +44,7 @@ def test_every_link_leads_somewhere(page):
 def test_every_documented_command_and_option_exists(project):
     used = {}
     for page in PAGES:
-        for line in re.findall(
-            r"(?:^|[`|] ?|\$ |run: )agenthost ([a-z][^`|#\n]*)", page.read_text("utf-8"), re.MULTILINE
-        ):
+        for line in re.findall(r"(?:^|\| )agenthost ([a-z][^|#\n]*)", code_in(page), re.MULTILINE):
             words = line.split()
             command = tuple(
                 words[: 2 if words[0] in ("marketplace", "history") and words[1:2] and words[1].isalpha() else 1]
@@ -50,6 +54,14 @@ def test_every_documented_command_and_option_exists(project):
     for command, options in used.items():
         usage = project.run(*command, "--help").stdout
         assert not {option for option in options if option not in usage}, command
+
+
+def test_the_first_agent_needs_only_the_installed_command(project):
+    _, *script = blocks(REPOSITORY / "README.md", 'sh title="first.sh"')[0].splitlines()
+    (project.home / "agenthost").symlink_to(AGENTHOST)  # as pipx installs it: uvx is not on PATH
+    env = project.env | {"PATH": f"{project.home}{os.pathsep}{os.defpath}"}
+    done = subprocess.run(["sh", "-ec", "\n".join(script)], cwd=project.dir, env=env, input=b"", capture_output=True)
+    assert b"+09:00" in done.stdout, done.stderr
 
 
 def test_the_extension_example_installs_and_runs(project):

@@ -54,7 +54,18 @@ class Project:
         self.dir.mkdir()
         self.home.mkdir(exist_ok=True)
         self.config = self.dir / "agent.toml"
-        dropped = ("AGENTHOST_", "ANTHROPIC_", "OPENAI_", "OLLAMA_", "AWS_P", "XDG_", "DBUS_", "NO_COLOR")
+        dropped = (
+            "AGENTHOST_",
+            "ANTHROPIC_",
+            "OPENAI_",
+            "OLLAMA_",
+            "AWS_P",
+            "XDG_",
+            "DBUS_",
+            "NO_COLOR",
+            "COLUMNS",
+            "LINES",
+        )
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
             "HOME": str(self.home),
             "USERPROFILE": str(self.home),

@@ -38,7 +38,7 @@ def _own_stdin() -> TextIO:
 
 
 def _offered(table: Mapping[str, Tool]) -> list[Tool]:
-    return [tool for tool in table.values() if not (tool.withheld or tool.on_demand)]
+    return [tool for tool in table.values() if tool.offered]
 
 
 class AgentServer:

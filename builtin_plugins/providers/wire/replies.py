@@ -19,6 +19,10 @@ _KEEP_ALIVES = ("ping", "keepalive")
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
+class NotJson(ProviderFault):
+    """From an endpoint, this is most often a stream that was cut."""
+
+
 def depth(value: Any) -> int:
     """How deeply JSON data is nested."""
     count, level = 0, [value]
@@ -107,7 +111,7 @@ class Assembler(ABC):
             if event.name == "error":
                 raise provider_fault(event.data) from None
             message = f"The provider sent something that is not JSON: {excerpt(event.data)}"
-            raise ProviderFault(message, transient=True) from None
+            raise NotJson(message, transient=True) from None
         try:
             if event.name == "error" or data.get("error") or "error" in (data.get("type"), data.get("object")):
                 raise provider_fault(data)

@@ -1,4 +1,7 @@
-"""Server-sent events, from bytes that may be split anywhere."""
+"""Server-sent events, from bytes that may be split anywhere.
+
+httpx-sse reads only an HTTP response, and with no limit. Command providers write to a pipe.
+"""
 
 import re
 from typing import NamedTuple

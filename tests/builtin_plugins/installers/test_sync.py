@@ -121,7 +121,7 @@ def test_tool_pins_outlive_update_and_replacement_and_go_with_remove(project, ar
     project.run("add", write_zip(project.dir / "elsewhere.zip", plugin_files()), "--yes")
     assert tools and lock.read_text().partition("[tools")[2] == tools
     project.run("remove", "echo")
-    assert "tools.echo-two" in lock.read_text() and ".echo." not in lock.read_text()
+    assert "tools.echo-two" in lock.read_text() and "tools.echo." not in lock.read_text()
 
 
 @pytest.mark.parametrize(

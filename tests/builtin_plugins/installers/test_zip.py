@@ -93,7 +93,7 @@ def under(prefix):
         (plugin_files(out=Link("../escaped"), **{"./out": "x"}), "clashes with another entry"),
         (plugin_files(**{"note.txt/x": "x"}), "clashes with another entry"),
         (plugin_files(**{"d/" * 70 + "x": "x"}), "folders deep"),
-        (plugin_files(id="../escaped"), "not a usable plugin id"),
+        (plugin_files(id="../escaped"), "`id` should be"),
         ({"plugin.json": "{"}, "not valid JSON"),
     ],
 )
@@ -187,8 +187,8 @@ def test_a_login_in_a_url_is_used_once_and_kept_nowhere(project, site):
 def test_credentials_written_by_hand_reach_neither_lock_nor_output_nor_another_site(project, site, tmp_path):
     other = Site(tmp_path / "other")
     write_zip(other.folder / "echo.zip", plugin_files())
-    site.login, site.redirects["/echo.zip?token=sesame"] = LOGIN, f"{other.url}/echo.zip"
-    source = site.url.replace("//", "//ada:hunter2hunter2@") + "/echo.zip?token=sesame"
+    site.login, site.redirects["/echo.zip?token=open-sesame"] = LOGIN, f"{other.url}/echo.zip"
+    source = site.url.replace("//", "//ada:hunter2hunter2@") + "/echo.zip?token=open-sesame"
     project.configure(plugins={"echo": {"source": source}})
     said = project.run("sync").stderr
     other.close()

@@ -1,11 +1,20 @@
-"""Text for a person who must judge it: every character can be seen."""
+"""Foreign text, made safe to show: `printable` cannot act on a terminal, and `visible` hides nothing either."""
 
 import json
 import re
 from typing import Any
 
+# Control characters, and those that reorder or hide text.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # such as Scotland's: the one fair use of tag characters
+_FLAG_OR_UNSAFE = re.compile(f"({_FLAG})|{_UNSAFE}")
 # These count as printable, yet draw nothing: joiners, fillers and variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def printable(text: str) -> str:
+    """Text that cannot act on a terminal: escape codes are spelled out."""
+    return _FLAG_OR_UNSAFE.sub(lambda match: match[1] or ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def _is_seen(text: str) -> bool:
