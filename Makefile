@@ -1,24 +1,27 @@
 PYTHON ?= python3
 export PROMPT ?= What is the current date in Asia/Tokyo?
-BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: demo test lint
 
 demo: .venv/installed
-	.venv/bin/agenthost run -c agent.toml.example "$$PROMPT"
+	.venv/bin/agenthost run -c agent.toml.example "$$PROMPT" </dev/null
 
-test: .venv/installed tests/node/node_modules/.installed
+test: .venv/tools-installed tests/node/node_modules/.installed
 	.venv/bin/pytest -n auto
 
-lint: .venv/installed
+lint: .venv/tools-installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[local]"
+	touch $@
+
+.venv/tools-installed: .venv/installed
 	.venv/bin/python -m pip install --quiet --editable ".[local,test,lint]"
 	touch $@
 

@@ -1,6 +1,5 @@
 """`agenthost new`."""
 
-import os
 import re
 import shlex
 import unicodedata
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from agenthost.builtin_plugins.shared.platforms import PYTHON
 from agenthost.hookspecs import UsageFault
 from agenthost.host import CommandLine, echo, host_command
 
@@ -36,7 +36,7 @@ async def new(cli: CommandLine, folder: Path, format: str) -> None:
             target = folder / template.relative_to(source).with_suffix("").as_posix().replace("NAME", name)
             text = template.read_text("utf-8").replace("@NAME@", name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(text.replace("@PYTHON@", "python" if os.name == "nt" else "python3").encode())
+            target.write_bytes(text.replace("@PYTHON@", PYTHON).encode())
             echo(f"Wrote {target}")
     path = shlex.quote(str(folder))
     echo(

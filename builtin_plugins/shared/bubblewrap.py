@@ -14,6 +14,7 @@ import anyio
 from agenthost.builtin_plugins.shared.file_view import Access, FileView, real
 from agenthost.builtin_plugins.shared.installations import Installations, links_to, uv_pythons
 from agenthost.builtin_plugins.shared.lockfile import lock_path, write_lock
+from agenthost.builtin_plugins.shared.platforms import CAN_SANDBOX
 from agenthost.builtin_plugins.shared.processes import base_environment
 from agenthost.hookspecs import Fault, Host, Sandbox
 from agenthost.host import explain, private_folder, user_config
@@ -85,7 +86,7 @@ async def confine(
 
 async def _working_bwrap() -> str:
     otherwise = "or remove the `sandbox` table to run with all of your rights."
-    if sys.platform != "linux":
+    if not CAN_SANDBOX:
         raise Fault(f"the sandbox needs Linux. Use WSL 2 or a container, {otherwise}")
     if not (bwrap := shutil.which("bwrap")):
         raise Fault(f"the sandbox needs bwrap, which is not on PATH. Install the bubblewrap package, {otherwise}")

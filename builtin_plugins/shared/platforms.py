@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,10 @@ import anyio
 from agenthost.hookspecs import Fault
 
 WINDOWS = sys.platform == "win32"
+CAN_SANDBOX = sys.platform == "linux"
+PYTHON = "python" if WINDOWS else "python3"
+SHELL = "PowerShell" if WINDOWS else "bash"
+KEYRING_ENTRY_CHARACTERS = 1200 if WINDOWS else 64_000  # Windows keeps at most 2,560 bytes of UTF-16 in one
 FAMILY_VARIABLE = "AGENTHOST_FAMILY"  # a child's descendants inherit it, so they can be found outside its process group
 
 # Programs on Windows cannot find the system's folders, or open a socket, without these.
@@ -25,6 +30,12 @@ SYSTEM_VARIABLES = (
     if WINDOWS
     else "HOME|LOGNAME|SHELL|USER"
 )
+
+
+def shell_command(script: str) -> list[str]:
+    if WINDOWS:
+        return ["powershell", "-NoProfile", "-NonInteractive", "-Command", script]
+    return [shutil.which("bash") or "/bin/sh", "-c", "--", script]
 
 
 def batch_command_line(command: Sequence[str]) -> str:

@@ -30,8 +30,8 @@ COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/
 def base_environment() -> dict[str, str]:
     """The part of the host's environment that every child gets. PATH ends with what is installed beside the host."""
     passed = {name: os.environ[name] for name in os.environ if _PASSED.fullmatch(name)}
-    folders = dict.fromkeys((*os.get_exec_path(), os.path.dirname(sys.executable)))
-    return passed | {"PATH": os.pathsep.join(folders)}
+    folders, beside = os.get_exec_path(), os.path.dirname(sys.executable)
+    return passed | {"PATH": os.pathsep.join(folders if beside in folders else [*folders, beside])}
 
 
 def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str, str], cwd: str) -> str:

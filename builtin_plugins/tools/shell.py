@@ -1,7 +1,6 @@
 """Offers shell__run, if `[shell] enabled` is true, so that skills can run their scripts."""
 
 import functools
-import sys
 
 from agenthost.hookspecs import Handler, Host, Tool, hookimpl
 
@@ -18,8 +17,10 @@ def list_tools(host: Host) -> list[Tool]:
     settings = host.config.shell
     if not settings.enabled:
         return []
+    from agenthost.builtin_plugins.shared.platforms import SHELL
+
     description = (
-        f"Run a command with {'PowerShell' if sys.platform == 'win32' else 'bash'} in the project's folder, and get "
+        f"Run a command with {SHELL} in the project's folder, and get "
         "its output. Each call is a new shell with no input. It is ended, with all that it started, when the command "
         f"exits or after {settings.call_timeout:g} seconds."
     )

@@ -1,6 +1,5 @@
 """Running one command for shell__run."""
 
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ import anyio
 from anyio.abc import ByteReceiveStream
 
 from agenthost.builtin_plugins.shared.bubblewrap import confine
-from agenthost.builtin_plugins.shared.platforms import WINDOWS, describe_exit
+from agenthost.builtin_plugins.shared.platforms import describe_exit, shell_command
 from agenthost.builtin_plugins.shared.processes import spawn
 from agenthost.hookspecs import Fault, Host, ToolCall, ToolResult
 
@@ -41,17 +40,11 @@ class _Output:
         return f"{start[:-_SEAM]}\n[About {self._dropped + 2 * _SEAM} bytes are left out here.]\n{end[_SEAM:]}"
 
 
-def _shell(script: str) -> list[str]:
-    if WINDOWS:
-        return ["powershell", "-NoProfile", "-NonInteractive", "-Command", script]
-    return [shutil.which("bash") or "/bin/sh", "-c", "--", script]
-
-
 async def run_command(host: Host, call: ToolCall) -> ToolResult:
     script, settings, cwd = call.arguments.get("command"), host.config.shell, str(host.config.project)
     if not isinstance(script, str) or not script.strip():
         raise Fault("`command` should be the text of a command line.")
-    command = _shell(script)
+    command = shell_command(script)
     env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
     if settings.sandbox:
         # A plugin's skills may share scripts that lie elsewhere in the plugin.

@@ -12,12 +12,11 @@ from typing import Any
 
 from mcp.client.oauth import InMemoryOAuthStore, StoredTokens, StoreKey
 
-from agenthost.builtin_plugins.shared.platforms import WINDOWS
+from agenthost.builtin_plugins.shared.platforms import KEYRING_ENTRY_CHARACTERS
 from agenthost.hookspecs import Fault, Host, PluginEntry
 from agenthost.host import private_folder, write_atomically
 
 VERSION = 1
-ENTRY_CHARACTERS = 1200 if WINDOWS else 64_000  # Windows keeps at most 2,560 bytes of UTF-16 in one
 LOCK_SECONDS = 10
 
 
@@ -89,8 +88,10 @@ class TokenStore:
             self.file.unlink(missing_ok=True)
             self._remember({}, None)
         else:
-            starts = range(0, len(value), ENTRY_CHARACTERS)
-            parts = {f"oauth-{os.urandom(8).hex()}": value[start : start + ENTRY_CHARACTERS] for start in starts}
+            starts = range(0, len(value), KEYRING_ENTRY_CHARACTERS)
+            parts = {
+                f"oauth-{os.urandom(8).hex()}": value[start : start + KEYRING_ENTRY_CHARACTERS] for start in starts
+            }
             kept = all(self._secrets.store(self._entry, name, part) for name, part in parts.items())
             record = {"version": VERSION, **({"keyring": list(parts)} if kept else {"value": value})}
             write_atomically(self.file, json.dumps(record))

@@ -78,7 +78,7 @@ def attachment(data, media_type="image/png"):
 
 
 def png(width=1, height=1, padding=0):
-    return attachment(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(padding))
+    return attachment(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">IIB8x", width, height, 8) + bytes(padding))
 
 
 def refusal(words, **fields):

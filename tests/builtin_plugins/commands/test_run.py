@@ -12,7 +12,7 @@ from support.model import chunk, completion, sse
 from support.project import plain_server, wait_until
 from support.window import Window, talkative_server
 
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1"
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08" + bytes(8)
 HOSTILE = "\x1b]8;;http://example.com\x07\x1b[2J\x9b\u202e\r"
 
 

@@ -194,4 +194,4 @@ def test_add_enables_and_respects_servers_and_allow_paths(project):
 
 
 def test_a_missing_launcher_is_named_with_where_to_get_it(project):
-    assert "https://docs.astral.sh/uv/" in project.run("add", "time", "--yes", env={"PATH": os.devnull}).stderr
+    assert "https://nodejs.org/" in project.run("add", "memory", "--yes", env={"PATH": os.devnull}).stderr

@@ -26,7 +26,7 @@ def exchange(*sizes, said=""):
 
 def shrunk(messages, room):
     window = Window()
-    window.follow(messages)
+    window.extend(messages)
     window.shrink(room)
     return window.messages
 
@@ -42,9 +42,10 @@ STEPS = st.one_of(
 @given(steps=st.lists(STEPS, max_size=20), room=st.integers(1000, 20_000))
 def test_a_window_fits_with_its_task_kept_and_its_calls_paired(steps, room):
     window, messages = Window(), [user(TASK)]
+    window.extend(messages)
     for step in steps:
         messages = messages + step
-        window.follow(messages)
+        window.extend(step)
         assert window.size <= room or window.shrink(room)
         kept = window.messages
         assert tokens(kept) == window.size <= room

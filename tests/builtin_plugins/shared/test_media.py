@@ -8,7 +8,7 @@ from support.formats import attachment, png
 
 
 def jpeg(width):
-    return attachment(b"\xff\xd8\xff\xe0\0\4ab\xff\xc2\0\x11\x08" + struct.pack(">HH", 1, width))
+    return attachment(b"\xff\xd8\xff\xe0\0\4ab\xff\xc2\0\x11\x08" + struct.pack(">HHB9x", 1, width, 3))
 
 
 def webp(kind, header):

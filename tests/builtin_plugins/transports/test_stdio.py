@@ -198,7 +198,8 @@ async def test_the_environment_is_minimal(project, monkeypatch):
         text = (await driver.call("describe")).text
         assert "proxy-password" not in driver.host.secrets.mask(text)
     seen = json.loads(text)["env"]
-    assert seen.items() >= {**passed, "GIVEN": "yes", "PATH": os.environ["PATH"]}.items()
+    assert seen.items() >= {**passed, "GIVEN": "yes"}.items()
+    assert seen["PATH"].startswith(os.environ["PATH"])
     assert "private" not in seen.values()
 
 
