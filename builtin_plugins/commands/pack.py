@@ -1,5 +1,7 @@
 """`agenthost pack`."""
 
+import hashlib
+import io
 import json
 import os
 import re
@@ -10,7 +12,7 @@ import click
 import filelock
 
 from agenthost.builtin_plugins.commands import pack_archive
-from agenthost.builtin_plugins.commands.validate import describe
+from agenthost.builtin_plugins.commands.validate import describe, warn_of_missing_scripts
 from agenthost.builtin_plugins.shared.package_files import read_text
 from agenthost.hookspecs import Candidate, Fault, Json, Plugin
 from agenthost.host import CommandLine, echo, host_command, notice, private_folder, write_atomically
@@ -50,16 +52,24 @@ def _list_in(feed: Json, plugin: Plugin, url: str) -> None:
             entry.pop(key, None)
 
 
-def _write_zip(target: Path, root: Path, paths: list[Path]) -> None:
+def _write_zip(target: Path, content: bytes) -> None:
     if target.exists() and not pack_archive.is_earlier_pack(target):
         raise Fault(f"{target} exists, and `pack` did not make it. Move or delete it.")
     partial = target.with_name(f".{os.urandom(8).hex()}.zip")
     try:
-        with partial.open("xb") as output:
-            pack_archive.write(output, root, paths)
+        partial.write_bytes(content)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _served_path(feed: Path, name: str, content: bytes) -> Path:
+    """A static host serves only what is under the feed's folder. What it serves may be pinned, so that stays."""
+    served = Path(name) if Path.cwd().is_relative_to(feed.parent.resolve()) else feed.parent / name
+    if feed.exists() and pack_archive.is_earlier_pack(served) and served.read_bytes() != content:
+        notice(f"{served} has other content under this version. It is kept, since users' locks may pin it.")
+        return served.with_stem(f"{served.stem}-{hashlib.sha256(content).hexdigest()[:8]}")
+    return served
 
 
 @click.command("pack")
@@ -74,24 +84,26 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
         notice(describe(diagnostic, folder))
     if (plugin := inspection.plugin) is None:
         raise Fault(f"{folder} was not packed, since it would not load. Correct it and try again.")
+    warn_of_missing_scripts(inspection)
     root = inspection.candidate.path
 
     def left_out(path: Path, reason: str) -> None:
         notice(f"Left out {path.relative_to(root).as_posix()}: {reason}.")
 
     name = re.sub(r"[^A-Za-z0-9._-]", "_", "-".join(filter(None, (plugin.id, plugin.version))))[:200] + ".zip"
-    paths = list(pack_archive.select(root, feed and feed.resolve(), left_out))
+    archive = io.BytesIO()
+    pack_archive.write(archive, root, list(pack_archive.select(root, feed and feed.resolve(), left_out)))
+    content, served = archive.getvalue(), Path(name)
     if feed:
         _read_feed(feed)  # a wrong one is refused before anything is written
-    _write_zip(served := Path(name), root, paths)
-    echo(name)
+        served = _served_path(feed, name, content)
+    _write_zip(Path(served.name), content)
+    echo(served.name)
     if feed:
         feed.parent.mkdir(parents=True, exist_ok=True)
-        site = feed.parent.resolve()
-        if not served.resolve().is_relative_to(site):  # a static host serves only what is under the feed's folder
-            _write_zip(served := feed.parent / name, root, paths)
+        _write_zip(served, content)
         with filelock.FileLock(private_folder(state) / "feeds.lock"):
             listing = _read_feed(feed)
-            _list_in(listing, plugin, quote(served.resolve().relative_to(site).as_posix()))
+            _list_in(listing, plugin, quote(served.resolve().relative_to(feed.parent.resolve()).as_posix()))
             write_atomically(feed, json.dumps(listing, indent=2) + "\n", private=False)
         notice(f"Listed {served} in {feed}.")

@@ -1,15 +1,18 @@
 """`agenthost validate`."""
 
+import re
 import tempfile
 from pathlib import Path
 
 import click
 
 from agenthost.builtin_plugins.shared.origins import directory_origin
+from agenthost.builtin_plugins.shared.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.shared.tables import json_option
 from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, Json, SourceRequest, UsageFault
-from agenthost.host import CommandLine, echo, echo_json, host_command
+from agenthost.host import CommandLine, echo, echo_json, host_command, notice
 
+_SCRIPT = re.compile(r"(\$\{\w*PLUGIN_ROOT\}/)?([\w.][\w./-]*)")
 _PARTS = ("skills", "servers", "providers")
 
 
@@ -17,6 +20,16 @@ def describe(diagnostic: Diagnostic, plugin: Path) -> str:
     """With the file's path as it would be typed here."""
     level = "note" if diagnostic.level == "info" else diagnostic.level
     return f"{level}: {plugin / diagnostic.path}: {diagnostic.message}"
+
+
+def warn_of_missing_scripts(inspection: Inspection) -> None:
+    """No diagnostic, since a plugin may build or download its program later."""
+    plugin, root = inspection.plugin, inspection.candidate.path
+    for spec in plugin.servers if plugin else ():
+        for word in (spec.command, *spec.args):
+            script = word.endswith(SCRIPT_SUFFIXES) and _SCRIPT.fullmatch(word)
+            if script and spec.cwd in ("", "${PLUGIN_ROOT}") and not (root / script[2]).exists():
+                notice(f"note: the server `{spec.name}` names {script[2]}, which is not in the plugin.")
 
 
 def _folder_of(path: Path) -> Path:
@@ -60,6 +73,7 @@ async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) ->
     async with cli.host(project=False) as host:
         if path.is_dir():
             inspection = host.inspect(Candidate(path.resolve(), directory_origin(host.config, path)))
+            warn_of_missing_scripts(inspection)
         elif path.suffix.lower() == ".zip":
             inspection = await _inspect_archive(host, path)
         else:
@@ -73,7 +87,7 @@ async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) ->
         if plugin := inspection.plugin:
             echo(" ".join(filter(None, (plugin.id, plugin.version, f"({plugin.format}) would load:"))))
             lines = [f"  {part}: {', '.join(outcome[part])}" for part in _PARTS if outcome[part]]
-            echo("\n".join(lines) or "  nothing")
+            echo("\n".join(lines) or "  nothing: there is no skill, server or provider where its format looks for one")
         else:
             echo("The plugin is rejected: nothing in it would load.")
     return int(outcome["rejected"] or (strict and bool(inspection.diagnostics)))

@@ -70,6 +70,8 @@ def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
     except Fault as fault:
         report(skipped("all servers", fault, FILE))
         return [], 0
+    if "${CLAUDE_PLUGIN_" in str(entries):
+        report(Diagnostic("info", f"`${{CLAUDE_PLUGIN_...}}` is not expanded here. Use {_ROOT} or {_DATA}.", FILE))
     servers = []
     for name, entry in entries.items():
         try:

@@ -14,6 +14,7 @@ from agenthost.builtin_plugins.formats.shapes import Id, Shape, parse_manifest, 
 from agenthost.builtin_plugins.shared.skill_files import SKILL_FILE, holds_skill, read_skill
 from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
 
+CODEX_SKILL_DEPTH = 4  # only Codex looks for skills in folders of folders
 # By the manifest's key, with where each is found when the manifest is silent.
 _NOT_RUN = {
     "hooks": ("hooks/hooks.json", "hooks.json"),
@@ -84,7 +85,8 @@ def _config_field(key: str, option: Option) -> ConfigField:
 def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
     """The manifest's paths add to skills/."""
     root, declared = manifest.root, manifest.data.get("skills") or []
-    yield "." if not declared and not os.path.lexists(root / "skills") and holds_skill(root) else "skills"
+    if not manifest.data.get("onlyListedSkills"):  # which the installer writes for a marketplace's entry
+        yield "." if not declared and not os.path.lexists(root / "skills") and holds_skill(root) else "skills"
     for path in declared if isinstance(declared, list) else [declared]:
         try:
             if not isinstance(path, str):
@@ -97,14 +99,14 @@ def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
 
 
 def _skills(manifest: Manifest, report: Report) -> list[Skill]:
-    root = manifest.root
+    root, depth = manifest.root, CODEX_SKILL_DEPTH if manifest.file.startswith(".codex") else 1
     reported: dict[Diagnostic, None] = {}  # two locations may lead to one skill
     found: dict[str, Skill] = {}
     for location in dict.fromkeys(_skill_locations(manifest, report)):
         if location != "skills" and holds_skill(root / location):
             skills = [read_skill(root / location, reported.setdefault, root=root)]
         else:
-            skills = [*read_skills(root, location, reported.setdefault)]
+            skills = [*read_skills(root, location, reported.setdefault, depth=depth)]
         for skill in filter(None, skills):
             if (winner := found.setdefault(skill.name, skill)).path != skill.path:
                 used, ignored = ((it.path.relative_to(root) / SKILL_FILE).as_posix() for it in (winner, skill))

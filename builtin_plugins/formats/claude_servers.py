@@ -27,7 +27,7 @@ _TRANSPORTS = {
     "streamable-http": "streamable-http",
     "sse": "sse",
 }
-_PLACEHOLDER = re.compile(r"\$\{(?P<name>user_config\.[\w-]+|[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}")
+_PLACEHOLDER = re.compile(r"\$\{(?P<name>user_config\.[\w-]+|[A-Za-z_]\w*)(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*))?\}")
 _FROM_HOST = re.compile(r"(CLAUDE_|CURSOR_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DIR|user_config\..*")
 
 
@@ -105,6 +105,9 @@ def variables(servers: Sequence[ServerSpec]) -> dict[str, bool]:
             for match in _PLACEHOLDER.finditer(text):
                 if not _FROM_HOST.fullmatch(name := match["name"]):
                     required[name] = required.get(name, False) or match["default"] is None
+                for inner in _PLACEHOLDER.finditer(match["default"] or ""):
+                    if not _FROM_HOST.fullmatch(inner["name"]):
+                        required.setdefault(inner["name"], False)
     return required
 
 
@@ -119,7 +122,7 @@ def _bind(spec: ServerSpec, bindings: Bindings) -> ServerSpec:
     values = {**bindings.env, **options, **folders}
 
     def expand(text: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: values.get(match["name"]) or match["default"] or "", text)
+        return _PLACEHOLDER.sub(lambda match: values.get(match["name"]) or expand(match["default"] or ""), text)
 
     if spec.url:
         url = expand(spec.url)

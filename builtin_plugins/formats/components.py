@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,13 +16,21 @@ from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Ski
 MAX_SERVERS = 100
 
 
-def read_skills(root: Path, location: str, report: Report, *, strict: bool = False) -> list[Skill]:
-    """The skills directly under a folder of the plugin, which may be absent."""
+def _skill_folders(folder: Path, depth: int) -> Iterator[Path]:
+    for inner in subfolders(folder):
+        if holds_skill(inner):
+            yield inner
+        elif depth > 1 and not inner.is_symlink():
+            yield from _skill_folders(inner, depth - 1)
+
+
+def read_skills(root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1) -> list[Skill]:
+    """The skills under a folder of the plugin, which may be absent."""
     if not os.path.lexists(root / location):
         return []
     try:
         confined(root / location, root)
-        folders = filter(holds_skill, subfolders(root / location))
+        folders = list(_skill_folders(root / location, depth))
     except Fault as fault:
         report(skipped("skills", fault, location))
         return []

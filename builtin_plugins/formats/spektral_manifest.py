@@ -80,6 +80,8 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     for key in (key for key in dict.fromkeys(used) if key not in fields):
         message = f"`${{config.{key}}}` is always empty, since `config` has no such field. Add it, or correct the key."
         report(Diagnostic("warning", message, ROOT_MANIFEST))
+    if any(manifest.root.glob("skills/*/SKILL.md")):
+        report(Diagnostic("info", "not read: this format has no skills. Agent Plugins packages do.", "skills"))
     return Plugin(
         package.id,
         manifest.format,

@@ -42,10 +42,15 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
     table, old, pins = host.config.plugins.get(name), host.plugins.get(name), Pins(host.config)
     old_pin = pins.get(name, table.source if table else None)
     foreign = _comes_from_elsewhere(host, draft, old, old_pin)
+    moved = pins.tables.get(name, {}).get("origin") not in (None, draft.pin.origin)
     entry = without_config(draft.entry) if foreign else draft.entry
     show_review(host, draft, entry, old, old_pin)
     if foreign:
         notice(f"It replaces a `{name}` from somewhere else, and gets none of that one's config, secrets or data.")
+    elif moved:  # by an edit to agent.toml, which keeps the config that it has
+        notice(f"The `{name}` in agent.lock came from somewhere else. That one's passwords and data are not passed on.")
+    if (foreign or moved) and any(entry.data.parent.glob(f"{name}-*/*")):
+        notice(f"The old data stays under {entry.data.parent}.")
     npm = f"`{' '.join(NPM_INSTALL)}`, which runs install scripts with your rights"
     if draft.has_package and dependencies is not False:
         notice(f"It has a package.json. Its dependencies come from {npm}.")

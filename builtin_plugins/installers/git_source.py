@@ -40,6 +40,12 @@ def parse(source: str) -> tuple[str, str, str]:
     return url, ref, "/".join(inner_parts(unquote(subdir).removeprefix("subdirectory=").lstrip("/")))
 
 
+def origin(source: str) -> str:
+    """The same at every ref."""
+    url, _, subdir = parse(source)
+    return f"git+{shown(url).rstrip('/').removesuffix('.git')}{'#' * bool(subdir)}{subdir}"
+
+
 def _environment(host: Host, url: str) -> dict[str, str]:
     """A credential helper may read any variable, so all are passed but those that hold a model's key."""
     values = [value for spec in host.providers.values() for value in (spec.api_key, *spec.headers.values())]
@@ -129,5 +135,4 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
             raise Fault(f"commit {commit[:12]} has no folder `{subdir}`. Check what follows the #.")
         await repository.git("archive", "--format=zip", "-0", tree, output=archive)
         unpack(archive, request.into)
-    place = shown(url).rstrip("/").removesuffix(".git")
-    return Staged(request.into, f"git+{place}{'#' * bool(subdir)}{subdir}", {"commit": commit})
+    return Staged(request.into, origin(request.source), {"commit": commit})

@@ -8,13 +8,20 @@ import click
 from agenthost.builtin_plugins.installers import drift, inventory
 from agenthost.builtin_plugins.installers.accepting import accept
 from agenthost.builtin_plugins.installers.copies import Copy, pinned_copies
-from agenthost.builtin_plugins.installers.locations import holds_plugin, is_name, lock_form, spelled_for
+from agenthost.builtin_plugins.installers.locations import (
+    holds_plugin,
+    is_name,
+    is_under_a_root,
+    lock_form,
+    spelled_for,
+)
 from agenthost.builtin_plugins.installers.pins import Pin, Pins, declared_sources
 from agenthost.builtin_plugins.installers.programs import install_dependencies
 from agenthost.builtin_plugins.installers.sources import Unreachable, blaming
 from agenthost.builtin_plugins.installers.staging import Draft, add_dependencies, stage
 from agenthost.builtin_plugins.installers.switching import installing, set_pin, tidy
 from agenthost.builtin_plugins.shared.addresses import shown, without_login
+from agenthost.builtin_plugins.shared.config_edits import put
 from agenthost.builtin_plugins.shared.lookup import find_plugin
 from agenthost.hookspecs import Fault, Host, StopRun, UsageFault
 from agenthost.host import CommandLine, host_command, nearest, notice
@@ -120,14 +127,18 @@ async def sync(cli: CommandLine, locked: bool) -> int:
         sources, pins, copies = declared_sources(host.config), Pins(host.config), pinned_copies(host)
 
         async def install(name: str) -> None:
+            if name not in sources:
+                raise Fault("it has a table with no `source`, and was not found. Give it one, or remove the table.")
             pin = pins.get(name, sources[name])
             if pin is None and name in pins.tables:
                 raise Fault(drift.OTHER_SOURCE.format(name))
             await _sync_one(host, name, sources[name], pin, copies.get(name))
 
-        if not sources:
+        found = {*host.plugins, *(item.plugin for item in host.diagnostics if item.level == "error")}
+        tables = host.config.plugins.items()
+        if not (names := [name for name, table in tables if table.source or (table.enabled and name not in found)]):
             notice("No plugin has a `source`, so there is nothing to install.")
-        code = await _for_each(sources, install)
+        code = await _for_each(names, install)
         if any(name not in sources or "next" in table for name, table in pins.tables.items()):
             tidy(host)
         return code
@@ -166,6 +177,10 @@ async def deps(cli: CommandLine, name: str) -> None:
                 (await add_dependencies(host, copy, inventory.recorded(copy.folder, "pinned"))).publish()
             else:
                 await install_dependencies(host, name, entry.candidate.path, installed=False)
+        if not source and is_under_a_root(host, entry) and entry.candidate.path.is_relative_to(host.config.project):
+            with host.editing() as document:  # `sync` goes by sources
+                source = spelled_for(host.config, str(entry.candidate.path))
+                put(document, ("plugins", name, "source"), source)
         if source:
             pin = Pins(host.config).get(name, source) or Pin(lock_form(source))
             set_pin(host, name, source, pin._replace(dependencies=True))

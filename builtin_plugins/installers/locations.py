@@ -6,10 +6,14 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 
 from agenthost.builtin_plugins.shared.addresses import shown
-from agenthost.hookspecs import Candidate, Config, Host
+from agenthost.hookspecs import Candidate, Config, Host, PluginEntry
 from agenthost.host import short_hash
 
 _NAME = r"[^@/\\:~.\s][^@/\\:]*"
+_RELEASE = re.compile(
+    r"(?<![^/])v?\d+(\.\d+)+(?=/)"  # a folder
+    r"|(?:(?<=[-_])v?\d+|(?<![^/])(?:v\d+|\d+\.\d+))(\.\d+)*([-+][\w.+-]*)?(?=\.zip\b)"  # the end of the name
+)
 
 
 def is_web(source: str) -> bool:
@@ -48,6 +52,10 @@ def holds_plugin(host: Host, folder: Path) -> bool:
     return os.path.lexists(folder / "plugin.json") or host.inspect(Candidate(folder, "")).format is not None
 
 
+def is_under_a_root(host: Host, entry: PluginEntry) -> bool:
+    return entry.candidate.path.parent in map(host.config.resolve, host.config.discovery.roots or ())
+
+
 def without_tokens(url: str) -> str:
     """The same for one address before and after its credentials are renewed, and free of them."""
     query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
@@ -55,9 +63,15 @@ def without_tokens(url: str) -> str:
     return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")
 
 
+def without_version(source: str) -> str:
+    """The same for each release of one zip. A bare number stays, as it may be an owner's or an upload's."""
+    site, path = re.findall(r"(?s)^(\w+://[^/]*|)(.*)", source)[0]
+    return f"{site}{_RELEASE.sub('*', path)}"
+
+
 def lock_form(source: str) -> str:
     """Stands for a source or an origin in agent.lock: no credentials, and no path of this machine."""
-    place = re.sub(r"^(git\+|dir:|zip:|marketplace:)", "", source)
+    place = re.sub(r"^(git\+|dir:|zip:|marketplace:)+", "", source)
     if place.startswith("file://") or PureWindowsPath(place).root:
         return f"local:{short_hash(source)}"
     return without_tokens(source)

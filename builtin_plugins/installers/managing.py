@@ -7,6 +7,7 @@ import sys
 import click
 
 from agenthost.builtin_plugins.installers import config_values
+from agenthost.builtin_plugins.installers.locations import is_under_a_root
 from agenthost.builtin_plugins.installers.pins import Pins
 from agenthost.builtin_plugins.installers.review import actions, show_lines
 from agenthost.builtin_plugins.installers.switching import editing_pins, installing
@@ -26,9 +27,9 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
     """Remove a plugin, with its config, its saved passwords and its pins. Its data stays unless --purge is given."""
     async with installing(cli) as host:
         config, entry = host.config, host.plugins.get(name)
-        if entry and not entry.bare and not entry.candidate.id:
+        if entry and not entry.bare and (not entry.candidate.id or is_under_a_root(host, entry)):
             raise UsageFault(
-                f"`{name}` was not added: it was found at {entry.candidate.path}. "
+                f"`{name}` would still be found at {entry.candidate.path}. "
                 f"Run `agenthost disable {name}`, or delete that folder."
             )
         folders = (host.folders.project / "data").glob("*")
@@ -104,10 +105,15 @@ async def set_value(
     async with cli.host() as host:
         entry, keys = find_plugin(host, name), ("plugins", name, "config", key)
         fields = {field.key: field for field in entry.plugin.config}
+        if unset and key in entry.config:
+            fields.setdefault(key, ConfigField(key))  # an update may have dropped the field
         if (field := fields.get(key)) is None:
             raise UsageFault(
                 f"`{name}` has no config field `{key}`.{nearest(key, fields)} See `agenthost show {name}`."
             )
+        path, options = entry.candidate.path, host.options
+        if name not in host.config.plugins and (path in options.plugins or path.parent in options.plugin_roots):
+            raise UsageFault(f"`{name}` is on for this command only. Run `agenthost add {path}` first.")
         if value is None and not (variable or unset):
             value = await _read_value(host, field)
         in_keyring = field.type == "password" and value is not None

@@ -8,16 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
-from agenthost.builtin_plugins.installers import trees
-from agenthost.builtin_plugins.installers.feeds import Entry, Feed, Feeds, locations
+from agenthost.builtin_plugins.installers import git_source, trees
+from agenthost.builtin_plugins.installers.feeds import MAX_BYTES, Entry, Feed, Feeds, locations
 from agenthost.builtin_plugins.installers.locations import holds_plugin, is_web, local_path, without_tokens
 from agenthost.builtin_plugins.installers.sources import fetch
 from agenthost.builtin_plugins.shared.addresses import shown
-from agenthost.builtin_plugins.shared.package_files import confined
+from agenthost.builtin_plugins.shared.package_files import confined, read_text
 from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
 from agenthost.host import nearest
 
 _VERSION = re.compile(r".*\d\.\d.*|v?\d+|[0-9a-f]{7,}")
+_MANIFEST = ".claude-plugin/plugin.json"
+_PARTS = ("skills", "mcpServers", "hooks", "commands", "agents", "lspServers")
 _LISTING_ONLY = ("source", "strict", "category", "tags", "policy")
 
 
@@ -36,11 +38,12 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
         staged = _stage_folder(request, feed, entry.folder)
     else:
         staged = await _stage_repository(host, request, entry.git)
-    if not holds_plugin(host, staged.path):
-        _write_manifest(staged.path, entry)
+    _complete_manifest(host, staged.path, entry)
+    location = locations(host)[marketplace]
+    place = git_source.origin(location) if location.startswith("git+") else without_tokens(location)
     return replace(
         staged,
-        origin=f"marketplace:{without_tokens(locations(host)[marketplace])}#{name}",
+        origin=f"marketplace:{place}#{name}",
         pin={**staged.pin, **({"marketplace_commit": feed.commit} if feed.commit else {})},
         source=f"{name}@{marketplace}",
     )
@@ -96,7 +99,7 @@ def _stage_folder(request: SourceRequest, feed: Feed, folder: str) -> Staged:
     path = confined(feed.root / folder, feed.root, "the marketplace")
     if not path.is_dir():
         raise Fault(f"the marketplace has no folder `{folder}`. Tell its owner.")
-    trees.copy_checkout(path, request.into)
+    trees.copy_checkout(path, request.into, feed.root)
     return Staged(request.into, "", {"path": folder}, checked_out=not feed.commit)
 
 
@@ -107,7 +110,18 @@ async def _stage_repository(host: Host, request: SourceRequest, source: str) -> 
     return await fetch(host, replace(request, source=source))
 
 
-def _write_manifest(folder: Path, entry: Entry) -> None:
-    """In these marketplaces, the entry is the manifest of a folder that has none."""
-    manifest = {key: value for key, value in entry.data.items() if key not in _LISTING_ONLY}
-    trees.place(folder, ".claude-plugin/plugin.json", io.BytesIO(json.dumps(manifest, sort_keys=True).encode()))
+def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
+    """In Claude Code's marketplaces, the entry is the manifest of a folder that has none, and adds parts to another."""
+    file, manifest = folder / _MANIFEST, {key: it for key, it in entry.data.items() if key not in _LISTING_ONLY}
+    if holds_plugin(host, folder):
+        parts = {key: manifest[key] for key in _PARTS if key in manifest and not entry.download}
+        try:
+            manifest = parts | (own := json.loads(read_text(confined(file, folder), MAX_BYTES)))
+        except (Fault, ValueError, TypeError, RecursionError):
+            return  # it is in another format, or validation will say what is wrong with it
+        if manifest == own:
+            return
+        confined(file.parent, folder).joinpath(file.name).unlink()
+    if entry.folder == "." and "skills" in entry.data:
+        manifest["onlyListedSkills"] = True  # several plugins share this skills/
+    trees.place(folder, _MANIFEST, io.BytesIO(json.dumps(manifest, sort_keys=True).encode()))

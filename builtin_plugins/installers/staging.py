@@ -1,6 +1,7 @@
 """From a source to a validated plugin that nothing uses yet. Every kind of source passes through here."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.installers import inventory, trees
 from agenthost.builtin_plugins.installers.copies import Copy, Store, find_copy, list_copies
+from agenthost.builtin_plugins.installers.feeds import FILES
 from agenthost.builtin_plugins.installers.locations import lock_form
 from agenthost.builtin_plugins.installers.pins import Pin
 from agenthost.builtin_plugins.installers.programs import install_dependencies
@@ -104,10 +106,23 @@ def _move(staged: Path, root: Path) -> None:
     trees.check_links(root)
 
 
+def _what_it_holds(folder: Path) -> str:
+    """Advice for a folder that is no plugin, but has some in it."""
+    if any(folder.glob("plugin.json")) or any(folder.glob(".*-plugin/plugin.json")):
+        return ""
+    if any((folder / file).is_file() for file in FILES):
+        return "it is a marketplace, not a plugin. Run `agenthost marketplace add NAME SOURCE`, then `search`."
+    manifests = (path for depth in (1, 2, 3) for path in sorted(folder.glob("*/" * depth + "plugin.json")))
+    if inner := next(manifests, None):
+        place = re.sub(r"(/\.\w+-plugin)?/plugin\.json$", "", inner.relative_to(folder).as_posix())
+        return f"it has no manifest, but `{place}` in it has. Name that folder; for git, end the source in #{place}."
+    return ""
+
+
 def _validate(host: Host, candidate: Candidate, name: str | None) -> Inspection:
     inspection = host.inspect(candidate)
     if inspection.plugin is None:
-        raise Fault(str(inspection.diagnostics[-1]))
+        raise Fault(_what_it_holds(candidate.path) or str(inspection.diagnostics[-1]))
     found = inspection.plugin.id
     if name not in (None, found):
         raise Fault(f"its manifest has the id `{found}`. Rename the table to [plugins.{found}].")

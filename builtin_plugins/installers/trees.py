@@ -6,6 +6,7 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -16,6 +17,7 @@ MAX_BYTES = 512 << 20
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 64
 MAX_LINK_BYTES = 4096
+_LOCAL = {".git", ".env", ".venv", "node_modules", "__pycache__"}
 _CLUTTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 
 
@@ -70,17 +72,32 @@ def walk(root: Path, prefix: str = "") -> Iterator[str]:
             yield prefix + entry.name
 
 
-def copy_checkout(folder: Path, into: Path) -> None:
-    """Copy a folder of a work tree, without what only this machine has there."""
-    local = {".git", ".env", ".venv", "node_modules", "__pycache__"}
-    names = [name for name in walk(folder) if not any(it in local or is_clutter(it) for it in name.split("/"))]
-    check_size(len(names), sum((folder / name).lstat().st_size for name in names))
-    for name in names:
-        mode = (folder / name).lstat().st_mode
+def _checked_out(folder: Path, around: Path | None, prefix: str = "") -> Iterator[tuple[str, Path]]:
+    """A link from the folder to elsewhere in `around` stands for its target, as plugins share files that way."""
+    for name in walk(folder):
+        path, target = folder / name, Path(os.path.realpath(folder / name))
+        if _is_local(name):
+            continue
+        if not (around and target.is_relative_to(around) and target.exists()) or target.is_relative_to(folder):
+            yield prefix + name, path
+        elif not _is_local(target.relative_to(around).as_posix()):
+            yield from _checked_out(target, None, f"{name}/") if target.is_dir() else [(name, target)]
+
+
+def _is_local(name: str) -> bool:
+    return name in ("agent.toml", "agent.lock") or any(it in _LOCAL or is_clutter(it) for it in name.split("/"))
+
+
+def copy_checkout(folder: Path, into: Path, around: Path) -> None:
+    """Copy a folder of a work tree, without what only this machine or this project has there."""
+    files = dict(islice(_checked_out(folder, around), MAX_ENTRIES + 1))
+    check_size(len(files), sum(path.lstat().st_size for path in files.values()))
+    for name, path in files.items():
+        mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
-            place(into, name, os.readlink(folder / name))
+            place(into, name, os.readlink(path))
         elif stat.S_ISREG(mode):
-            with (folder / name).open("rb") as file:
+            with path.open("rb") as file:
                 place(into, name, file, mode)
 
 

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.installers import trees
 from agenthost.builtin_plugins.installers.archives import unpack
-from agenthost.builtin_plugins.installers.locations import holds_plugin, is_name, is_web, local_path, without_tokens
+from agenthost.builtin_plugins.installers.locations import (
+    holds_plugin,
+    is_name,
+    is_web,
+    local_path,
+    without_tokens,
+    without_version,
+)
 from agenthost.builtin_plugins.installers.sources import Unreachable
 from agenthost.builtin_plugins.shared.addresses import shown
 from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
@@ -32,7 +39,7 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
         with tempfile.TemporaryFile(dir=into.parent) as body:
             await download(source, body, MAX_BYTES)
             unpack(body, into)
-        return Staged(_plugin_folder(host, into), without_tokens(source), {"url": shown(source)})
+        return Staged(_plugin_folder(host, into), without_version(without_tokens(source)), {"url": shown(source)})
     path = local_path(host.config, source)
     if not path.is_file():
         raise Unreachable(f"there is no file {path}. Check the path.")
@@ -40,7 +47,7 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
         raise Fault(f"it is larger than {MAX_BYTES >> 20} MiB. Ask its author for a smaller one.")
     with path.open("rb") as file:
         unpack(file, into)
-    return Staged(_plugin_folder(host, into), f"zip:{source.removeprefix('./')}")
+    return Staged(_plugin_folder(host, into), f"zip:{without_version(source.removeprefix('./'))}")
 
 
 def _plugin_folder(host: Host, root: Path) -> Path:

@@ -3,28 +3,37 @@
 from collections.abc import Sequence
 from typing import Any
 
+import tomlkit
+from tomlkit.items import InlineTable
+
 from agenthost.builtin_plugins.shared.lookup import unknown_plugin
 from agenthost.hookspecs import Host
 
 
+def _inline(value: Any) -> str:
+    """Spaced as people write it, which tomlkit does not keep up when it adds a key."""
+    if not isinstance(value, dict):
+        return str(tomlkit.item(value).as_string())
+    return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_inline(value[key])}" for key in value) + " }"
+
+
+def _with(table: Any, keys: Sequence[str], value: Any) -> Any:
+    return {**table, keys[0]: _with(table.get(keys[0], {}), keys[1:], value)} if keys else value
+
+
 def put(document: Any, keys: Sequence[str], value: Any) -> None:
     """Set a value in the document that `host.editing()` yields, and make the tables above it that are missing."""
-    import tomlkit
-    from tomlkit.items import InlineTable
-
     # Among dotted keys, a new [header] would take over the keys that follow it.
-    inline = any(key and key.key == keys[0] and key.is_dotted() for key, _ in document.body)
+    dotted = any(key and key.key == keys[0] and key.is_dotted() for key, _ in document.body)
     table, depth = document, 0
-    while depth < len(keys) - 1 and keys[depth] in table:
+    while depth < len(keys) - 1 and keys[depth] in table and not isinstance(table[keys[depth]], InlineTable):
         table, depth = table[keys[depth]], depth + 1
-        inline = inline or isinstance(table, InlineTable)
-    if isinstance(value, dict):
-        value, given = tomlkit.inline_table(), value
-        value.update(given)
-    for level in range(len(keys) - 1, depth, -1):
-        outer = tomlkit.inline_table() if inline or level > 2 else tomlkit.table()
-        outer[keys[level]] = value
-        value = outer
+    headers = 0 if dotted or keys[depth] in table else max(0, min(2, len(keys) - 1) - depth)
+    value = _with(table.get(keys[depth], {}), keys[depth + headers + 1 :], value)
+    value = tomlkit.value(_inline(value)) if isinstance(value, dict) else value
+    for key in reversed(keys[depth + 1 : depth + headers + 1]):
+        value, inner = tomlkit.table(), value
+        value[key] = inner
     table[keys[depth]] = value
 
 

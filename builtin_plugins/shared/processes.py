@@ -14,6 +14,7 @@ from anyio.abc import Process
 from agenthost.builtin_plugins.shared.platforms import FAMILY_VARIABLE, SYSTEM_VARIABLES, guard, process_options
 from agenthost.hookspecs import Fault
 
+SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 GRACE_SECONDS = 0.5  # to exit by itself once its input is closed
 
 _PASSED = re.compile(

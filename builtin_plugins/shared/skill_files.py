@@ -29,7 +29,8 @@ def skill_text(skill: Skill) -> str:
 
 
 def holds_skill(folder: Path) -> bool:
-    return os.path.lexists(folder / SKILL_FILE)
+    """In the wrong case too, so that it is reported, as where the file system ignores case."""
+    return any(os.path.lexists(folder / name) for name in (SKILL_FILE, "skill.md", "Skill.md", "SKILL.MD"))
 
 
 def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict: bool = False) -> Skill | None:

@@ -146,3 +146,24 @@ def test_a_file_that_is_no_feed_is_left_alone(project, content):
     feed = project.write("feed.json", content)
     assert "feed.json: not " in project.run("pack", "demo", "--feed", "feed.json", code=1).stderr
     assert (feed.read_text(), sorted(os.listdir(project.dir))) == (content, ["demo", "feed.json"])
+
+
+def test_new_content_under_a_published_version_does_not_break_those_who_pinned_it(project):
+    project.run("new", "demo")
+    project.run("pack", "demo", "--feed", "site/feed.json")
+    project.configure(marketplaces={"m": "site/feed.json"})
+    project.run("add", "demo@m", "--yes")
+    project.write("demo/added.txt", "")
+    assert "It is kept" in project.run("pack", "demo", "--feed", "site/feed.json").stderr
+    shutil.rmtree(project.state)
+    project.run("sync")
+    assert "added: added.txt" in project.run("update", "--yes").stderr
+
+
+def test_common_slips_are_pointed_out(project):
+    project.run("new", "demo")
+    (project.dir / "demo/server.py").unlink()
+    (project.dir / "demo/skills/demo/SKILL.md").rename(project.dir / "demo/skills/demo/skill.md")
+    done = project.run("validate", "demo")
+    assert "not exactly SKILL.md" in done.stdout
+    assert "names server.py, which is not in the plugin" in done.stderr

@@ -184,3 +184,17 @@ def test_a_server_gets_its_folders_and_none_of_the_users_keys(project):
     seen = json.loads(done.stdout)
     assert (seen["args"], seen["env"]["CLAUDE_PLUGIN_ROOT"]) == ([f"{root}/a", "none"], str(root))
     assert seen["env"]["CLAUDE_PLUGIN_DATA"] == seen["env"]["PLUGIN_DATA"]
+
+
+@pytest.mark.parametrize(("vendor", "found"), [("codex", ["deep", "one"]), ("claude", ["one"])])
+def test_only_codex_has_folders_of_skills(project, vendor, found):
+    write(project, vendor)
+    write_skill(project, "demo/skills/one")
+    write_skill(project, "demo/skills/group/deep")
+    assert names(inspect(project).plugin.skills) == found
+
+
+def test_a_default_may_hold_a_placeholder(project):
+    write(project, mcpServers={"a": SERVER | {"args": ["${DB:-${CLAUDE_PLUGIN_ROOT}/db}"]}})
+    project.configure(discovery={"roots": ["."]})
+    assert f"{project.dir}/demo/db" in project.json("show", "demo")["actions"][0]

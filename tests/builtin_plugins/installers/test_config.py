@@ -195,3 +195,10 @@ def test_add_enables_and_respects_servers_and_allow_paths(project):
 
 def test_a_missing_launcher_is_named_with_where_to_get_it(project):
     assert "https://nodejs.org/" in project.run("add", "memory", "--yes", env={"PATH": os.devnull}).stderr
+
+
+def test_a_value_for_a_field_that_is_gone_can_be_unset(project):
+    write_folder(project.dir / "echo", plugin_files())
+    project.configure(plugins={"echo": {"source": "./echo", "config": {"dropped": 1}}})
+    project.run("set", "echo", "dropped", "--unset")
+    assert "dropped" not in project.config.read_text()

@@ -87,3 +87,13 @@ def test_the_plugins_npm_lockfile_decides_the_version(project, site, tmp_path):
     folder = folder_of(project)
     assert json.loads((folder / "node_modules/lib/package.json").read_text())["version"] == "1.0.0"
     assert (folder / "package-lock.json").read_text() == files["package-lock.json"]
+
+
+def test_sync_repeats_deps_for_a_plugin_under_a_root(project):
+    folder = write_folder(project.dir / "plugins/echo", package())
+    project.configure(discovery={"roots": ["plugins"]})
+    project.run("deps", "echo")
+    shutil.rmtree(folder / "node_modules")
+    project.run("sync")
+    assert (folder / "node_modules/lib").exists()
+    assert "agenthost disable echo" in project.run("remove", "echo", code=2).stderr

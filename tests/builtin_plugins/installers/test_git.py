@@ -109,3 +109,8 @@ def test_a_login_in_a_git_url_is_kept_nowhere(project, repository, site):
     said = project.run("add", source, "--yes").stderr + project.run("add", f"{source}x", "--yes", code=1).stderr
     files = [file for file in (*project.dir.rglob("*"), *project.state.rglob("*")) if file.is_file()]
     assert "hunter2" not in said + "".join(file.read_text() for file in files)
+
+
+def test_a_repository_with_its_plugin_further_in_says_where(project, repository):
+    repository.commit({f"plugins/echo/{name}": text for name, text in plugin_files().items()})
+    assert "#plugins/echo" in project.run("add", f"git+{repository.path.as_uri()}", "--yes", code=1).stderr

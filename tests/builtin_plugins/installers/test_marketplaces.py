@@ -3,7 +3,19 @@ import shutil
 
 import pytest
 
-from support.publishing import Link, Repository, Site, declared, note_of, pins, plugin_files, write_folder, write_zip
+from support.project import need
+from support.publishing import (
+    Link,
+    Repository,
+    Site,
+    declared,
+    folder_of,
+    note_of,
+    pins,
+    plugin_files,
+    write_folder,
+    write_zip,
+)
 
 SKILL = "---\nname: greet\ndescription: Greets people.\n---\nSay hello.\n"
 
@@ -175,3 +187,51 @@ def test_a_git_marketplace_with_each_kind_of_source_is_reproduced(project, repos
 def test_a_feed_by_url_cannot_give_relative_folders(project, site):
     project.configure(marketplaces={"acme": site.feed({"name": "echo", "source": "./echo"})})
     assert "git+URL" in project.run("add", "echo@acme", "--yes", code=1).stderr
+
+
+def test_entries_share_a_root_add_parts_and_link_within_the_marketplace(project, tmp_path):
+    entries = [
+        {"name": "one", "source": "./", "strict": False, "skills": ["./skills/greet"]},
+        {"name": "two", "source": "./two", "mcpServers": {"s": {"command": "node"}}, "hooks": {"Stop": []}},
+    ]
+    files = {
+        ".claude-plugin/marketplace.json": json.dumps({"plugins": entries}),
+        "skills/greet/SKILL.md": SKILL,
+        "skills/other/SKILL.md": SKILL.replace("greet", "other"),
+        "two/.claude-plugin/plugin.json": '{"name": "two"}',
+        "two/skills": Link("../skills"),
+        "two/key": Link("../.env"),
+        ".env": "TOKEN=private",
+    }
+    project.run("marketplace", "add", "m", write_folder(tmp_path / "market", files))
+    project.run("add", "one@m", "--yes")
+    assert "`hooks` are not supported" in project.run("add", "two@m", "--yes").stderr
+    one, two = project.json("show", "one"), project.json("show", "two")
+    assert (one["skills"], two["skills"], two["servers"]) == (["greet"], ["greet", "other"], ["s"])
+    assert not (folder_of(project, "two") / "key").exists()
+
+
+def test_a_marketplace_at_another_ref_is_the_same_place(project, repository):
+    feed = json.dumps({"plugins": [{"name": "echo", "source": "./echo"}]})
+    for note in ("one", "two"):
+        repository.commit({"marketplace.json": feed, **within("echo", plugin_files(note=note))})
+        repository.git("tag", note)
+    source = f"git+{repository.path.as_uri()}@"
+    project.run("marketplace", "add", "m", source + "one")
+    project.run("add", "echo@m", "--yes")
+    project.run("set", "echo", "site", "kept")
+    data = project.json("show", "echo")["data"]
+    project.write("agent.toml", project.config.read_text().replace("@one", "@two"))
+    project.run("update", "--yes")
+    assert (note_of(project), declared(project)["echo"]["config"]) == ("two", {"site": "kept"})
+    assert project.json("show", "echo")["data"] == data
+    assert str(repository.path) not in (project.dir / "agent.lock").read_text()
+
+
+def test_the_default_filesystem_plugin_serves_the_project(project):
+    need("npx")
+    project.write("docs/note.txt", "of the project")
+    project.run("add", "filesystem", "--yes")
+    project.run("set", "filesystem", "root", "docs")
+    project.write("agent.toml", project.config.read_text() + "start_timeout = 200\n")
+    assert "of the project" in project.run("call", "filesystem__read_text_file", '{"path": "note.txt"}').stdout

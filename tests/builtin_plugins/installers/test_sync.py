@@ -178,3 +178,8 @@ def test_two_agents_in_one_folder_keep_their_own_pins_and_copies(project, archiv
     project.run("add", "time", "--yes", "-c", "ci.toml", trusted=False)
     assert list(pins(project)) == ["echo"] and note_of(project) == "one"
     assert "plugins.time" in (project.dir / "ci.lock").read_text()
+
+
+def test_sync_does_not_pass_over_a_table_that_nothing_provides(project):
+    project.configure(plugins={"ghost": {"enabled": True}})
+    assert "ghost: it has a table with no `source`" in project.run("sync", code=1).stderr

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 from agenthost.builtin_plugins.installers import trees
+from agenthost.builtin_plugins.installers.locations import without_version
 from support.project import need
 from support.publishing import (
     Link,
@@ -196,3 +197,28 @@ def test_credentials_written_by_hand_reach_neither_lock_nor_output_nor_another_s
     said += project.run("sync", trusted=False, code=2).stderr + (project.dir / "agent.lock").read_text()
     assert "hunter2" not in said and "sesame" not in said
     assert other.requests == [("/echo.zip", None)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("./echo-1.0.0.zip", "./echo-1.1.0-rc1.zip", True),
+        ("https://example.com/download/v1.2/echo.zip", "https://example.com/download/v1.3/echo.zip", True),
+        ("https://example.com/echo_v1.zip", "https://example.com/echo_v2.zip", True),
+        ("https://example.com/echo-1.0.zip", "https://example.com/other-1.0.zip", False),
+        ("https://example.com/users/1/echo.zip", "https://example.com/users/2/echo.zip", False),
+        ("https://example.com/uploads/1.zip", "https://example.com/uploads/2.zip", False),
+        ("https://192.0.2.1/echo.zip", "https://192.0.2.2/echo.zip", False),
+    ],
+)
+def test_which_zips_are_releases_of_one_plugin(old, new, same):
+    assert (without_version(old) == without_version(new)) == same
+
+
+def test_the_next_release_keeps_config_and_data(project):
+    project.run("add", write_zip(project.dir / "echo-1.0.0.zip", plugin_files()), "--yes")
+    project.run("set", "echo", "site", "kept")
+    before = project.json("show", "echo")
+    project.run("add", write_zip(project.dir / "echo-1.1.0.zip", plugin_files(version="1.1.0")), "--yes")
+    after = project.json("show", "echo")
+    assert (after["version"], after["data"], after["config"]) == ("1.1.0", before["data"], before["config"])
