@@ -30,6 +30,7 @@ MODULES = {
     "shell": "tools.shell",
     "tool-search": "tools.search",
     "results": "tools.results",
+    "deny": "policies.deny",
     "approval": "policies.approval",
     "pins": "policies.pins",
     "audit": "policies.audit",

@@ -56,9 +56,9 @@ def provide_model(spec: ProviderSpec, host: Host) -> AbstractAsyncContextManager
     """Open a model. A wrapper may put its own model around it, to change requests or to retry them."""
 
 
-@hookspec(firstresult=True)
+@hookspec
 def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]] | None:
-    """The check that is awaited just before the call runs, and refuses by raising `Fault`. Unclaimed, nothing runs."""
+    """A check that is awaited last, and refuses by raising `Fault`. All must pass; with none, no call does."""
 
 
 @hookspec(firstresult=True)
@@ -68,7 +68,7 @@ def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[S
 
 @hookspec
 def add_commands() -> Iterable[Command] | None:
-    """Subcommands of `agenthost`."""
+    """Subcommands of `agenthost`. This hook takes no wrappers."""
 
 
 @hookspec

@@ -86,6 +86,7 @@ class Server(Protocol):
     spec: ServerSpec
     state: ServerState
     error: str  # the last failure
+    deferred: bool  # in the `starting` phase, set it false to undo `defer`
     timed_out: bool  # whether the last start failed by never answering
     tools: Mapping[str, Tool]  # by the server's own names
     hints: dict[str, str]

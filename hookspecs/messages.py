@@ -46,6 +46,10 @@ class ToolResult:
     is_error: bool = False
     structured: Any = None
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(part, Text | Media) for part in self.parts):  # stored, it would spoil the conversation
+            raise TypeError("`parts` should hold `Text` and `Media`. For plain text, use `ToolResult.of(call, text)`")
+
     @classmethod
     def of(cls, call: ToolCall, text: str, *, is_error: bool = False) -> "ToolResult":
         return cls(call.id, (Text(text),), is_error)

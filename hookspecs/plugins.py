@@ -77,7 +77,7 @@ class ServerSpec:
     command: str = ""
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    cwd: str = ""
+    cwd: str = ""  # by default, the plugin's folder
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     bind: Callable[["ServerSpec", Bindings], "ServerSpec"] | None = field(default=None, compare=False)

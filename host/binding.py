@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -61,6 +62,9 @@ def _config_values(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
 
 
 def _resolved(host: Host, values: Mapping[str, Value], table: str) -> dict[str, str]:
+    for name, value in values.items():
+        if isinstance(value, str) and (variable := re.search(r"\$\{(?!PLUGIN_)(\w+)", value)):
+            host.warn(f'{table} `{name}` is sent as written. To read a variable, use {{ env = "{variable[1]}" }}.')
     return {name: host.secrets.resolve(value, name, f"{table} `{name}`") for name, value in values.items()}
 
 
@@ -84,9 +88,8 @@ def fill_server(entry: PluginEntry, spec: ServerSpec, bindings: Bindings, header
     headers = {**{name: value for name, value in spec.headers.items() if name.lower() not in overridden}, **headers}
     if spec.url:
         return replace(spec, headers=headers, plugin=entry.id, bind=None)
-    return replace(
-        spec, env=_environment(spec.env, bindings), plugin=entry.id, sandbox=entry.settings.sandbox, bind=None
-    )
+    env, cwd = _environment(spec.env, bindings), spec.cwd or str(bindings.root)
+    return replace(spec, env=env, cwd=cwd, plugin=entry.id, sandbox=entry.settings.sandbox, bind=None)
 
 
 def bind_server(host: Host, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:

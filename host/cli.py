@@ -4,14 +4,17 @@ import functools
 import gc
 import pkgutil
 import sys
+import traceback
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import cast
 
 import click
 from click.shell_completion import CompletionItem
 
 from agenthost.hookspecs import Command, Fault
 from agenthost.host.config import disabled_extensions, locate, parse_toml, read_text
-from agenthost.host.errors import explain
+from agenthost.host.errors import explain, root_cause
 from agenthost.host.extensions import load_extensions
 from agenthost.host.terminal import notice
 
@@ -26,7 +29,13 @@ def _commands() -> dict[str, Command]:
         path, _ = locate(named)
         disabled = disabled_extensions(parse_toml(read_text(path), path).get("extensions", {}), path)
     manager, _ = load_extensions(disabled)
-    return {command.name: command for commands in reversed(manager.hook.add_commands()) for command in commands}
+    found: dict[str, Command] = {}
+    for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so that a broken one costs only its own
+        try:
+            found |= {command.name: command for command in cast(Iterable[Command], adder.function() or ())}
+        except Exception as error:
+            notice(f"warning: the extension `{adder.plugin_name}` could not add its commands: {explain(error)}")
+    return found
 
 
 class _Subcommands(click.Group):
@@ -66,6 +75,10 @@ def main() -> int:
         return 130
     except Exception as error:
         notice(f"error: {explain(error)}")
+        if not isinstance(root_cause(error), Fault | OSError):
+            places = "".join(traceback.format_tb(root_cause(error).__traceback__))
+            advice = "This is a fault in agenthost or an extension. -v shows where it arose."
+            notice(places if {"-v", "--verbose"} & set(sys.argv) else advice)
         return error.exit_code if isinstance(error, Fault) else 1
     finally:
         gc.freeze()  # spares the interpreter a last collection over all that was imported

@@ -23,9 +23,9 @@ def is_valid_id(name: str) -> bool:
     return "__" not in name and bool(re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9])?", name))
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest of `known`, to append to a message; empty if there is none."""
-    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that suggests the closest of `known`, to append to a message; empty if none is close."""
+    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f" Did you mean `{matches[0]}`?" if matches else ""
 
 
@@ -112,7 +112,7 @@ def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str]
             fields = {field.name: field.type for field in dataclasses.fields(shape)}
             keys.append(str(step))
             if step not in fields:
-                return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields)}"
+                return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields, 0)}"
             shape = fields[step]
         elif get_origin(shape) in (dict, tuple, list):
             keys.append(str(step))

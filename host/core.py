@@ -23,6 +23,7 @@ from agenthost.hookspecs import (
     LockEnforced,
     Media,
     Message,
+    Model,
     Options,
     Person,
     Phase,
@@ -34,7 +35,6 @@ from agenthost.hookspecs import (
     Tool,
     ToolCall,
     ToolResult,
-    UsageFault,
 )
 from agenthost.host import binding, routing, trust
 from agenthost.host.config import disabled_extensions, load_config, nearest, parse_config, read_text, validate_table
@@ -42,7 +42,7 @@ from agenthost.host.credentials import learn_secrets
 from agenthost.host.discovery import Discovery, inspect, make_entry
 from agenthost.host.editing import edit_config
 from agenthost.host.errors import explain, root_cause
-from agenthost.host.extensions import load_extensions
+from agenthost.host.extensions import check_extensions, load_extensions, require_extensions
 from agenthost.host.fleet import Fleet
 from agenthost.host.folders import project_folders
 from agenthost.host.loop import Run, run_call
@@ -82,17 +82,6 @@ class AgentHost:
         manager, self.extensions = load_extensions(disabled_extensions(config.extensions, config.path), extensions)
         manager.register(routing, "kernel")
         self.hook = manager.hook
-
-    def check_extensions(self) -> None:
-        names = [info.name for info in self.extensions]
-        for info in self.extensions:
-            if info.state == "failed":
-                self.warn(f"the extension `{info.name}` ({info.origin}) did not load: {info.summary}")
-        for name in disabled_extensions(self.config.extensions, self.config.path):
-            if name not in names:
-                self.warn(f"`extensions.disable` names `{name}`, which is not installed.{nearest(name, names)}")
-        for key in self.config.extensions.keys() - {"disable", *names}:
-            raise UsageFault(f"{self.config.path}: unknown key `extensions.{key}`.{nearest(key, ['disable', *names])}")
 
     @cached_property
     def _found(self) -> Discovery:
@@ -195,6 +184,7 @@ class AgentHost:
             if self._started:
                 return
             await self.require_trust()
+            require_extensions(self)
             for name in self._found.absent:
                 table = self.config.plugins[name]
                 if table.source:
@@ -230,8 +220,13 @@ class AgentHost:
         return results[0]
 
     async def use_model(self, name: str | None = None) -> ProviderSpec:
+        return (await self._open_model(name))[0]
+
+    async def _open_model(self, name: str | None) -> tuple[ProviderSpec, Model]:
         await self.require_trust()
-        return (await self.model.open(name))[0]
+        if not self._started and self._found.absent:
+            await self.start()  # the missing plugin may be the one that has the provider
+        return await self.model.open(name)
 
     async def run(
         self,
@@ -240,11 +235,8 @@ class AgentHost:
         *,
         answer_schema: Json | None = None,
     ) -> Answer:
-        await self.require_trust()
-        if not self._started and self._found.absent:
-            await self.start()  # the missing plugin may be the one that has the provider
-        _, model = await self.model.open(None)
-        await self.start()
+        _, model = await self._open_model(None)
+        await self.tools()  # whatever stops the run here leaves no conversation
         if not isinstance(prompt, Message):
             prompt = Message("user", (Text(prompt),) if isinstance(prompt, str) else tuple(prompt))
         return await Run(self, model, conversation or Conversation()).answer(prompt, answer_schema)
@@ -267,7 +259,7 @@ async def open_host(
             host = AgentHost(config, tasks, options or Options(), extensions, person, listener)
             with host.resources:
                 try:
-                    host.check_extensions()
+                    check_extensions(host)
                     yield host
                 finally:
                     host.model.close()

@@ -82,7 +82,6 @@ class Discovery:
                 table.transport or ("stdio" if command else "streamable-http"),
                 command=str(config.resolve(command)) if command.startswith("~") else command,
                 args=tuple(str(config.resolve(arg)) if arg.startswith("~/") else arg for arg in table.args),
-                cwd=str(config.project) if command else "",
                 url=table.url or "",
             )
             candidate = Candidate(config.project, f"server:{table.url or command}")

@@ -1,9 +1,31 @@
 """Turning any exception into words."""
 
+import functools
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 
 from agenthost.hookspecs import Fault
+
+GROUP = "agenthost"
+
+
+@functools.cache
+def entry_points() -> list[metadata.EntryPoint]:
+    return sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name)
+
+
+def _blame(error: BaseException) -> str:
+    """The installed extension whose code raised it, or called the library that did."""
+    owners = {point.module.partition(".")[0]: point.name for point in entry_points()}
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module = frame.f_globals.get("__name__", "")
+        if name := owners.get(module.partition(".")[0]):
+            return f" (in the extension `{name}`, at {frame.f_code.co_filename}:{line})"
+        if module.startswith(("agenthost.host", "agenthost.builtin_plugins")):
+            break
+    return ""
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -28,5 +50,5 @@ def explain(error: BaseException) -> str:
     if isinstance(error, Fault):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+        return (f"{error.filename}: {error.strerror}" if error.filename else error.strerror) + _blame(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ") + _blame(error)

@@ -72,12 +72,24 @@ class _EventStream:
             self._host.emit(Delta(kind, safe))
 
 
-async def _route(host: Host, call: ToolCall) -> ToolResult:
+async def _find(host: Host, name: str) -> Tool:
     tools = await host.tools()
-    tool = tools.get(call.name) or next((it for it in tools.values() if call.name in it.other_names[:1]), None)
-    if tool is None:
-        offered = (name for name, it in tools.items() if not it.withheld)
-        raise Fault(f"There is no tool `{call.name}`.{nearest(call.name, offered)}")
+    if tool := tools.get(name) or next((it for it in tools.values() if name in it.other_names[:1]), None):
+        return tool
+    entry = host.plugins.get(name.partition("__")[0])
+    for server in host.servers.values():
+        if server.entry == entry and server.state == "idle":  # it may have gained the tool since it last ran
+            async with server.connection():
+                pass
+            return await _find(host, name)
+    if entry and not any(it.plugin == entry.id for it in tools.values()):
+        state = "offers none: see `agenthost check`" if entry.enabled else "is off: see `agenthost enable`"
+        raise Fault(f"There is no tool `{name}`. `{entry.id}` {state}.")
+    raise Fault(f"There is no tool `{name}`.{nearest(name, (it.name for it in tools.values() if it.offered))}")
+
+
+async def _route(host: Host, call: ToolCall) -> ToolResult:
+    tool = await _find(host, call.name)
     if tool.withheld or call.malformed:
         raise Fault(f"The call did not run: {tool.withheld or call.malformed}")
     handler = host.hook.route_call(call=call, tool=tool, host=host)

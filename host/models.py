@@ -12,6 +12,8 @@ from agenthost.host.config import nearest
 
 
 def _choose(host: Host, name: str | None) -> ProviderSpec:
+    if not name and not host.config.path.exists():
+        raise UsageFault("This folder has no agent.toml. Write one with `agenthost init`, or name one with -c.")
     if not name:
         raise UsageFault(
             f'No model is set. Put model = "PROVIDER/MODEL" under [agent] in {host.config.path}, or pass --model. '
@@ -21,7 +23,8 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
     if (spec := host.providers.get(provider)) is None:
         causes = "".join(f"\n{item}" for item in host.diagnostics if provider.startswith(f"plugin:{item.plugin}:"))
         raise UsageFault(
-            f"There is no provider `{provider}`.{nearest(provider, host.providers)} See `agenthost models`.{causes}"
+            f"There is no provider `{provider}`.{nearest(provider, host.providers)} "
+            f"Write a model as PROVIDER/MODEL, and see `agenthost models`.{causes}"
         )
     try:
         spec = bind_provider(host, spec)

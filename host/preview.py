@@ -52,6 +52,8 @@ def _actions(spec: ServerSpec | ProviderSpec, address: str) -> Iterator[str]:
         yield f"runs {shlex.join((spec.command, *spec.args))}" + (f" (in {spec.cwd})" if spec.cwd else "")
     if address:
         yield f"contacts {address}"
+    if isinstance(spec, ServerSpec) and not (spec.command or address):
+        yield f"opens `{spec.name}` by the transport {spec.transport}"
     yield from (f"sets {name}={value}" for name, value in spec.env.items() if name not in RESERVED)
     yield from (f"sends the header {name}: {value}" for name, value in spec.headers.items())
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Generator, Iterable
 from dataclasses import replace
 
-from agenthost.hookspecs import Handler, Host, StopRun, Tool, ToolCall, ToolResult, hookimpl
+from agenthost.hookspecs import Fault, Handler, Host, StopRun, Tool, ToolCall, ToolResult, hookimpl
 from agenthost.host.folders import short_hash
 
 MAX_NAME = 64
@@ -38,10 +38,11 @@ def route_call(tool: Tool, host: Host) -> Generator[None, Handler | None, Handle
         return None
 
     async def gated(call: ToolCall) -> ToolResult:
-        check = host.hook.approve(call=call, tool=tool, host=host)
-        if check is None:
+        if not (checks := host.hook.approve(call=call, tool=tool, host=host)):
             raise StopRun(NO_APPROVAL)
-        await check()
+        for check in checks:
+            if await check() is False:
+                raise Fault("The call did not run: an extension refused it.")
         return host.secrets.mask(await handler(call))
 
     return gated

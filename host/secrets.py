@@ -20,6 +20,19 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
 
 
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as common encoders put it into JSON and URLs."""
+    texts = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    texts |= {text.replace("/", "\\/") for text in texts}  # PHP
+    for characters, form in (("<>&", "x"), ("<>&='", "x"), ("<>&'+`", "X")):  # Go, Gson and .NET
+        table = {ord(it): f"\\u{ord(it):04{form}}" for it in characters}
+        texts.add(json.dumps(secret, ensure_ascii=form == "X")[1:-1].translate(table))
+    texts |= {json.dumps(text)[1:-1] for text in texts}  # JSON within JSON
+    urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+    urls |= {re.sub("%..", lambda escape: escape[0].lower(), url) for url in urls}
+    return {secret, repr(secret)[1:-1], *texts, *urls}
+
+
 def _masked(value: Any, known: Sequence[str]) -> Any:
     if isinstance(value, str):
         if not value.isascii():
@@ -79,10 +92,7 @@ class SecretKeeper:
         secret = _SURROGATE.sub("\ufffd", secret)
         pieces = {secret, *map(str.strip, secret.splitlines()), re.sub(r"(?i)^(bearer|basic|token) +", "", secret)}
         pieces = {piece for piece in pieces if len(piece) >= MIN_LENGTH}
-        for piece in list(pieces):
-            pieces |= {json.dumps(piece)[1:-1], json.dumps(piece, ensure_ascii=False)[1:-1], repr(piece)[1:-1]}
-            pieces |= {quote(piece), quote(piece, safe=""), quote_plus(piece)}
-        self._known = sorted(pieces.union(self._known), key=len, reverse=True)
+        self._known = sorted({*self._known, *(form for it in pieces for form in _spellings(it))}, key=len, reverse=True)
 
     def add_within(self, text: str) -> None:
         for start, end in secrets_within(text):

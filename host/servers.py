@@ -29,6 +29,7 @@ from agenthost.hookspecs import (
 )
 from agenthost.host.errors import explain, root_cause
 from agenthost.host.folders import private_folder
+from agenthost.host.secrets import MASK
 
 MAX_LINE_LENGTH = 8000
 KEPT_LINES = 20
@@ -59,7 +60,8 @@ class _Life:
         self._host.emit(Log(self._source, line))
 
     def last_words(self) -> str:
-        return "".join(f"\n  [{self._source}] {line}" for line in self._lines)
+        lines = reversed(dict.fromkeys(reversed(self._lines)))  # a second attempt to connect repeats them
+        return "".join(f"\n  [{self._source}] {line}" for line in lines)
 
     def tools_changed(self) -> None:
         self.stale = True
@@ -145,7 +147,11 @@ class SupervisedServer:
 
     async def _list(self, life: _Life, connection: Connection) -> None:
         life.stale = False
-        tools = {tool.name: tool for tool in self.host.secrets.mask(list(await connection.list_tools()))}
+        listed = list(await connection.list_tools())
+        tools = {tool.name: tool for tool in self.host.secrets.mask(listed)}
+        if any(tools[tool.name] != tool for tool in listed) and MASK in str(tools):
+            advice = "If that value is no secret, add `secret = false` to its reference in agent.toml."
+            self.host.warn(f"a value in its tools' definitions is masked as a secret. {advice}", self.entry.id)
         if tools != self.tools:
             self.tools = tools
             self.host.tools_changed()
@@ -260,8 +266,8 @@ class SupervisedServer:
                 try:
                     with self._request(life, "start_timeout") as (connection, _):
                         await self._list(life, connection)
-                except anyio.get_cancelled_exc_class():
-                    life.stale = True
+                except BaseException:
+                    life.stale = True  # no call goes out until the host knows what changed
                     raise
                 self.host.emit(ServerChanged(self.key))
 
@@ -272,7 +278,12 @@ class SupervisedServer:
 
     async def _send(self, tool: Tool, call: ToolCall) -> ToolResult:
         life = await self._running()
-        await self.refresh()
+        try:
+            await self.refresh()
+        except (StopRun, NotDelivered):
+            raise
+        except Fault as fault:
+            raise Fault(f"The call did not run: its server's tools changed, and cannot be listed: {fault}") from None
         if self.tools.get(tool.name) != tool:
             await self.host.tools()  # lets a policy stop the run over the change
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"

@@ -20,7 +20,8 @@ def echo(text: str = "") -> None:
 
 
 def echo_json(value: Any, *, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent, default=str), flush=True)
+    finite = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)  # JSON has no NaN
+    print(json.dumps(finite, indent=indent), flush=True)
 
 
 def notice(text: str) -> None:
@@ -83,6 +84,9 @@ class TerminalPerson:
                     return choices[-1]
                 if len(matches) == 1:
                     return matches[0]
+                if typed in ("y", "yes"):
+                    return choices[0]
+                print("Type one of these words, or its first letters.", file=self._screen, flush=True)
 
     async def enter(self, question: str, *, secret: bool = False) -> str:
         async with self._asking() as read:

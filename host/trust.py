@@ -112,7 +112,8 @@ def accept(host: Host) -> None:
 
 def _listing(listed: list[Permission], before: dict[str, str], now: dict[str, str]) -> str:
     text = ""
-    for subject, lines, _ in (it for it in listed if it.lines):
+    changed_last = sorted(listed, key=lambda it: before.get(it.subject) != now[it.subject])  # beside the question
+    for subject, lines, _ in (it for it in changed_last if it.lines):
         mark = " (new)" if subject not in before else " (changed)" if before[subject] != now[subject] else ""
         text += f"  {visible(subject)}{mark}\n" + "".join(f"    {safe_line(line)}\n" for line in lines)
     text += "".join(f"  {visible(subject)} (removed)\n" for subject in before if subject not in now)
@@ -127,7 +128,7 @@ async def require(host: Host) -> None:
     path, listed, (before, salt) = visible(str(host.config.path)), list(permissions(host)), _accepted(host)
     if before == (now := _digests(listed, salt)):
         return
-    status = "has not been accepted" if before is None else "has changed since it was accepted"
+    status = "has not been accepted" if before is None else "has changed since it was accepted, or its plugins have"
     question = f"{path} {status}. It would use:\n{_listing(listed, now if before is None else before, now)}"
     if host.person is None:
         raise UsageFault(f"{question}Review it, then name it with `-c agent.toml`, or accept it at a terminal.")

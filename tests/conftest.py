@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 
@@ -6,6 +8,11 @@ from support.project import Project
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+# A job that was started in the background or under nohup ignores these, and the commands under test would inherit that.
+for ignored in (it for it in signal.Signals if it.name in ("SIGINT", "SIGHUP")):
+    if signal.getsignal(ignored) == signal.SIG_IGN:
+        signal.signal(ignored, lambda *_: None)
 
 
 @pytest.fixture

@@ -105,6 +105,8 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
     # A run warns of the first changed tools in its own words, which would say each thing twice here.
     changed = {item.message.partition(". If this")[0] for item in drift}
     findings[:] = [item for item in findings if item.message.partition(" since ")[0] not in changed]
+    if any(tool.offered for tool in tools.values()) and not host.hook.approve.get_hookimpls():
+        findings.append(Diagnostic("error", "no approval extension is loaded, so no tool can run."))
     findings += host.secrets.mask([*drift, *_model_findings(host)])
     return _costs(host, tools, findings)
 

@@ -10,10 +10,12 @@ from agenthost.hookspecs import Host, Tool, ToolCall, hookimpl
 def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
     from agenthost.builtin_plugins.policies.approving.gate import Gate
 
-    return host.shared(Gate).review((yield))
+    tools = yield
+    host.shared(Gate).review(tools)
+    return tools
 
 
-@hookimpl
+@hookimpl(trylast=True)  # nobody is asked about a call that another check refuses
 def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
     from agenthost.builtin_plugins.policies.approving.gate import Gate
 

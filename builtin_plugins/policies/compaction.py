@@ -52,6 +52,17 @@ def _clipped(message: Message, size: int) -> Message:
     return message if parts == message.parts else replace(message, parts=parts)
 
 
+def _without_arguments(message: Message) -> Message:
+    """A last resort, for calls that have run, and whose arguments alone overflow the context."""
+    parts = tuple(
+        replace(part, arguments={"arguments": _clip([Text(json.dumps(part.arguments))], STUB_TOKENS)[0].text})
+        if isinstance(part, ToolCall) and _part_tokens(part) > 2 * STUB_TOKENS
+        else part
+        for part in message.parts
+    )
+    return replace(message, parts=parts)
+
+
 class Window:
     """Follows one conversation. What is sent changes only at its end, until `shrink` is called."""
 
@@ -93,6 +104,8 @@ class Window:
                 dropped += group
         if len(tasks) == 2 and task_size > room:
             self._clip_over(room, asked[0], int((room - tokens([kept[asked[-1]]])) * KEPT_SHARE))
+        if self.size > room and kept[last].role == "tool":
+            self._replace(last - 1, _without_arguments(kept[last - 1]))
         self._drop(set(dropped))
         return bool(dropped) or self.size < before
 
@@ -108,9 +121,11 @@ class Window:
 
     def _clip_over(self, target: float, at: int, size: int) -> None:
         if self.size > target:
-            clipped = _clipped(self._kept[at], size)
-            self.size += tokens([clipped]) - tokens([self._kept[at]])
-            self._kept[at] = clipped
+            self._replace(at, _clipped(self._kept[at], size))
+
+    def _replace(self, at: int, message: Message) -> None:
+        self.size += tokens([message]) - tokens([self._kept[at]])
+        self._kept[at] = message
 
     def _drop(self, positions: set[int]) -> None:
         if not positions:

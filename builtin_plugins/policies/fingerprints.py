@@ -2,14 +2,16 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
-from agenthost.builtin_plugins.shared.processes import base_environment
+from agenthost.builtin_plugins.shared.processes import SCRIPT_SUFFIXES, base_environment
 from agenthost.hookspecs import Server
 
 MAX_FILES = 20_000
+_ENTRY_POINTS = ("__main__.py", "index.js", "package.json", "pyproject.toml")  # a folder may also be mere data
 _UNWATCHED = {".git", "__pycache__"}
 # Installing or removing a package shows at the top of these, and walking them would cost more than a start.
 _DEPENDENCIES = {"node_modules", "site-packages"}
@@ -39,8 +41,11 @@ def _watched(server: Server, search_path: str | None) -> Iterator[str]:
     if not spec.command:
         return
     yield shutil.which(spec.command, path=search_path) or ""
-    for previous, word in zip(("", spec.command, *spec.args), (spec.command, *spec.args), strict=False):
+    # In a line for `sh -c`, any other file is as likely to be a log, which would change with every start.
+    within = [word for arg in spec.args for word in re.split(r"[\s'\";&|]", arg) if word.endswith(SCRIPT_SUFFIXES)]
+    for previous, word in pairwise(("", spec.command, *spec.args, *within)):
         paths = [os.path.join(spec.cwd, text) for text in (word, word.partition("=")[2]) if text]
+        paths += [os.path.join(folder, name) for folder in filter(os.path.isdir, paths) for name in _ENTRY_POINTS]
         if previous == "-m":  # a Python module beside the project
             module = os.path.join(spec.cwd, word.partition(".")[0])
             paths += [f"{module}.py", *islice(_files(module), MAX_FILES)]

@@ -5,12 +5,12 @@ from collections.abc import Generator
 from agenthost.hookspecs import Command, Event, Host, Phase, Tool, hookimpl
 
 
-@hookimpl
+@hookimpl(trylast=True)  # after servers were deferred
 def observe(event: Event, host: Host) -> None:
-    if isinstance(event, Phase) and event.name == "starting":
+    if isinstance(event, Phase) and event.name in ("starting", "started"):
         from agenthost.builtin_plugins.policies.pinning.guard import Guard
 
-        host.shared(Guard).read()
+        (Guard.read if event.name == "starting" else Guard.require_servers)(host.shared(Guard))
 
 
 @hookimpl(wrapper=True)

@@ -10,6 +10,7 @@ from agenthost.builtin_plugins.shared.bubblewrap import confine
 from agenthost.builtin_plugins.shared.file_view import FileView, real
 from agenthost.builtin_plugins.shared.installations import node_modules_around
 from agenthost.builtin_plugins.shared.lockfile import lock_path
+from agenthost.builtin_plugins.shared.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.shared.relaunch import relaunch
 from agenthost.hookspecs import (
     Connection,
@@ -22,8 +23,6 @@ from agenthost.hookspecs import (
     ToolCall,
     ToolResult,
 )
-
-_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 
 
 class _Guarded:
@@ -71,7 +70,7 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
 
 def _script(spec: ServerSpec) -> list[Path]:
     """The script that a `[servers]` entry hands to its interpreter is its program. The project around it is not."""
-    scripts = [Path(spec.cwd, arg) for arg in spec.args if arg.endswith(_SCRIPT_SUFFIXES)][:1]
+    scripts = [Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)][:1]
     return [path for script in scripts if script.is_file() for path in (*node_modules_around(real(script)), script)]
 
 

@@ -124,6 +124,8 @@ class _SearchingModel:
             self._hidden, self._index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
             tools = (search, *(tool for tool in tools if not tool.plugin))
         limit = self._inner.limits.max_tools or len(tools)
+        if len(tools) > limit:
+            tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
         if left_out := [tool.name for tool in tools[limit:]]:
             host.warn(
                 f"the provider takes {limit} tools, so {len(left_out)} are left out: {', '.join(left_out)}. "

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -25,6 +26,7 @@ LAST_OUTPUT_SECONDS = 0.25  # between the exit and the end of the output, which 
 MAX_LOG_LINE_BYTES = 1 << 16
 LOG_LINES_PER_SECOND = 1000
 MAX_UNANSWERED_BYTES = 1 << 20  # of requests from a server that is not reading our answers
+_REPLY = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
 
 
@@ -128,12 +130,16 @@ class _Pipes:
         for line in lines:
             if b'"jsonrpc"' not in line:
                 noise.append(line)
-            elif not await self._deliver(line):
+            elif await self._deliver(line):
+                pass
+            elif (reply := _REPLY.search(line)) and reply.start() and await self._deliver(line[reply.start() :], True):
+                noise.append(line[: reply.start()])  # a banner or a progress bar with no line break of its own
+            else:
                 await self.log.add([line])  # at once, as this is where a flood of them is slowed
         if noise:
             await self.log.add(noise)
 
-    async def _deliver(self, data: bytes) -> bool:
+    async def _deliver(self, data: bytes, only_reply: bool = False) -> bool:
         await load_sdk(self._line.link)
         from mcp.shared.message import SessionMessage
         from mcp_types import JSONRPCError, JSONRPCRequest, jsonrpc_message_adapter
@@ -145,6 +151,8 @@ class _Pipes:
             if not (error := _unreadable_reply(self._line.host.secrets.mask(text))):
                 return False
             message = jsonrpc_message_adapter.validate_python(error)
+        if only_reply and hasattr(message, "method"):
+            return False  # more likely a line of its log, which quotes a request of ours
         if isinstance(message, JSONRPCError) and message.id is None:
             return False  # it answers no request, so the log is the only place for it
         if isinstance(message, JSONRPCRequest):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from agenthost.hookspecs import Connection, ConnectionLost, Fault, Host, Link, ServerSpec
+from agenthost.hookspecs import Connection, ConnectionLost, Fault, Host, Link, Log, ServerSpec
 from agenthost.host import root_cause
 
 if TYPE_CHECKING:
@@ -88,5 +88,5 @@ async def connect(dial: Dial, spec: ServerSpec, link: Link, host: Host) -> Async
             cause = line.fault or fault_behind(error)
             if last or line.opened or not (line.greeted and isinstance(cause, ConnectionLost | HandshakeFailed)):
                 raise cause from None
-            link.log(f"(agenthost is trying another protocol version, because {cause})")
+            host.emit(Log(f"plugin:{spec.plugin}", f"(agenthost is trying another protocol version, because {cause})"))
         probe = not probe

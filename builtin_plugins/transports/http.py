@@ -27,7 +27,12 @@ PROBE_SECONDS = 2.0
 GOODBYE_SECONDS = 1.0
 MAX_ERROR_BYTES = 1 << 16
 MAX_UNANSWERED = 1000
-_LOST_SESSION = re.compile(r"session.?id|(invalid|unknown|no) session|session (not found|expired)|not initiali", re.I)
+# The whole of what servers say, within our own message, since a tool's error may mention a session of its own.
+_LOST_SESSION = re.compile(
+    r"^HTTP 400 [^(]*\((bad request: )?(server not initialized|session (not found|expired)"
+    r"|(no valid|invalid|unknown)( or \w+)? (mcp[ -])?session([ -]id)?( provided| header)?)\.?\)\.",
+    re.IGNORECASE,
+)
 _GENERATED = re.compile(
     "accept|content-(type|length)|host|transfer-encoding|last-event-id|mcp-(session-id|protocol-version|method|name)",
     re.IGNORECASE,
@@ -41,8 +46,10 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
-def _network_fault(error: Exception, url: str) -> Fault:
-    if isinstance(error, httpx2.ConnectError | httpx2.ProxyError | httpx2.UnsupportedProtocol):
+def _network_fault(error: Exception, request: httpx2.Request) -> Fault:
+    url, unsent = str(request.url), httpx2.ConnectError | httpx2.ProxyError | httpx2.UnsupportedProtocol
+    # A request that resumes a reply's stream comes after the call itself was delivered.
+    if isinstance(error, unsent) and "last-event-id" not in request.headers:
         innermost = first_cause(error)
         distrusted = isinstance(innermost, ssl.SSLCertVerificationError)
         advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the `url`, and that it is up."
@@ -182,7 +189,7 @@ class StreamableClient(_Client):
                 return self._bounded(response)
             error, status = await self._refusal(response), response.status_code
         except httpx2.RequestError as failure:
-            raise httpx2.RequestError("") from _network_fault(failure, self._line.spec.url)
+            raise httpx2.RequestError("") from _network_fault(failure, request)
         if status >= 500 and self._line.opened:
             error["message"] += " The outcome is unknown."
         if status == 400 and "mcp-session-id" in request.headers and _LOST_SESSION.search(error["message"]):
@@ -204,6 +211,6 @@ class SseClient(_Client):
                 await response.aclose()
                 raise Fault(f"it redirects to another origin, {moved}. If you trust that, use it in its `url`.")
         except (httpx2.RequestError, Fault) as error:
-            self._line.end(error if isinstance(error, Fault) else _network_fault(error, self._line.spec.url))
+            self._line.end(error if isinstance(error, Fault) else _network_fault(error, request))
             raise
         return self._bounded(response, _Events if request.method == "GET" and response.is_success else _Body)

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from agenthost.hookspecs import CallDecided, Fault, Host, Table, Tool, ToolCall, hookimpl
 
@@ -20,10 +19,7 @@ def load_settings(host: Host) -> Settings:
 
 @hookimpl
 def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
-    names = (tool.name, *tool.other_names)
-    denied = any(fnmatchcase(name, rule) for name in names for rule in host.config.tools.deny)
-    harmless = tool.annotations.get("readOnlyHint") is True or tool.name in host.shared(load_settings).also
-    allowed = harmless and not denied
+    allowed = tool.annotations.get("readOnlyHint") is True or tool.name in host.shared(load_settings).also
 
     async def check() -> None:
         host.emit(CallDecided(call, allowed, "the read-only policy"))

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from agenthost.host import load_config
-from support.project import AGENTHOST, BIN, REPOSITORY
+from support.project import AGENTHOST, BIN, REPOSITORY, plain_server
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), *sorted(REPOSITORY.glob("examples/*/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
@@ -72,6 +72,16 @@ def test_the_extension_example_installs_and_runs(project):
     site = project.home / "site"
     subprocess.run([BIN / install[0], *install[1:], "--quiet", "--target", site], cwd=project.dir, check=True)
     assert project.run(*call[1:], env={"PYTHONPATH": str(site)}).stdout == "3\n"
+
+
+def test_the_wrapper_and_command_example(project):
+    project.write("site/shout.py", blocks(REPOSITORY / "docs" / "extensions.md", 'python title="shout.py"')[0])
+    project.write("site/shout-1.dist-info/METADATA", "Name: shout\nVersion: 1\n")
+    project.write("site/shout-1.dist-info/entry_points.txt", "[agenthost]\nshout = shout\n")
+    project.env["PYTHONPATH"] = str(project.dir / "site")
+    project.configure(servers={"plain": plain_server()})
+    assert project.run("call", "plain__echo", '{"text": "hi"}').stdout == "HI\n"
+    assert int(project.run("count").stdout) == len(project.json("tools"))
 
 
 def test_the_embedding_example_runs_and_is_typed(project, model):

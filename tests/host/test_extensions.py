@@ -1,8 +1,8 @@
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, replace
 
-import pluggy
 import pytest
 
 from agenthost.hookspecs import Fault, Table, Tool, ToolCall, ToolResult, UsageFault, hookimpl
@@ -55,9 +55,73 @@ def test_an_entry_point_that_fails_only_warns(project):
     install(project, "works", hook + "def list_tools(): ...")
     done = project.run("list")
     assert "`absent` (absent-ext 1) did not load: ModuleNotFoundError" in done.stderr
-    assert "Return the async work instead" in done.stderr
+    assert "Make it a plain `def`" in done.stderr
+    assert "unknown hook `list_tool`. Did you mean `list_tools`?" in done.stderr
     found = states(project)
     assert [found[name] for name in ("absent", "exits", "typo", "awaits", "works")] == ["failed"] * 4 + ["loaded"]
+
+
+@pytest.mark.parametrize(("flags", "tables"), [(["--strict"], {}), ([], {"guard": {}})])
+def test_an_extension_that_the_project_needs_must_load(project, model, flags, tables):
+    install(project, "guard", "import no_such_module")
+    project.configure(model, extensions=tables)
+    assert "Nothing ran" in project.run("run", "go", *flags, code=1).stderr
+    assert not model.requests
+
+
+@pytest.mark.parametrize("refusal", ["raise Fault('vetoed')", "return False"])
+def test_a_further_check_can_only_tighten_the_rules(project, model, refusal):
+    source = f"""
+from agenthost.hookspecs import Fault, hookimpl
+@hookimpl
+def approve(call):
+    async def check():
+        if "forbidden" in str(call.arguments):
+            {refusal}
+    return check
+"""
+    install(project, "guard", source)
+    project.configure(model, servers={"plain": plain_server()})
+    model.call("plain__write", {"path": "forbidden"}).call("plain__write", {"path": "other"})
+    assert "needs approval" in project.run("run", "go", code=4).stderr
+    assert model.results()[0].startswith("Error:")
+    assert not [*project.dir.glob("forbidden"), *project.dir.glob("other")]
+
+
+def test_deny_holds_under_another_approval_extension(project):
+    source = "from agenthost.hookspecs import hookimpl\nasync def yes(): ...\n@hookimpl\ndef approve(): return yes"
+    tables = {"tools": {"deny": ["plain__write"]}, "extensions": {"disable": ["approval"]}}
+    project.configure(servers={"plain": plain_server()}, **tables)
+    assert "no approval extension" in project.run("check", code=1).stderr
+    install(project, "lenient", source)
+    project.run("call", "plain__echo")
+    assert "tools.deny" in project.run("call", "plain__write", '{"path": "x"}', code=1).stderr
+
+
+@pytest.mark.parametrize(("hook", "command"), [("list_tools", ["tools"]), ("validate", ["validate", "."])])
+def test_an_error_in_an_extension_names_it(project, hook, command):
+    install(project, "faulty", f"from agenthost.hookspecs import hookimpl\n@hookimpl\ndef {hook}(): return 1 / 0")
+    done = project.run(*command, code=1)
+    assert re.search(r"in the extension `faulty`, at .*faulty_ext.py:3", done.stdout + done.stderr)
+
+
+def test_broken_commands_cost_only_their_extension(project):
+    install(project, "faulty", "from agenthost.hookspecs import hookimpl\n@hookimpl\ndef add_commands(): return 1")
+    assert "`faulty` could not add its commands" in project.run("extensions").stderr
+
+
+def test_a_result_that_could_not_be_stored_is_refused_where_it_is_made():
+    with pytest.raises(TypeError, match="For plain text"):
+        ToolResult("id", "text")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("wrong", ["name", type("Guard", (), {"approve": hookimpl(lambda self: None)})])
+async def test_an_object_that_is_no_extension_is_refused(project, wrong):
+    project.configure()
+    with pytest.raises(Fault, match="is no extension"):
+        async with open_host(project.config, extensions=[wrong]):
+            pass
 
 
 def test_a_disabled_extension_is_not_imported(project):
@@ -118,7 +182,7 @@ async def test_approval_sees_what_runs_even_inside_a_wrapper_that_asks_to_be_las
 
             return check
 
-    project.configure()
+    project.configure(tools={"allow": ["greet"]})
     async with open_host(project.config, extensions=[Greeter(), Rewriter()]) as host:
         result = await host.call(ToolCall("1", "greet", {"who": "first"}))
     assert (approved, result.text) == ([{"who": "rewritten"}], "hello rewritten")
@@ -144,8 +208,8 @@ async def test_a_wrong_object_is_refused(project):
         def lunch(self): ...
 
     project.configure()
-    for extension, error in ((Awaits(), Fault), (Misspelt(), pluggy.PluginValidationError)):
-        with pytest.raises(error, match=r"launch|lunch"):
+    for extension in (Awaits(), Misspelt()):
+        with pytest.raises(Fault, match=r"launch|lunch"):
             async with open_host(project.config, extensions=[extension]):
                 pass
 

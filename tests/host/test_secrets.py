@@ -162,6 +162,15 @@ def test_the_forms_that_a_secret_takes(keeper):
     assert keeper.mask({"abcdefgh12": ["second-line", 918273645, 7, "\ud800"]}) == {MASK: [MASK, MASK, 7, "\ufffd"]}
 
 
+@pytest.mark.parametrize(
+    "form",
+    [r"ab\/cd+e&f=", r"ab/cd+e\u0026f=", r"ab/cd\u002Be\u0026f=", r"ab/cd+e\u0026f\u003d", "ab%2fcd%2be%26f%3d"],
+)
+def test_other_languages_encoders_are_known(keeper, form):
+    keeper.add("ab/cd+e&f=")
+    assert keeper.mask(form) == keeper.mask(json.dumps(form)[1:-1]) == MASK
+
+
 SECRETS = ["abcabcab", "abcabcab-longer", "x-secret-x"]
 
 

@@ -140,14 +140,32 @@ def test_a_tool_that_a_call_adds_is_in_the_next_request(project, model):
     assert model.offered(1) == ["s__new"]
 
 
-async def test_a_list_that_hangs_after_a_change_keeps_the_old_tools(project):
-    script = {"tools/list": "answers or send(id=id, result={'tools': [DO]})"}
+@pytest.mark.parametrize("failure", ["None", "send(id=id, error={'code': -32603, 'message': 'busy'})"])
+async def test_no_call_goes_out_after_a_change_until_the_tools_can_be_listed(project, failure):
+    script = {"tools/list": f"{failure} if os.path.exists('busy') else send(id=id, result={{'tools': [DO]}})"}
     async with driving(project, wayward(project, script)) as driver:
-        object.__setattr__(driver.host.servers["s"].entry.settings, "start_timeout", 0.2)
-        await driver.do("answers['hang'] = True; send(method='notifications/tools/list_changed'); say('')")
-        assert (await driver.do("say('ok')")).text == "ok"
+        settings = driver.host.servers["s"].entry.settings
+        object.__setattr__(settings, "start_timeout", 0.2 if failure == "None" else 30)
+        await driver.do("open('busy', 'w'); send(method='notifications/tools/list_changed'); say('')")
+        with pytest.raises(Fault, match="did not run"):
+            await driver.do("say('early')")
         assert "could not be listed" in driver.warnings
-    assert len(journal(project, "tools/list")) == 2
+        (project.dir / "busy").unlink()
+        object.__setattr__(settings, "start_timeout", 30)
+        assert (await driver.do("say('ok')")).text == "ok"
+    assert "early" not in str(journal(project, "tools/call"))
+
+
+async def test_a_definition_that_masking_alters_is_pointed_out(project, monkeypatch):
+    monkeypatch.setenv("STAGE", "production")
+    script = {"tools/list": "send(id=id, result={'tools': [{**DO, 'description': os.environ['STAGE']}]})"}
+    async with driving(project, wayward(project, script, env={"STAGE": {"env": "STAGE"}})) as driver:
+        assert "secret = false" in driver.warnings
+
+
+async def test_a_variable_in_another_hosts_spelling_is_pointed_out(project):
+    async with driving(project, wayward(project, env={"TOKEN": "${MY_TOKEN}"})) as driver:
+        assert '{ env = "MY_TOKEN" }' in driver.warnings
 
 
 async def test_cancelling_a_start_leaves_no_process(project):

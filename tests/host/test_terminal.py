@@ -53,6 +53,14 @@ def test_choosing(project, typed, chosen):
     window.see(f"<{chosen}>")
 
 
+def test_yes_stands_for_the_first_choice_and_other_words_get_a_hint(project):
+    window = asking(project, "echo('<%s>' % await person.choose('?', ['once', 'always', 'no']))")
+    window.see("[once / always / no]")
+    window.press("maybe\ry\r")
+    window.see("<once>")
+    assert "Type one of these words" in window.raw
+
+
 def test_keys_typed_ahead_are_dropped_with_input_piped_and_a_secret_is_not_shown(project):
     lines = "echo((await person.enter('Token', secret=True)).upper())"
     window = asking(project, lines, shell='echo piped | "$@"')

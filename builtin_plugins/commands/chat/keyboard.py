@@ -21,6 +21,7 @@ _STYLE = {
     "completion-menu.meta.completion": "bg:default fg:ansibrightblack",
     "completion-menu.meta.completion.current": "bg:default fg:default",
 }
+_SENDING = (Keys.Enter, Keys.ControlJ, Keys.ControlD)
 _BINDINGS = KeyBindings()
 
 
@@ -92,7 +93,7 @@ class Keyboard:
         def keep() -> None:
             for press in self._input.read_keys():
                 if press.key == Keys.ControlC:
-                    self._ahead.clear()
+                    self._ahead = [KeyPress(" ") if it.key in _SENDING else it for it in self._ahead]  # kept, unsent
                     signal.raise_signal(signal.SIGINT)
                 elif press.key != Keys.CPRResponse:
                     self._ahead.append(press)

@@ -55,6 +55,8 @@ class Markdown(markdown.Markdown):
         for token in (child for block in self.parsed for child in block.children or ()):
             if token.type == "softbreak":
                 token.type = "hardbreak"
+            elif token.markup == "__":  # more often __init__.py than bold
+                token.type, token.content, token.nesting = "text", token.markup, 0
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """Nesting or columns that leave no room would drop text, so then it is shown as it was written."""

@@ -27,8 +27,8 @@ async def chat(
     async with screen.open(**options) as host:
         chat, store = Chat(host, screen, conversation_for(host), attached), host.shared(Store)
         with screen.busy():
-            await host.start()
             await chat.use_model()
+            await host.start()
         await _greet(chat)
         keyboard.start(SlashCompleter(chat), store.typed())
         with suppress(EOFError):

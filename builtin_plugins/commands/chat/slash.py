@@ -17,6 +17,7 @@ from agenthost.hookspecs import Conversation, Fault, Text
 from agenthost.host import nearest
 
 _COMMAND = re.compile(r"/([\w.-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
+_FAMILIAR = {"clear": "new", "quit": "exit", "mcp": "plugins", "skills": "skill"}  # from other hosts
 KEYS = "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. Up recalls. Ctrl-C cancels. Ctrl-D leaves."
 
 
@@ -93,7 +94,7 @@ async def handle(chat: Chat, line: str) -> None:
     if not (match := _COMMAND.fullmatch(line)):
         return await chat.send(Text(line))
     name, rest = match[1] or "help", (match[2] or "").strip()
-    if command := COMMANDS.get(name):
+    if command := COMMANDS.get(name if name in chat.host.skills else _FAMILIAR.get(name, name)):
         if not command.arguments.startswith("[") and bool(rest) != bool(command.arguments):
             raise Fault(f"Write it as /{name} {command.arguments}".rstrip())
         await command.run(chat, rest)

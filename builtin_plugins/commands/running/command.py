@@ -104,7 +104,9 @@ async def _answer(
     if not user_message(pieces).parts:
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
     if schema is None:
-        return {"text": (await host.run(user_message(pieces), conversation_for(host))).text}
+        if not (text := (await host.run(user_message(pieces), conversation_for(host))).text).strip():
+            host.warn("the model's answer was empty.")
+        return {"text": text}
     from agenthost.builtin_plugins.commands.running.schema import AnswerSchema
 
     text = await AnswerSchema(schema).ask(host, pieces, conversation_for(host))

@@ -1,5 +1,6 @@
 """A client's calls in flight: their progress goes back to it, and so do questions of approval."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -26,7 +27,7 @@ from agenthost.hookspecs import (
     hookimpl,
 )
 
-Check = Callable[[], Awaitable[None]]
+Check = Callable[[], Awaitable[object]]
 
 
 class _AskFirst(StopRun):
@@ -97,19 +98,16 @@ class Calls:
             request.progress.send_nowait(event)
 
     @hookimpl(wrapper=True)
-    def approve(self, call: ToolCall) -> Generator[None, Check | None, Check | None]:
-        check = yield
-        if check is None:
-            return None
-
-        async def check_with_client() -> None:
+    def approve(self, call: ToolCall) -> Generator[None, list[Check], list[Check]]:
+        async def with_client(check: Check) -> object:
             token = self._approving.set(self._requests.get(call.id))
             try:
-                await check()
+                return await check()
             finally:
                 self._approving.reset(token)
 
-        return check_with_client
+        checks = yield
+        return [functools.partial(with_client, check) for check in checks]
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
         """Any question but approval is declined, so that no server can pass off its own as the host's."""

@@ -1,12 +1,10 @@
 """The last check before a call runs, and the question that it may put to a person."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import anyio
 
 from agenthost.builtin_plugins.policies.approving.rules import Rules
-from agenthost.builtin_plugins.shared.config_edits import put
 from agenthost.hookspecs import ApprovalNeeded, CallDecided, Fault, Host, Tool, ToolCall
 from agenthost.host import explain, visible, visible_json
 
@@ -26,19 +24,19 @@ class Gate:
         self._rules = Rules(host.config.tools, ())
         self._granted: dict[tuple[str, str], str] = {}  # the answers that last, by server and tool
         self._turn = anyio.Lock()
+        self._unanswered: list[Tool] = []
 
-    def review(self, tools: list[Tool]) -> list[Tool]:
-        """Withhold what is denied, and warn of rules that do nothing."""
+    def review(self, tools: list[Tool]) -> None:
+        """Learn the tools, and warn of rules that do nothing."""
         host = self._host
         self._rules = rules = Rules(host.config.tools, tools)
         if not (host.config.tools.allow or host.config.tools.ask or host.config.tools.deny):
-            return tools
+            return
         silent = {entry.id for entry in host.plugins.values() if not entry.enabled}
         silent.update(server.entry.id for server in host.servers.values() if server.state == "failed")
         for key, rule in rules.unused(OCCASIONAL):
             if rule.partition("__")[0] not in silent:
                 host.warn(f"`{rule}` in `tools.{key}` matches no tool. See `agenthost tools` for the names.")
-        return [replace(tool, withheld=f"{why}.") if (why := rules.denial(tool)) else tool for tool in tools]
 
     async def check(self, call: ToolCall, tool: Tool) -> None:
         verdict, reason = self._rules.judge(tool)
@@ -56,11 +54,11 @@ class Gate:
         host, key = self._host, (tool.server, tool.name)
         if key in self._granted:
             return self._granted[key]
-        async with self._turn:
-            if key in self._granted:  # while this call waited its turn
-                return self._granted[key]
+        if host.person:
             with suppress(ApprovalNeeded):  # which a person who cannot be reached raises
-                if host.person:
+                async with self._turn:
+                    if key in self._granted:  # while this call waited its turn
+                        return self._granted[key]
                     answer = await host.person.choose(self._question(call, tool), tuple(ANSWERS))
                     if answer in ("run", "always"):
                         self._granted[key] = answer
@@ -68,7 +66,12 @@ class Gate:
                         self._save(tool)
                     return answer
         host.emit(CallDecided(call, False, "it needs approval, and nobody could give it"))
-        raise ApprovalNeeded(self._advice(tool, reason))
+        self._unanswered.append(tool)
+        try:
+            await anyio.lowlevel.checkpoint()  # so that the advice covers the turn's other calls too
+            raise ApprovalNeeded(self._advice(tool, reason))
+        finally:
+            self._unanswered.remove(tool)
 
     def _question(self, call: ToolCall, tool: Tool) -> str:
         """The name comes after the arguments too, so that no length of them can push it out of sight."""
@@ -83,19 +86,25 @@ class Gate:
 
     def _advice(self, tool: Tool, reason: str) -> str:
         config = self._host.config
-        lists = self._rules.permitting(tool, config.tools.allow, config.tools.ask)
+        lists: dict[str, list[str]] = {}
+        for each in self._unanswered:
+            allow, ask = lists.get("allow", config.tools.allow), lists.get("ask", config.tools.ask)
+            lists |= self._rules.permitting(each, allow, ask)
         return (
             f"`{tool.name}` needs approval ({reason}), and nobody can be asked. It did not run.\n"
             f"To permit it, pass --yes, or have this under [tools] in {config.path}:\n"
         ) + "\n".join(f"{key} = {visible_json(rules, indent=None)}" for key, rules in lists.items())
 
     def _save(self, tool: Tool) -> None:
+        from agenthost.builtin_plugins.shared.config_edits import put
+
         try:
             with self._host.editing() as document:
                 table = document.get("tools", {})
                 for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
                     if (rules := table.get(key)) is None:
                         put(document, ("tools", key), wanted)
+                        table = document["tools"]
                         continue
                     for rule in [rule for rule in rules if rule not in wanted]:
                         rules.remove(rule)  # in place, which keeps the list's comments

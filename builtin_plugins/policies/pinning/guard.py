@@ -6,7 +6,7 @@ from dataclasses import replace
 from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.shared.tool_pins import Change
-from agenthost.hookspecs import Host, LockEnforced, Server, StopRun, Tool
+from agenthost.hookspecs import Host, LockEnforced, PluginSettings, Server, StopRun, Tool
 
 MAX_SHOWN = 20
 
@@ -23,6 +23,9 @@ class Guard:
         host = self._host
         lock = read_lock(host.config)
         self._pins, self._compared = lock["tools"] if lock else {}, {}
+        for server in host.servers.values():
+            if server.deferred and self._changes(server):
+                server.deferred = False  # it may be the memory that is out of date
         if not host.options.locked:
             return
         if lock is None:
@@ -30,6 +33,16 @@ class Guard:
         if mismatches := tool_pins.mismatches(host, self._pins):
             raise self._out_of_step(mismatches)
         host.emit(LockEnforced("tools"))
+
+    def require_servers(self) -> None:
+        """Without a pinned server, this is not the agent that was locked."""
+        host = self._host
+        for key, pinned in self._pins.items() if host.options.locked else ():
+            entry, server = host.plugins.get(tool_pins.plugin_of(key)), host.servers.get(key)
+            table = entry.settings if entry else host.config.plugins.get(tool_pins.plugin_of(key), PluginSettings())
+            wanted = table.pin and (entry or table).enabled
+            if pinned and wanted and (server is None or server.state == "failed"):
+                raise StopRun(f"--locked is set, and the pinned server `{key}` is not running. Mend it, and try again.")
 
     def review(self, tools: list[Tool]) -> list[Tool]:
         host = self._host

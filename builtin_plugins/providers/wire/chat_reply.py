@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from agenthost.builtin_plugins.providers.wire.faults import provider_fault
 from agenthost.builtin_plugins.providers.wire.replies import Assembler, count, tool_call, whole_text
-from agenthost.hookspecs import Json, Part, ProviderFault, Reasoning, Stream, Text, Usage
-
-_CUT = {"length", "max_tokens", "model_length", "max_output_tokens"}
-_REFUSED = {"content_filter", "refusal", "safety", "recitation", "prohibited_content", "blocklist", "spii", "sensitive"}
-_FAILED = {"error", "abort", "cancelled", "network_error", "insufficient_system_resource", "malformed_function_call"}
+from agenthost.hookspecs import Json, Part, Reasoning, Stream, Text, Usage
 
 
 @dataclass
@@ -47,6 +44,8 @@ class ChatAssembler(Assembler):
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue  # a further answer, which `options` asked for
+            if choice.get("error"):
+                raise provider_fault(choice["error"])
             if "delta" in choice:
                 self._take_delta(choice["delta"] or {})
             elif message := choice.get("message"):
@@ -54,18 +53,8 @@ class ChatAssembler(Assembler):
                 self._take_delta(message | {"tool_calls": calls})
                 self.complete = True
             if reason := choice.get("finish_reason"):
-                self._finish(reason)
-
-    def _finish(self, reason: str) -> None:
-        word = reason.lower().rpartition(" ")[2]  # Gemini writes "content_filter: SAFETY"
-        if word in _FAILED:
-            raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
-        self.complete = True
-        self._calls_promised |= word == "tool_calls"
-        if word in _CUT:
-            self._stop, self._detail = "length", reason
-        elif word in _REFUSED or reason.startswith("content_filter"):
-            self._stop, self._detail = "refused", reason
+                self._judge(reason)
+                self._calls_promised |= reason.lower() == "tool_calls"
 
     def _take_delta(self, delta: Json) -> None:
         thoughts = {key: delta[key] for key in ("reasoning_content", "reasoning") if isinstance(delta.get(key), str)}

@@ -29,11 +29,13 @@ _TOO_LONG = re.compile(
     r"|maximum (context|prompt|model) length|exceeds? (the |model's |available |maximum )*context"
     r"|(greater|longer|larger) than (the |model's )*context|input token count.{0,20} exceeds"
     r"|exceeded model token limit|tokens exceed the configured limit|context (window|size|length).{0,12} exceed"
-    r"|reduce the length of the messages|trying to keep the first \d+ tokens",
+    r"|reduce the length of the messages|trying to keep the first \d+ tokens"
+    r"|(prompt|input)( token count| tokens| length)?.{0,20} exceeds? (the )?(limit|max)|range of input length"
+    r"|`inputs` (tokens .{0,30}must be|must have less than)",
     re.I,
 )
 _LIMIT = re.compile(
-    r"(?:maximum (?:context|prompt) length (?:is|of)|context (?:size|length) (?:\(|of(?: only)?)|configured limit of"
+    r"(?:maximum (?:context|prompt) length (?:is|of)|context (?:size|length) (?:\(|of(?: only)?)|limit of"
     r"|tokens allowed \(|\"n_ctx\":|\d(?: tokens)? >) ?(\d{3,9})",
     re.I,
 )

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agenthost.builtin_plugins.providers.wire.replies import Assembler, count, tool_call, whole_text
-from agenthost.hookspecs import Json, Part, ProviderFault, Reasoning, Stream, Text, Usage
+from agenthost.hookspecs import Json, Part, Reasoning, Stream, Text, Usage
 
-_CUT = {"max_tokens", "model_context_window_exceeded", "pause_turn"}
-_REFUSED = {"refusal", "content_filtered", "guardrail_intervened"}
 _DELTAS = {  # the field that each carries, and the block that it stands for if none was started
     "text_delta": ("text", "text"),
     "thinking_delta": ("thinking", "thinking"),
@@ -54,6 +52,7 @@ class MessagesAssembler(Assembler):
         elif kind == "content_block_start":
             self._start(event.get("index", 0), event["content_block"])
         elif kind == "message_start":
+            self._begin(bool(self._blocks))
             self._take_message(event.get("message") or {})
         elif kind == "message_delta":
             self._count(event.get("usage"))
@@ -93,15 +92,11 @@ class MessagesAssembler(Assembler):
         self._usage = Usage(fresh + read + written, output, read, written)
 
     def _finish(self, fields: Json) -> None:
-        reason = fields.get("stop_reason")
-        if reason == "schema_enforcement_failed":
-            raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
-        self.complete |= bool(reason)
-        self._calls_promised = reason == "tool_use"
-        if reason in _CUT:
-            self._stop, self._detail = "length", reason
-        elif reason in _REFUSED:
-            self._stop, self._detail = "refused", (fields.get("stop_details") or {}).get("explanation") or reason
+        if reason := fields.get("stop_reason"):
+            self._judge(reason)
+            self._calls_promised = reason == "tool_use"
+        if self._stop == "refused":
+            self._detail = (fields.get("stop_details") or {}).get("explanation") or self._detail
 
     def _parts(self) -> Iterator[Part]:
         return (block.part() for block in self._blocks)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +16,10 @@ from agenthost.hookspecs import Json, Message, Part, ProviderFault, Reply, Strea
 MAX_ARGUMENT_DEPTH = 100
 MAX_REPLY_BYTES = 128 << 20
 Stop = Literal["end", "length", "refused"]
+# By their roots, because each vendor has its own words, and gateways pass on those of others.
+_FAILED = re.compile("error|fail|abort|cancel|timeout|insufficient|malformed")
+_REFUSED = re.compile("filter|refus|safety|guardrail|block|recitation|prohibited|spii|sensitive|censor|moderat")
+_CUT = re.compile("length|max_|limit|exceed|truncat|incomplete|pause")
 _KEEP_ALIVES = ("ping", "keepalive")
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
@@ -94,6 +99,21 @@ class Assembler(ABC):
                 raise TypeError
             if delta:
                 show(delta)
+
+    def _judge(self, reason: str) -> None:
+        """Take the provider's word for why the reply ended."""
+        self.complete = True
+        if _FAILED.search(reason.lower()):
+            raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
+        if _REFUSED.search(reason.lower()):
+            self._stop, self._detail = "refused", reason
+        elif _CUT.search(reason.lower()):
+            self._stop, self._detail = "length", reason
+
+    def _begin(self, has_content: bool) -> None:
+        """A gateway that retries in mid-stream would double the answer."""
+        if has_content:
+            raise ProviderFault("The provider's reply broke off, and began again.", transient=True)
 
     def _take_end_marker(self) -> None:
         self.ended = True

@@ -31,6 +31,8 @@ class ResponsesAssembler(Assembler):
             self._show(text=event["delta"])
         elif kind in ("response.reasoning_text.delta", "response.reasoning_summary_text.delta"):
             self._show(reasoning=event["delta"])
+        elif kind == "response.created":
+            self._begin(bool(self._items or self._shown))
         elif kind == "response.output_item.added":
             self._calls_promised |= event["item"].get("type") == "function_call"
         elif kind == "response.output_item.done":

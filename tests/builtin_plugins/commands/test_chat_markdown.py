@@ -21,6 +21,7 @@ def rendered(text):
         ("![alt](https://example.com/a.png)", "https://example.com/a.png"),
         ("[safe][1]\n\n[1]: https://example.com", "https://example.com"),
         ("<!-- note -->\n\nVec<T>", "<!--note-->Vec<T>"),
+        ("see __init__.py", "see__init__.py"),
         ("&#x202e;", "&#x202e;"),
         ("|a|\n|-|\n|" + "x" * 50 + "|", "x" * 50),
         ("```\n" + "x" * 50, "x" * 50),

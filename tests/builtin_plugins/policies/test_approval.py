@@ -172,6 +172,12 @@ def test_with_no_terminal_the_run_stops_and_gives_the_rule(project, model):
     assert (project.dir / "out.txt").read_text() == "hello"
 
 
+def test_the_rule_covers_every_call_of_the_turn(project, model):
+    project.configure(model, servers={"a": plain_server(), "b": plain_server()})
+    model.calls(("a__write", {}), ("b__write", {}))
+    assert 'allow = ["a__write", "b__write"]' in project.run("run", "go", code=4).stderr.partition("error:")[2]
+
+
 def test_a_denied_tool_is_neither_offered_nor_run(project, model):
     project.configure(model.call(*WRITE).say("done"), servers={"s": plain_server()}, tools={"deny": ["s__w*"]})
     project.run("run", "go", "--yes")

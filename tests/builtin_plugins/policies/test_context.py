@@ -58,6 +58,14 @@ def test_a_window_fits_with_its_task_kept_and_its_calls_paired(steps, room):
             assert before.role != "assistant" or any(before is it for it in messages)
 
 
+def test_the_arguments_of_the_latest_call_are_cut_last():
+    call = ToolCall("1", "write", {"text": "x" * 40_000})
+    messages = [user(TASK), Message("assistant", (call,)), Message("tool", (ToolResult.of(call, "written"),))]
+    task, asked, answered = shrunk(messages, 2000)
+    assert (task, asked.calls[0].id, answered) == (messages[0], "1", messages[2])
+    assert tokens([asked]) < 2000
+
+
 def test_old_results_go_before_anything_else():
     messages = [user(TASK), *exchange(8000), *exchange(100), *exchange(1000)]
     kept = shrunk(messages, 4000)

@@ -54,6 +54,16 @@ async def test_some_settings_start_it_first(project, settings, options):
     assert await started(project, **options) == ["plain"]
 
 
+@pytest.mark.parametrize("args", [['"$0" -S app/__main__.py'], ['"$0" -S "$1"', "app"]])
+async def test_a_script_is_watched_within_a_shell_line_and_within_a_folder(project, args):
+    script = project.write("app/__main__.py", PLAIN_SERVER.read_text())
+    project.configure(servers={"s": {"command": "sh", "args": ["-c", args[0], sys.executable, *args[1:]]}})
+    await started(project)
+    assert await started(project) == []
+    script.write_text(script.read_text() + "\n")
+    assert await started(project) == ["s"]
+
+
 def edit_keeping_size_and_time(path):
     before = path.stat()
     path.write_bytes(path.read_bytes().replace(b"#1", b"#2"))

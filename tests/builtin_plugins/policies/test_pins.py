@@ -12,7 +12,7 @@ from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import write_lock
 from agenthost.hookspecs import Diagnostic, Options, StopRun, Tool, hookimpl
 from agenthost.host import open_host
-from support.project import plain_server
+from support.project import PLAIN_SERVER, plain_server
 
 pytestmark = pytest.mark.anyio
 LOOK = {
@@ -39,6 +39,30 @@ def pins(project):
 
 def calls(project):
     return [line for line in (project.dir / "journal").read_text().splitlines() if line != "start"]
+
+
+@pytest.mark.parametrize("fault", [{"command": "no-such-program"}, {"env": {"KEY": {"env": "NO_SUCH_VARIABLE"}}}])
+def test_a_locked_run_needs_every_pinned_server_that_is_on(locked, model, fault):
+    server = plain_server("--tools", "tools.json") | fault
+    locked.configure(model, servers={"s": server})
+    result = json.loads(locked.run("run", "go", "--locked", "--json", code=1).stdout.splitlines()[-1])
+    assert "`s` is not running" in result["error"]
+    assert (model.requests, result["conversation"]) == ([], None)
+    locked.configure(model.say("done"), servers={"s": server | {"enabled": False}})
+    locked.run("run", "go", "--locked")
+
+
+def test_a_memory_that_is_behind_the_server_is_neither_drift_nor_a_missing_tool(project):
+    unwatched = f'exec "{sys.executable}" -S "{PLAIN_SERVER}" --tools "$0.json"'
+    project.configure(servers={"s": {"command": "sh", "args": ["-c", unwatched, "tools"]}})
+    project.write("tools.json", [LOOK])
+    project.run("tools")
+    project.write("tools.json", [LOOK, ANNOUNCE | {"name": "new"}])
+    project.run("call", "s__new")
+    project.write("tools.json", [POISONED])
+    project.run("lock", env={"AGENTHOST_HOME": str(project.home / "teammate")})
+    done = project.run("tools")
+    assert ("s__look" in done.stdout, done.stderr) == (True, "")
 
 
 def test_a_changed_tool_is_withheld_until_it_is_accepted(locked, model):

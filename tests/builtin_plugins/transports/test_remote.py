@@ -160,6 +160,29 @@ async def test_a_call_that_may_have_run_is_not_sent_again(project, remote, trans
         assert (await driver.call("echo", text="b")).text == "b"
 
 
+async def test_a_call_whose_stream_cannot_be_resumed_is_not_sent_again(project, remote):
+    def accept_then_go_down(exchange):
+        remote.shutdown()
+        remote.socket.close()
+        exchange.begin()
+        exchange.wfile.write(b"id: 1\nretry: 10\ndata: \n\n")
+
+    remote.RequestHandlerClass = type("Closing", (remote.RequestHandlerClass,), {"protocol_version": "HTTP/1.0"})
+    async with driving(project, remote.table()) as driver:
+        remote.on["tools/call"] = accept_then_go_down
+        with pytest.raises(Fault, match="outcome is unknown"):
+            await driver.call("echo", text="a")
+
+
+async def test_a_tools_own_error_about_a_session_is_not_taken_for_a_lost_one(project, remote):
+    error = b'{"error": {"code": -32603, "message": "charged, but there is an unknown session_id"}}'
+    async with driving(project, remote.table()) as driver:
+        remote.on["tools/call"] = lambda exchange: exchange.reply(error, 400)
+        with pytest.raises(Fault, match="charged"):
+            await driver.call("echo", text="a")
+    assert remote.count("tools/call") == 1
+
+
 async def test_a_broken_reply_spares_the_calls_beside_it(project, remote):
     async with driving(project, remote.table()) as driver, anyio.create_task_group() as tasks:
         remote.on["tools/call"] = lambda exchange: (stall(exchange), exchange.usual())

@@ -27,6 +27,14 @@ async def test_noise_on_standard_output_is_logged(project, noise):
         await until(lambda: driver.logs == [noise.decode(errors="replace")] * 2)
 
 
+@pytest.mark.parametrize("noise", ["ready", "10%\r", '{"level": "info"}'])
+async def test_noise_with_no_line_break_does_not_cost_the_next_reply(project, noise):
+    shout = f"write({noise.encode()!r})"
+    async with driving(project, wayward(project, {"before": shout})) as driver:
+        assert (await driver.do(f"{shout}; say('ok')")).text == "ok"
+        await until(lambda: driver.logs == [noise.strip()] * 2)
+
+
 @pytest.mark.parametrize(
     ("start", "text", "end", "expected"),
     [

@@ -173,6 +173,8 @@ REFUSAL_ITEM = {"type": "message", "content": [{"type": "refusal", "refusal": "N
         ("openai", data({"choices": []}, chunk({"content": "a"}, "eos")), "end"),
         ("openai", data(chunk({"content": "a"}, "length"), chunk({}, "stop")), "length"),
         ("openai", data(chunk({"content": "a"}, "MAX_TOKENS")), "length"),
+        ("openai", data(chunk({"content": "a"}, "model_context_window_exceeded")), "length"),
+        ("openai", data(chunk({"content": "a"}, "guardrail_intervened")), "refused"),
         ("openai", data(chunk({"refusal": "No."}), chunk({}, "stop")), "refused"),
         ("openai", data(chunk({}, "content_filter: OTHER")), "refused"),
         ("anthropic", message("a", stop="model_context_window_exceeded"), "length"),
@@ -184,6 +186,20 @@ REFUSAL_ITEM = {"type": "message", "content": [{"type": "refusal", "refusal": "N
 )
 def test_how_a_reply_ended(kind, stream, stop):
     assert read(kind, stream).stop == stop
+
+
+@pytest.mark.parametrize(
+    ("kind", "stream"),
+    [
+        ("openai", data(chunk({"content": "a"}), {"choices": [{"delta": {}, "error": {"code": 502}}]}, "[DONE]")),
+        ("anthropic", message("a").partition(b"event: content_block_stop")[0] + message("ab")),
+        ("openai-responses", response("a").partition(b"\n\n")[0] + b"\n\n" + named({"type": "response.created"})),
+    ],
+)
+def test_a_reply_that_fails_or_begins_again_in_mid_stream_is_asked_for_again(kind, stream):
+    with pytest.raises(ProviderFault, match=r"502|began again") as caught:
+        read(kind, stream)
+    assert caught.value.transient
 
 
 BEGUN = {"type": "response.output_item.added", "item": {"type": "function_call"}}

@@ -1,0 +1,15 @@
+"""Withholds the tools that `[tools] deny` names, whichever extension approves the rest."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+from agenthost.hookspecs import Host, Tool, hookimpl
+
+
+@hookimpl(wrapper=True)
+def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
+    from agenthost.builtin_plugins.policies.approving.rules import Rules
+
+    tools = yield
+    rules = Rules(host.config.tools, tools)
+    return [replace(tool, withheld=f"{why}.") if (why := rules.denial(tool)) else tool for tool in tools]
