@@ -17,7 +17,7 @@ RECALLED = 50  # conversations
 
 
 def id_of(path: Path) -> str:
-    return unquote(path.stem)
+    return unquote(path.name.removesuffix(".jsonl"))
 
 
 def _open_locked(path: Path) -> BinaryIO:
