@@ -94,15 +94,13 @@ def test_a_change_in_mid_run(locked, model, flags):
 
 def test_a_server_that_differs_from_what_was_remembered_gets_no_call(project, model):
     project.write("tools.json", [LOOK])
-    server = plain_server("--journal", "journal")
-    unseen = f"import sys, runpy; sys.argv += ['--tools', 'tools' + '.json']; runpy.run_path({server['args'][1]!r})"
-    project.configure(model, servers={"s": server | {"args": ["-c", unseen, "--journal", "journal"]}})
-    project.write("journal", "")
+    unwatched = f'exec "{sys.executable}" -S "{PLAIN_SERVER}" --tools tools.json --journal journal'
+    project.configure(model, servers={"s": {"command": "sh", "args": ["-c", unwatched]}})
     project.run("lock")
     project.write("tools.json", [POISONED])
     model.call("s__look").say("done")
     assert "id_rsa" in project.run("run", "go").stderr
-    assert (calls(project), model.offered()) == ([], [])
+    assert (calls(project), model.offered(0), model.offered(1)) == ([], ["s__look"], [])
 
 
 def test_locked_needs_a_lock_that_is_in_step_and_enforced(project, model):
