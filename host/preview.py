@@ -91,7 +91,10 @@ def _plugin_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
         try:
             if isinstance(spec, ServerSpec):
                 server = fill_server(entry, spec, bindings, shown(config, settings.headers))
-                yield from _actions(server, server.url)
+                folders = {str(bindings.root), str(bindings.data), str(bindings.project)}  # which a format passes on
+                named = {*spec.env, *bindings.env}
+                env = {key: it for key, it in server.env.items() if key in named or it not in folders}
+                yield from _actions(replace(server, env=env), server.url)
             else:
                 provider = replace(fill_provider(spec, bindings), plugin=entry.id)
                 yield from (f"provider {spec.name}: {line}" for line in describe_provider(config, provider))

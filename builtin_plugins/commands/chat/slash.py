@@ -101,5 +101,5 @@ async def handle(chat: Chat, line: str) -> None:
     elif name in chat.host.skills:
         await invoking.skill(chat, f"{name} {rest}")
     else:
-        hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *chat.host.skills)])
+        hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *chat.host.skills)], 0.7)
         raise Fault(f"There is no command /{name}.{hint} See /help. To send it as a message, put a space first.")
