@@ -78,7 +78,8 @@ async def _find(host: Host, name: str) -> Tool:
         return tool
     entry = host.plugins.get(name.partition("__")[0])
     for server in host.servers.values():
-        if server.entry == entry and server.state == "idle":  # it may have gained the tool since it last ran
+        # It may have gained the tool since it last ran.
+        if server.entry == entry and server.state in ("idle", "starting"):
             async with server.connection():
                 pass
             return await _find(host, name)

@@ -63,13 +63,15 @@ def _write_zip(target: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _served_path(feed: Path, name: str, content: bytes) -> Path:
+def _target(feed: Path | None, name: str, content: bytes) -> Path:
     """A static host serves only what is under the feed's folder. What it serves may be pinned, so that stays."""
-    served = Path(name) if Path.cwd().is_relative_to(feed.parent.resolve()) else feed.parent / name
-    if feed.exists() and pack_archive.is_earlier_pack(served) and served.read_bytes() != content:
-        notice(f"{served} has other content under this version. It is kept, since users' locks may pin it.")
-        return served.with_stem(f"{served.stem}-{hashlib.sha256(content).hexdigest()[:8]}")
-    return served
+    target = feed.parent / name if feed and not Path.cwd().is_relative_to(feed.parent.resolve()) else Path(name)
+    if pack_archive.is_earlier_pack(target) and target.read_bytes() != content:
+        feeds = filter(Path.is_file, [feed] if feed else Path().glob("*.json"))
+        if any(b'"downloadUrl"' in file.read_bytes() for file in feeds):
+            notice(f"{target} has other content under this version. It is kept, since users' locks may pin it.")
+            return target.with_stem(f"{target.stem}-{hashlib.sha256(content).hexdigest()[:8]}")
+    return target
 
 
 @click.command("pack")
@@ -93,10 +95,10 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
     name = re.sub(r"[^A-Za-z0-9._-]", "_", "-".join(filter(None, (plugin.id, plugin.version))))[:200] + ".zip"
     archive = io.BytesIO()
     pack_archive.write(archive, root, list(pack_archive.select(root, feed and feed.resolve(), left_out)))
-    content, served = archive.getvalue(), Path(name)
+    content = archive.getvalue()
     if feed:
         _read_feed(feed)  # a wrong one is refused before anything is written
-        served = _served_path(feed, name, content)
+    served = _target(feed, name, content)
     _write_zip(Path(served.name), content)
     echo(served.name)
     if feed:

@@ -11,8 +11,9 @@ from agenthost.host import short_hash
 
 _NAME = r"[^@/\\:~.\s][^@/\\:]*"
 _RELEASE = re.compile(
-    r"(?<![^/])v?\d+(\.\d+)+(?=/)"  # a folder
-    r"|(?:(?<=[-_])v?\d+|(?<![^/])(?:v\d+|\d+\.\d+))(\.\d+)*([-+][\w.+-]*)?(?=\.zip\b)"  # the end of the name
+    r"(?<![^/_-])(v\d+(\.\d+)*|\d+(\.\d+)+)"
+    r"([-._+]?(alpha|beta|build|dev|post|pre|rc|a|b)(\.?\d+)?){0,3}"
+    r"(-[0-9a-f]{8})?(?=/|\.zip\b)"  # with the hash that `pack` may add
 )
 
 
@@ -64,8 +65,8 @@ def without_tokens(url: str) -> str:
 
 
 def without_version(source: str) -> str:
-    """The same for each release of one zip. A bare number stays, as it may be an owner's or an upload's."""
-    site, path = re.findall(r"(?s)^(\w+://[^/]*|)(.*)", source)[0]
+    """The same for each release of one zip. A bare number stays, and a site's first folder: they may name an owner."""
+    site, path = re.findall(r"(?s)^(\w+://[^/]*(?:/[^/]*(?=/))?|)(.*)", source)[0]
     return f"{site}{_RELEASE.sub('*', path)}"
 
 

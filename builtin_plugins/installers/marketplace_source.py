@@ -122,6 +122,6 @@ def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
         if manifest == own:
             return
         confined(file.parent, folder).joinpath(file.name).unlink()
-    if entry.folder == "." and "skills" in entry.data:
+    elif entry.folder == "." and "skills" in entry.data:
         manifest["onlyListedSkills"] = True  # several plugins share this skills/
     trees.place(folder, _MANIFEST, io.BytesIO(json.dumps(manifest, sort_keys=True).encode()))

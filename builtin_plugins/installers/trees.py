@@ -17,6 +17,7 @@ MAX_BYTES = 512 << 20
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 64
 MAX_LINK_BYTES = 4096
+MAX_HOPS = 4  # links that are followed within folders that links led to
 _LOCAL = {".git", ".env", ".venv", "node_modules", "__pycache__"}
 _CLUTTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 
@@ -72,16 +73,17 @@ def walk(root: Path, prefix: str = "") -> Iterator[str]:
             yield prefix + entry.name
 
 
-def _checked_out(folder: Path, around: Path | None, prefix: str = "") -> Iterator[tuple[str, Path]]:
+def _checked_out(folder: Path, around: Path, prefix: str = "", hops: int = MAX_HOPS) -> Iterator[tuple[str, Path]]:
     """A link from the folder to elsewhere in `around` stands for its target, as plugins share files that way."""
     for name in walk(folder):
         path, target = folder / name, Path(os.path.realpath(folder / name))
         if _is_local(name):
             continue
-        if not (around and target.is_relative_to(around) and target.exists()) or target.is_relative_to(folder):
+        if not (hops and target.is_relative_to(around) and target.exists()) or target.is_relative_to(folder):
             yield prefix + name, path
         elif not _is_local(target.relative_to(around).as_posix()):
-            yield from _checked_out(target, None, f"{name}/") if target.is_dir() else [(name, target)]
+            name = prefix + name
+            yield from _checked_out(target, around, f"{name}/", hops - 1) if target.is_dir() else [(name, target)]
 
 
 def _is_local(name: str) -> bool:

@@ -38,13 +38,13 @@ def put(document: Any, keys: Sequence[str], value: Any) -> None:
 
 
 def drop(document: Any, keys: Sequence[str]) -> None:
-    """Delete a key, if it is there, and the `config` or `env` that it leaves empty."""
+    """Delete a key, if it is there, and the `config` or `env` that it leaves empty of keys and comments."""
     table = document
     for key in keys[:-1]:
         table = table.get(key, {})
     if keys[-1] in table:
         del table[keys[-1]]
-        if len(keys) > 3 and not table:
+        if len(keys) > 3 and not table and "#" not in table.as_string():
             drop(document, keys[:-1])
 
 

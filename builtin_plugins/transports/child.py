@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -20,13 +21,15 @@ from agenthost.hookspecs import ConnectionLost, Fault
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
+    from mcp_types import JSONRPCMessage
 
 PROBE_SECONDS = 0.5  # a server that is only slow to start still finds both greetings waiting
 LAST_OUTPUT_SECONDS = 0.25  # between the exit and the end of the output, which a grandchild may hold open
 MAX_LOG_LINE_BYTES = 1 << 16
 LOG_LINES_PER_SECOND = 1000
 MAX_UNANSWERED_BYTES = 1 << 20  # of requests from a server that is not reading our answers
-_REPLY = re.compile(rb'\{\s*"(jsonrpc|id|result|error)"')
+SALVAGE_SECONDS, SALVAGE_TRIES, MAX_SALVAGED = 1.0, 3, 16
+_MESSAGE = re.compile(rb'\{\s*"(jsonrpc|id|result|error|method)"')
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
 
 
@@ -96,7 +99,8 @@ class _Pipes:
         self._to_client, self.incoming = anyio.create_memory_object_stream[Any]()
         # Unbounded, so that no deadline waits on a server that has stopped reading.
         self.outgoing, self._from_client = anyio.create_memory_object_stream[Any](math.inf)
-        self._unanswered = 0
+        self._unanswered = self._salvaged = 0
+        self._readers = anyio.create_task_group()
         self._broken = anyio.Event()
 
     async def read(self) -> None:
@@ -113,7 +117,7 @@ class _Pipes:
             self._broken.set()
 
         with self._to_client:
-            async with anyio.create_task_group() as readers:
+            async with self._readers as readers:
                 readers.start_soon(read_output, process.stdout)
                 readers.start_soon(_read_lines, process.stderr, MAX_LOG_LINE_BYTES, self.log.add)
                 readers.start_soon(await_exit)
@@ -130,38 +134,53 @@ class _Pipes:
         for line in lines:
             if b'"jsonrpc"' not in line:
                 noise.append(line)
-            elif await self._deliver(line):
-                pass
-            elif (reply := _REPLY.search(line)) and reply.start() and await self._deliver(line[reply.start() :], True):
-                noise.append(line[: reply.start()])  # a banner or a progress bar with no line break of its own
+            elif message := await self._parse(line):
+                await self._deliver(message, len(line))
             else:
-                await self.log.add([line])  # at once, as this is where a flood of them is slowed
+                await self.log.add([await self._salvage(line)])  # at once, as this is where a flood of them is slowed
         if noise:
             await self.log.add(noise)
 
-    async def _deliver(self, data: bytes, only_reply: bool = False) -> bool:
+    async def _salvage(self, line: bytes) -> bytes:
+        """A banner with no line break may precede a message. Returns the part of the line that is only noise."""
+        for start in islice(_MESSAGE.finditer(line, 1), SALVAGE_TRIES if self._salvaged < MAX_SALVAGED else 0):
+            message = await self._parse(line[start.start() :], mend=False)
+            if message and not (hasattr(message, "id") and hasattr(message, "method")):  # a log quotes our requests
+                self._salvaged += 1
+                self._readers.start_soon(self._deliver_late, message)
+                return line[: start.start()]
+        return line
+
+    async def _deliver_late(self, message: "JSONRPCMessage") -> None:
+        """It may as well be a line of a log that quotes some other reply, so the real one gets time to come first."""
+        await anyio.sleep(SALVAGE_SECONDS)
+        await self._deliver(message, 0)
+        self._salvaged -= 1
+
+    async def _parse(self, data: bytes, *, mend: bool = True) -> "JSONRPCMessage | None":
         await load_sdk(self._line.link)
-        from mcp.shared.message import SessionMessage
-        from mcp_types import JSONRPCError, JSONRPCRequest, jsonrpc_message_adapter
+        from mcp_types import JSONRPCError, jsonrpc_message_adapter
 
         text = mended(data)
         try:
             message = jsonrpc_message_adapter.validate_json(text, by_name=False)
         except ValueError:
-            if not (error := _unreadable_reply(self._line.host.secrets.mask(text))):
-                return False
+            if not (mend and (error := _unreadable_reply(self._line.host.secrets.mask(text)))):
+                return None
             message = jsonrpc_message_adapter.validate_python(error)
-        if only_reply and hasattr(message, "method"):
-            return False  # more likely a line of its log, which quotes a request of ours
-        if isinstance(message, JSONRPCError) and message.id is None:
-            return False  # it answers no request, so the log is the only place for it
+        # An error that answers no request has no place but the log.
+        return None if isinstance(message, JSONRPCError) and message.id is None else message
+
+    async def _deliver(self, message: "JSONRPCMessage", size: int) -> None:
+        from mcp.shared.message import SessionMessage
+        from mcp_types import JSONRPCRequest
+
         if isinstance(message, JSONRPCRequest):
-            self._unanswered += len(data)
+            self._unanswered += size
             if self._unanswered > MAX_UNANSWERED_BYTES:
                 self._line.end(too_many_requests())
         with suppress(*_CLOSED):  # the output is still read while the server shuts down
             await self._to_client.send(SessionMessage(message))
-        return True
 
     async def write(self) -> None:
         assert self._process.stdin

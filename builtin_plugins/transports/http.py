@@ -27,10 +27,10 @@ PROBE_SECONDS = 2.0
 GOODBYE_SECONDS = 1.0
 MAX_ERROR_BYTES = 1 << 16
 MAX_UNANSWERED = 1000
-# The whole of what servers say, within our own message, since a tool's error may mention a session of its own.
+# How servers begin, within our own message. A tool's error may mention a session of its own further on.
 _LOST_SESSION = re.compile(
-    r"^HTTP 400 [^(]*\((bad request: )?(server not initialized|session (not found|expired)"
-    r"|(no valid|invalid|unknown)( or \w+)? (mcp[ -])?session([ -]id)?( provided| header)?)\.?\)\.",
+    r"HTTP 400 [^(]*\((bad request: )?(server not initialized|session (not found|expired)|no transport found"
+    r"|(no valid|invalid|unknown)( or \w+)? (mcp[ -])?session( ?id|-id)?\b)",
     re.IGNORECASE,
 )
 _GENERATED = re.compile(
@@ -145,6 +145,8 @@ class _Client(httpx2.AsyncClient):
             match json.loads(text):
                 case {"error": {"code": int(), "message": str()} as given}:
                     error = given
+                case {"error": {"message": str(said)} | str(said)} | {"message": str(said)}:
+                    error["message"] = said
         status, advice = response.status_code, ""
         if status in (401, 403):
             advice = f"Give it credentials in `headers`, or run `agenthost login {self._line.spec.plugin}`."
@@ -192,8 +194,11 @@ class StreamableClient(_Client):
             raise httpx2.RequestError("") from _network_fault(failure, request)
         if status >= 500 and self._line.opened:
             error["message"] += " The outcome is unknown."
-        if status == 400 and "mcp-session-id" in request.headers and _LOST_SESSION.search(error["message"]):
-            status = 404  # which is what the specification asks for, and many servers do not send
+        if status == 400 and "mcp-session-id" in request.headers and request.method == "POST":
+            if _LOST_SESSION.match(error["message"]):
+                status = 404  # which is what the specification asks for, and many servers do not send
+            elif "session" in error["message"].lower():  # this request may have run, but the next gets a new session
+                self._line.dying(ConnectionLost(error["message"]))
         return httpx2.Response(status, json={"jsonrpc": "2.0", "id": None, "error": error}, request=request)
 
 

@@ -14,6 +14,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 from mcp.server import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import TypeAdapter
 
 from agenthost.builtin_plugins.commands.serving.shapes import result_for_client
 from agenthost.hookspecs import (
@@ -27,6 +28,7 @@ from agenthost.hookspecs import (
     hookimpl,
 )
 
+_ANSWERS = TypeAdapter(dict[str, types.ElicitResult])
 Check = Callable[[], Awaitable[object]]
 
 
@@ -55,9 +57,14 @@ class _Request:
             except (MCPError, ValueError):
                 raise ApprovalNeeded from None
         key = hashlib.sha256(form.message.encode()).hexdigest()[:32]  # so an answer fits its own question only
-        if isinstance(answer := (self.params.input_responses or {}).get(key), types.ElicitResult):
-            return answer
-        raise _AskFirst(types.InputRequiredResult(input_requests={key: types.ElicitRequest(params=form)}))
+        answers = _ANSWERS.validate_json(self.params.request_state or "{}")  # to other checks, in earlier rounds
+        answers |= {at: it for at, it in (self.params.input_responses or {}).items() if type(it) is types.ElicitResult}
+        if key in answers:
+            return answers[key]
+        state = _ANSWERS.dump_json(answers).decode() if answers else None
+        raise _AskFirst(
+            types.InputRequiredResult(input_requests={key: types.ElicitRequest(params=form)}, request_state=state)
+        )
 
 
 class Calls:

@@ -202,3 +202,10 @@ def test_a_value_for_a_field_that_is_gone_can_be_unset(project):
     project.configure(plugins={"echo": {"source": "./echo", "config": {"dropped": 1}}})
     project.run("set", "echo", "dropped", "--unset")
     assert "dropped" not in project.config.read_text()
+
+
+def test_unsetting_the_last_value_keeps_the_comments_beside_it(project):
+    write_folder(project.dir / "echo", plugin_files())
+    project.write("agent.toml", '[plugins.echo]\nsource = "./echo"\n[plugins.echo.config]\n# why\nsite = "a"\n')
+    project.run("set", "echo", "site", "--unset")
+    assert project.config.read_text().endswith("# why\n")

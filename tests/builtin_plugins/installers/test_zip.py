@@ -208,6 +208,11 @@ def test_credentials_written_by_hand_reach_neither_lock_nor_output_nor_another_s
         ("https://example.com/echo-1.0.zip", "https://example.com/other-1.0.zip", False),
         ("https://example.com/users/1/echo.zip", "https://example.com/users/2/echo.zip", False),
         ("https://example.com/uploads/1.zip", "https://example.com/uploads/2.zip", False),
+        ("./echo-1.0.0rc1.zip", "./echo-1.0.1_build5-0123abcd.zip", True),
+        ("https://example.com/a/echo-v2/echo.zip", "https://example.com/a/echo-v3.0.0-rc.1/echo.zip", True),
+        ("./attachment-1041.zip", "./attachment-2977.zip", False),
+        ("./echo-1.0-alice.zip", "./echo-1.0-bob.zip", False),
+        ("https://example.com/team-v1/echo.zip", "https://example.com/team-v2/echo.zip", False),
         ("https://192.0.2.1/echo.zip", "https://192.0.2.2/echo.zip", False),
     ],
 )

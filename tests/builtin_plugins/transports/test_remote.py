@@ -130,7 +130,13 @@ async def test_an_old_server_connects_whatever_it_makes_of_the_probe(project, re
 
 
 @pytest.mark.parametrize(
-    "refusal", [(b"", 404), (b'{"error": {"code": -32000, "message": "Bad Request: No valid session ID"}}', 400)]
+    "refusal",
+    [
+        (b"", 404),
+        (b'{"error": {"code": -32000, "message": "Bad Request: No valid session ID"}}', 400),
+        (b'{"error": "Invalid session ID: 3f2a"}', 400),
+        (b"No transport found for sessionId", 400),
+    ],
 )
 async def test_calls_that_a_restarted_server_refused_are_sent_in_a_new_session(project, remote, refusal):
     remote.unknown_session = refusal
@@ -180,7 +186,10 @@ async def test_a_tools_own_error_about_a_session_is_not_taken_for_a_lost_one(pro
         remote.on["tools/call"] = lambda exchange: exchange.reply(error, 400)
         with pytest.raises(Fault, match="charged"):
             await driver.call("echo", text="a")
-    assert remote.count("tools/call") == 1
+        assert remote.count("tools/call") == 1
+        remote.on.clear()
+        assert (await driver.call("echo", text="b")).text == "b"
+    assert remote.count("initialize") == 2
 
 
 async def test_a_broken_reply_spares_the_calls_beside_it(project, remote):

@@ -27,12 +27,18 @@ async def test_noise_on_standard_output_is_logged(project, noise):
         await until(lambda: driver.logs == [noise.decode(errors="replace")] * 2)
 
 
-@pytest.mark.parametrize("noise", ["ready", "10%\r", '{"level": "info"}'])
+@pytest.mark.parametrize("noise", ["ready", "10%\r", 'row {"id": 7} done'])
 async def test_noise_with_no_line_break_does_not_cost_the_next_reply(project, noise):
     shout = f"write({noise.encode()!r})"
     async with driving(project, wayward(project, {"before": shout})) as driver:
         assert (await driver.do(f"{shout}; say('ok')")).text == "ok"
         await until(lambda: driver.logs == [noise.strip()] * 2)
+
+
+async def test_a_reply_that_a_log_line_quotes_is_not_the_result(project):
+    quoted = "json.dumps({'jsonrpc': '2.0', 'id': id, 'result': {'content': []}}).encode()"
+    async with driving(project, wayward(project)) as driver:
+        assert (await driver.do(f"write(b'upstream: ' + {quoted} + b'\\n'); say('real')")).text == "real"
 
 
 @pytest.mark.parametrize(
