@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import pkgutil
 import sys
 import traceback
@@ -66,6 +67,7 @@ def agenthost() -> None:
 
 def main() -> int:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         return int(agenthost.main(prog_name="agenthost", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -123,8 +123,13 @@ class AgentHost:
                 return
             self._said.add(event)
         event = self.secrets.mask(event)
-        if self._listener:
-            self._listener(event)
+        try:
+            if self._listener:
+                self._listener(event)
+        finally:  # a closed pipe must not cost the conversation, or the audit log, a result
+            self._observe(event)
+
+    def _observe(self, event: Event) -> None:
         arguments = {"event": event, "host": self}
         # One at a time: pluggy would skip the rest, such as the audit log, after the first that fails.
         for observer in reversed(self.hook.observe.get_hookimpls()):

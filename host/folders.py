@@ -3,6 +3,8 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from agenthost.hookspecs import Folders
@@ -31,18 +33,29 @@ def project_folders(project: Path) -> Folders:
     return Folders(state, state / "projects" / name, _base("cache") / name)
 
 
+@contextmanager
+def _naming(path: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror}. {advice}", str(path)) from None
+
+
 def private_folder(path: Path) -> Path:
     """Make a folder, and its missing parents, that only the user can enter."""
     if not path.is_dir():
         private_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
+        with _naming(path, "Make that writable, or choose another place: AGENTHOST_HOME moves the host's state."):
+            path.mkdir(mode=0o700, exist_ok=True)
     return path
 
 
 def write_atomically(path: Path, content: str, *, private: bool = True) -> None:
     """A reader sees the old file or the new one, whole. A file that is not private keeps its mode."""
     path = path.resolve()
-    handle, temporary = tempfile.mkstemp(dir=private_folder(path.parent), prefix=f".{path.name}.", suffix=".tmp")
+    private_folder(path.parent)
+    with _naming(path, "Make its folder writable."):
+        handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
     try:
         with open(handle, "w", encoding="utf-8", newline="") as file:
             file.write(content)

@@ -164,9 +164,10 @@ class SupervisedServer:
                 start.shield = True
                 if life.reason:
                     return
-                data, cwd = private_folder(self.entry.data), Path(self.spec.cwd).resolve()
-                if cwd.is_relative_to(data.resolve()):
-                    private_folder(cwd)
+                if not self.spec.url:
+                    data, cwd = private_folder(self.entry.data), Path(self.spec.cwd).resolve()
+                    if cwd.is_relative_to(data.resolve()):
+                        private_folder(cwd)
                 opened = self.host.hook.launch(spec=self.spec, link=life, host=self.host)
                 if opened is None:
                     raise Fault(

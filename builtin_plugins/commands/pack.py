@@ -59,6 +59,8 @@ def _write_zip(target: Path, content: bytes) -> None:
     try:
         partial.write_bytes(content)
         partial.replace(target)
+    except OSError as error:
+        raise Fault(f"{target}: {error.strerror}. Check that its folder can be written.") from None
     finally:
         partial.unlink(missing_ok=True)
 

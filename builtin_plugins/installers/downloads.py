@@ -1,17 +1,18 @@
 """Downloads: over HTTPS, within a size and a time."""
 
 import netrc
+import ssl
 from contextlib import suppress
 from typing import IO
 from urllib.parse import urlsplit
 
 import anyio
-import httpx
 
 from agenthost.builtin_plugins.installers.progress import progress
 from agenthost.builtin_plugins.installers.sources import Unreachable
 from agenthost.builtin_plugins.shared.addresses import shown
-from agenthost.builtin_plugins.shared.web import is_loopback
+from agenthost.builtin_plugins.shared.connections import httpx, transport_for
+from agenthost.builtin_plugins.shared.web import first_cause, is_loopback
 from agenthost.hookspecs import Fault
 from agenthost.host import explain
 
@@ -44,18 +45,22 @@ async def download(url: str, file: IO[bytes], limit: int) -> str:
     check_secure(url)
     try:
         with anyio.fail_after(TOTAL_SECONDS):
-            async with httpx.AsyncClient(timeout=STALL_SECONDS, headers={"Accept-Encoding": "identity"}) as client:
-                for _ in range(MAX_REDIRECTS + 1):
-                    async with client.stream("GET", url, auth=_login(url)) as response:
-                        if not response.next_request:
-                            await _save(response, file, limit)
-                            return url
-                    check_secure(str(response.next_request.url), url)
-                    url = str(response.next_request.url)
+            for _ in range(MAX_REDIRECTS + 1):
+                async with (
+                    httpx.AsyncClient(transport=transport_for(httpx.URL(url)), timeout=STALL_SECONDS) as client,
+                    client.stream("GET", url, auth=_login(url), headers={"Accept-Encoding": "identity"}) as response,
+                ):
+                    if not response.next_request:
+                        await _save(response, file, limit)
+                        return url
+                check_secure(str(response.next_request.url), url)
+                url = str(response.next_request.url)
     except (TimeoutError, httpx.TimeoutException):
         raise Unreachable("the download timed out. Check the connection, and try again.") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise Unreachable(f"no download: {shown(explain(error))}. Check the address and the connection.") from None
+        distrusted = isinstance(first_cause(error), ssl.SSLCertVerificationError)
+        advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the address and the connection."
+        raise Unreachable(f"no download: {shown(explain(error))}. {advice}") from None
     raise Fault(f"it redirects more than {MAX_REDIRECTS} times. Check the address.")
 
 

@@ -1,55 +1,15 @@
 """One provider's URL, and the one connection to it that serves a whole run."""
 
-import ssl
-import sys
-import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agenthost.builtin_plugins.shared.web import is_header, is_loopback
+from agenthost.builtin_plugins.shared.connections import httpx, transport_for
+from agenthost.builtin_plugins.shared.web import is_header, proxy_for
 from agenthost.hookspecs import ProviderFault, ProviderSpec, UsageFault
 
-# httpx imports its command line, and with it rich and pygments, unless that import fails. None makes it fail.
-if "httpx" not in sys.modules:
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
-import httpx
-
-__all__ = ["Endpoint", "httpx"]  # take httpx from here, to skip that cost
-
 CONNECT_SECONDS = 15
-IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
 MAX_REDIRECTS = 3
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "agenthost"}
-
-
-def proxy_for(url: httpx.URL) -> str | None:
-    """By HTTPS_PROXY and its kin. A model on this machine is never reached through a proxy."""
-    if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _transport(url: httpx.URL, proxy: str | None) -> httpx.AsyncHTTPTransport:
-    tls_proxy = bool(proxy and proxy.startswith("https:"))
-    try:
-        # Loading certificates is slow, so plain HTTP gets a context that has none.
-        needed = url.scheme == "https" or tls_proxy
-        context = httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    except OSError as error:
-        raise ProviderFault(f"The CA certificates did not load: {error}. Check SSL_CERT_FILE.") from None
-    try:
-        return httpx.AsyncHTTPTransport(
-            verify=context,
-            proxy=httpx.Proxy(proxy, ssl_context=context if tls_proxy else None) if proxy else None,
-            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
-        )
-    except (ValueError, ImportError, httpx.InvalidURL):
-        raise ProviderFault(
-            f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY cannot be used. Give an http:// or https:// URL, "
-            "or install `httpx[socks]` for a SOCKS proxy."
-        ) from None
 
 
 class Endpoint:
@@ -77,9 +37,8 @@ class Endpoint:
             if name.lower() not in ("content-length", "transfer-encoding"):
                 self._headers[name] = value.strip()
         self._timeouts = {"connect": min(CONNECT_SECONDS, stall_seconds), "read": stall_seconds, "write": stall_seconds}
-        proxy = proxy_for(self.url)
-        self.stall_seconds, self.proxied = stall_seconds, bool(proxy)
-        self._transport = _transport(self.url, proxy)
+        self.stall_seconds, self.proxied = stall_seconds, bool(proxy_for(url))
+        self._transport = transport_for(self.url)
 
     async def send(self, body: bytes | None, sent: Callable[[], None] = lambda: None) -> httpx.Response:
         """The response, unread. Only a redirect within the origin is followed, so credentials stay there."""

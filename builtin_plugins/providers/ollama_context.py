@@ -6,9 +6,10 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx
+from agenthost.builtin_plugins.providers.endpoint import Endpoint
 from agenthost.builtin_plugins.providers.presets import bearer
 from agenthost.builtin_plugins.providers.remote import STALL_SECONDS, short_body
+from agenthost.builtin_plugins.shared.connections import httpx
 from agenthost.builtin_plugins.shared.wrapping import OpenModel
 from agenthost.hookspecs import ContextFull, Fault, Json, Model, ProviderSpec, Reply, Request, Stream
 

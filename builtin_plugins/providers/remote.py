@@ -12,10 +12,11 @@ from typing import Any
 
 import anyio
 
-from agenthost.builtin_plugins.providers.endpoint import Endpoint, httpx
+from agenthost.builtin_plugins.providers.endpoint import Endpoint
 from agenthost.builtin_plugins.providers.wire.faults import provider_fault
 from agenthost.builtin_plugins.providers.wire.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers.wire.requests import Encoder
+from agenthost.builtin_plugins.shared.connections import httpx
 from agenthost.builtin_plugins.shared.web import first_cause, is_loopback
 from agenthost.hookspecs import (
     ContextFull,
@@ -37,7 +38,7 @@ MAX_SHORT_BYTES = 64 << 10
 
 
 class _Refusal(Exception):
-    """The provider answered with an error status."""
+    """The provider answered with an error."""
 
     def __init__(self, fault: ProviderFault, status: int) -> None:
         self.fault = fault
@@ -90,6 +91,8 @@ class RemoteModel:
                 if not response.is_success:
                     raise _Refusal(await self._status_fault(response), response.status_code)
                 await self._read(response, assembler)
+            except ProviderFault as fault:  # a router reports a refusal after status 200
+                raise _Refusal(fault, 0 if fault.transient or assembler.has_shown else 400) from None
             finally:
                 await response.aclose()
         except (httpx.RequestError, ssl.SSLError) as error:

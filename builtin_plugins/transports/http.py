@@ -17,7 +17,7 @@ from anyio.abc import ObjectReceiveStream
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest
 
-from agenthost.builtin_plugins.shared.web import first_cause, is_header
+from agenthost.builtin_plugins.shared.web import BAD_PROXY, first_cause, is_header, proxy_for
 from agenthost.builtin_plugins.transports.connecting import Line
 from agenthost.builtin_plugins.transports.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
 from agenthost.hookspecs import ConnectionLost, Fault, Host, NotDelivered
@@ -53,7 +53,8 @@ def _network_fault(error: Exception, request: httpx2.Request) -> Fault:
         innermost = first_cause(error)
         distrusted = isinstance(innermost, ssl.SSLCertVerificationError)
         advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the `url`, and that it is up."
-        return NotDelivered(f"{_origin(url)} cannot be reached ({explain(innermost)}). {advice}")
+        way = " through the proxy" if proxy_for(url) else ""
+        return NotDelivered(f"{_origin(url)} cannot be reached{way} ({explain(innermost)}). {advice}")
     return ConnectionLost(f"the connection to {_origin(url)} broke ({type(error).__name__}).")
 
 
@@ -62,6 +63,26 @@ def _certificates(host: Host) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
     except OSError as error:
         raise Fault(f"the CA certificates cannot be read ({explain(error)}). Check SSL_CERT_FILE.") from None
+
+
+class _Routes(httpx2.AsyncBaseTransport):
+    """Each request by its own proxy: an authorization server may be outside the network that the server is in."""
+
+    def __init__(self, certificates: ssl.SSLContext) -> None:
+        self._certificates = certificates
+        self._by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if (proxy := proxy_for(str(request.url))) not in self._by_proxy:
+            try:
+                self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=self._certificates, proxy=proxy)
+            except (ValueError, ImportError, httpx2.InvalidURL):
+                raise Fault(BAD_PROXY) from None
+        return await self._by_proxy[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_proxy.values():
+            await transport.aclose()
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -112,8 +133,8 @@ class _Client(httpx2.AsyncClient):
                 raise Fault(f"the header {name!r} has a character that HTTP does not allow. Correct it.")
             if not _GENERATED.fullmatch(name):
                 headers[name] = value.strip()
-        # The deadlines are the host's.
-        super().__init__(headers=headers, auth=spec.auth, verify=line.host.shared(_certificates), timeout=None)
+        routes = _Routes(line.host.shared(_certificates))
+        super().__init__(headers=headers, auth=spec.auth, transport=routes, timeout=None)  # the host sets deadlines
         self.unanswered = 0
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:

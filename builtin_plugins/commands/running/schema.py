@@ -3,10 +3,12 @@
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -17,6 +19,12 @@ from agenthost.hookspecs import Conversation, Discarded, Host, Incomplete, Json,
 ATTEMPTS = 3
 PROBLEMS_TOLD = 5
 _ONLY_JSON = "Your final answer must be one JSON value, with nothing before or after it, that fits"
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator[ValidationError]:
+    """In decimal: as binary fractions, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 class AnswerSchema:
@@ -31,6 +39,7 @@ class AnswerSchema:
         except (ValueError, RecursionError, SchemaError) as error:
             cause = f"{error.json_path}: {error.message}" if isinstance(error, SchemaError) else error
             raise UsageFault(f"{path} is not a JSON Schema in UTF-8: {cause}. Mend the file.") from None
+        kind = validators.extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
         self._validator = kind(self._schema, registry=Registry())  # the default registry would fetch a `$ref`
 
     def _checked(self, text: str) -> str:

@@ -81,6 +81,7 @@ class Assembler(ABC):
         self._author, self._stream = author, stream
         self.complete = False  # the reply is whole, though its usage may still follow
         self.ended = False  # nothing more will follow
+        self.has_shown = False
         self._calls_promised = False
         self._stop: Stop = "end"
         self._detail = ""
@@ -98,6 +99,7 @@ class Assembler(ABC):
             if not isinstance(delta, str | None):
                 raise TypeError
             if delta:
+                self.has_shown = True
                 show(delta)
 
     def _judge(self, reason: str) -> None:

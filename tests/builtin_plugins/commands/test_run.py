@@ -226,3 +226,9 @@ def test_other_calls_wait_to_be_shown_while_a_question_is_open(project, model):
     assert window.exit_code() == 0
     assert "no] once\n" in window.text.partition("✓ t__work")[0]
     assert out.exists()
+
+
+def test_a_closed_standard_error_is_no_obstacle(project, model):
+    project.configure(model.say("ok"))
+    command = ["sh", "-c", '"$@" 2>&-', "sh", *project.command(["run", "go"], trusted=True)]
+    assert subprocess.run(command, cwd=project.dir, env=project.env, input=b"", capture_output=True).stdout == b"ok\n"

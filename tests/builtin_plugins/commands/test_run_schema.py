@@ -50,3 +50,9 @@ async def test_a_reference_is_never_fetched(project, model):
             await AnswerSchema(project.write("s.json", {"$ref": other.as_uri()})).ask(
                 host, [Text("go")], Conversation()
             )
+
+
+def test_a_multiple_is_judged_in_decimal(project, model):
+    project.configure(model.say("19.995").say("19.99"))
+    project.write("s.json", {"type": "number", "multipleOf": 0.01})
+    assert project.run("run", "go", "--schema", "s.json").stdout == "19.99\n"

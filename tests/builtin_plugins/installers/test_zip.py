@@ -227,3 +227,10 @@ def test_the_next_release_keeps_config_and_data(project):
     project.run("add", write_zip(project.dir / "echo-1.1.0.zip", plugin_files(version="1.1.0")), "--yes")
     after = project.json("show", "echo")
     assert (after["version"], after["data"], after["config"]) == ("1.1.0", before["data"], before["config"])
+
+
+def test_proxy_settings_that_do_not_apply_do_not_break_a_download(project, site):
+    write_zip(site.folder / "echo.zip", plugin_files())
+    env = {"all_proxy": "socks5://127.0.0.1:1", "no_proxy": "fd00::/8,[::1]"}
+    project.run("add", f"{site.url}/echo.zip", "--yes", env=env)
+    assert note_of(project) == "one"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agenthost.hookspecs import StopRun, ToolCall, UsageFault
+from agenthost.hookspecs import CallFinished, StopRun, ToolCall, UsageFault
 from agenthost.host import open_host
 from support.approving import Toolbox, tool
 from support.project import plain_server
@@ -78,3 +78,15 @@ async def test_wrong_settings_are_named(project, table):
     project.configure(extensions={"audit": table})
     with pytest.raises(UsageFault, match=r"extensions\.audit"):
         await call(project, Toolbox(LOOK))
+
+
+async def test_a_display_that_fails_does_not_cost_the_record(project):
+    def closed_pipe(event):
+        if isinstance(event, CallFinished):
+            raise BrokenPipeError
+
+    project.configure(extensions={"audit": {"file": "audit.jsonl"}})
+    with pytest.raises(BrokenPipeError):
+        async with open_host(project.config, extensions=[Toolbox(LOOK)], listener=closed_pipe) as host:
+            await host.call(ToolCall("1", LOOK.name, {}))
+    assert entries(project.dir / "audit.jsonl")[-1]["type"] == "result"

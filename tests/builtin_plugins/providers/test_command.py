@@ -8,8 +8,9 @@ import anyio
 import psutil
 import pytest
 
-from agenthost.hookspecs import ContextFull, Delta, Fault, Log, ProviderFault
+from agenthost.hookspecs import ContextFull, Conversation, Delta, Fault, Log, Message, ProviderFault, Text
 from agenthost.host import open_host
+from support.formats import png
 from support.project import REPOSITORY, plain_server, wait_until
 
 PRELUDE = """
@@ -303,3 +304,12 @@ def test_the_manual_shows_what_is_sent_and_what_is_enough(project):
     project.write("provider.py", f"import sys\nopen('given', 'w').write(sys.stdin.read())\nprint({events!r})")
     assert project.run("run", "hi", env={"GATEWAY_KEY": "k"}).stdout == "Hello\n"
     assert json.loads((project.dir / "given").read_text()) == json.loads(given)
+
+
+@pytest.mark.anyio
+async def test_an_earlier_image_that_the_program_refuses_is_left_out(project):
+    refuse = "emit('error', error={'type': 'invalid_request_error', 'message': 'No image block is supported'})"
+    provide(project, f"{refuse} if 'base64' in sys.stdin.read() else answer('ok')")
+    earlier = Conversation(messages=[Message("user", (png(),)), Message("assistant", (Text("A dot."),))])
+    async with open_host(project.config) as host:
+        assert (await host.run("And now?", earlier)).text == "ok"

@@ -9,13 +9,12 @@ import subprocess
 import sys
 from contextlib import closing
 
-import httpx
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agenthost.builtin_plugins.providers.endpoint import proxy_for
+from agenthost.builtin_plugins.shared.web import proxy_for
 from agenthost.hookspecs import Fault, ProviderFault, Reference, UsageFault
 from agenthost.host import open_host
 from support.formats import Bench, configure, message
@@ -70,7 +69,7 @@ async def test_a_private_ca_is_trusted_only_once_it_is_named(project, tls_model,
     with pytest.raises(ProviderFault, match=r"not trusted.*SSL_CERT_FILE\.$"):
         await Bench().run(project)
     monkeypatch.setenv("SSL_CERT_FILE", tls_model.ca + ".gone")
-    with pytest.raises(ProviderFault, match="did not load"):
+    with pytest.raises(Fault, match="did not load"):
         await Bench().run(project)
     monkeypatch.setenv("SSL_CERT_FILE", tls_model.ca)
     assert (await Bench().run(project)).text == "Hello."
@@ -118,7 +117,7 @@ async def test_plain_http_goes_through_the_proxy_with_a_warning_about_the_key(pr
 def test_which_addresses_use_the_proxy(url, proxied, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "proxy.example.com:3128")
     monkeypatch.setenv("NO_PROXY", "other.example.com, .inside.example.com")
-    assert proxy_for(httpx.URL(url)) == ("http://proxy.example.com:3128" if proxied else None)
+    assert proxy_for(url) == ("http://proxy.example.com:3128" if proxied else None)
 
 
 @pytest.mark.parametrize("status", [302, 307, 308])

@@ -357,3 +357,10 @@ async def test_a_passing_failure_costs_no_image(project, model):
     model.call("note").send(refusal("The image service timed out"), 500).say("Done.")
     await Bench(result=(png(),)).run(project)
     assert png().data in sent(model)
+
+
+async def test_an_image_that_is_refused_after_status_200_is_left_out(project, model):
+    configure(project, model, "openai")
+    model.call("note").send(b"data: " + refusal("No image input", code=400) + b"\n\n").say("Done.")
+    assert (await Bench(result=(png(),)).run(project)).text == "Done."
+    assert png().data not in sent(model)

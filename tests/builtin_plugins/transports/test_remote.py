@@ -300,7 +300,15 @@ async def test_a_private_certificate_needs_ssl_cert_file(project, remote, monkey
 async def test_the_proxy_variables_are_followed(project, remote, monkeypatch):
     for name, value in {"http_proxy": remote.origin, "no_proxy": "", "NO_PROXY": ""}.items():
         monkeypatch.setenv(name, value)
-    async with driving(project, {"url": f"http://127.0.0.1:{free_port()}/mcp"}) as driver:
+    async with driving(project, {"url": "http://server.invalid/mcp"}) as driver:
+        assert (await driver.call("echo", text="hi")).text == "hi"
+
+
+@both
+async def test_a_server_on_this_machine_is_never_reached_through_a_proxy(project, remote, transport, monkeypatch):
+    for name, value in {"http_proxy": f"http://127.0.0.1:{free_port()}", "all_proxy": "bad://", "no_proxy": ""}.items():
+        monkeypatch.setenv(name, value)
+    async with driving(project, remote.table(transport)) as driver:
         assert (await driver.call("echo", text="hi")).text == "hi"
 
 
