@@ -52,15 +52,15 @@ def calls_of(read_reply):
     arguments=st.lists(st.dictionaries(st.text(max_size=4), JSON, max_size=2), max_size=3),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     start=st.sampled_from(["", "\ufeff", ": hello\n\n"]),
-    draw=st.data(),
+    places=st.lists(st.floats(0, 1), max_size=20),
 )
-def test_a_stream_gives_the_same_message_however_its_bytes_are_split(kind, text, arguments, line_end, start, draw):
+def test_a_stream_gives_the_same_message_however_its_bytes_are_split(kind, text, arguments, line_end, start, places):
     calls = [("note", item) for item in arguments]
     events = [
         it if isinstance(it, str) else json.dumps(it, ensure_ascii=False) for it in events_of(reply(kind, text, calls))
     ]
     stream = (start + "".join(f"data: {event}\n\n" for event in events)).replace("\n", line_end).encode()
-    cuts = sorted(draw.draw(st.lists(st.integers(0, len(stream)), max_size=20)))
+    cuts = sorted(int(place * len(stream)) for place in places)
     whole = read(kind, stream)
     assert (whole.message.text, calls_of(whole), whole.usage) == (text, calls, Usage(10, 2))
     for points in ([0, *cuts, len(stream)], range(len(stream) + 1)):
