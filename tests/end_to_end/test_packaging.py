@@ -1,12 +1,14 @@
 """The command, installed outside the checkout as a user installs it."""
 
+import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from support.project import REPOSITORY, missing, need
+from support.project import REPOSITORY, need
+from support.publishing import Repository
 
 
 def wheel(folder):
@@ -17,11 +19,15 @@ def wheel(folder):
     return str(built)
 
 
-def git_url(_):
-    need("git")
-    if not (REPOSITORY / ".git").exists():
-        missing("this is not a git checkout")
-    return f"git+{REPOSITORY.as_uri()}"
+def git_url(folder):
+    """Of the files as they are now, committed or not."""
+    repository = Repository(folder / "agenthost")
+    for name in ("hookspecs", "host", "builtin_plugins"):
+        shutil.copytree(REPOSITORY / name, repository.path / name)
+    repository.commit(
+        {name: (REPOSITORY / name).read_text("utf-8") for name in ("pyproject.toml", "README.md", ".gitignore")}
+    )
+    return f"git+{repository.path.as_uri()}"
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
