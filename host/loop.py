@@ -31,7 +31,7 @@ from agenthost.hookspecs import (
     Usage,
 )
 from agenthost.host.config import nearest
-from agenthost.host.errors import explain, root_cause
+from agenthost.host.errors import explain, root_cause, ungrouped
 from agenthost.host.routing import NO_APPROVAL
 
 INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
@@ -148,11 +148,10 @@ class Run:
             )
 
         try:
-            async with anyio.create_task_group() as group:
-                for index in range(len(calls)):
-                    group.start_soon(run, index)
-        except ExceptionGroup as errors:
-            raise root_cause(errors) from None
+            with ungrouped():
+                async with anyio.create_task_group() as group:
+                    for index in range(len(calls)):
+                        group.start_soon(run, index)
         finally:
             self._add(Message("tool", tuple(results)))
 

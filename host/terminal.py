@@ -20,8 +20,11 @@ def echo(text: str = "") -> None:
 
 
 def echo_json(value: Any, *, indent: int | None = 2) -> None:
-    finite = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)  # JSON has no NaN
-    print(json.dumps(finite, indent=indent), flush=True)
+    try:
+        text = json.dumps(value, indent=indent, default=str, allow_nan=False)
+    except ValueError:  # JSON has no NaN or infinity, so they become null
+        text = json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None), indent=indent)
+    print(text, flush=True)
 
 
 def notice(text: str) -> None:

@@ -105,7 +105,8 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
     echo(served.name)
     if feed:
         feed.parent.mkdir(parents=True, exist_ok=True)
-        _write_zip(served, content)
+        if served != Path(served.name):
+            _write_zip(served, content)
         with filelock.FileLock(private_folder(state) / "feeds.lock"):
             listing = _read_feed(feed)
             _list_in(listing, plugin, quote(served.resolve().relative_to(feed.parent.resolve()).as_posix()))

@@ -9,6 +9,7 @@ import click
 
 from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import lock_path, read_lock
+from agenthost.builtin_plugins.shared.plurals import counted
 from agenthost.builtin_plugins.shared.tables import echo_table, json_option
 from agenthost.builtin_plugins.shared.tokens import text_tokens
 from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, UsageFault
@@ -141,5 +142,5 @@ async def check(cli: CommandLine, as_json: bool, strict: bool, locked: bool) -> 
         echo_json({"ok": not faults, "plugins": plugins, "diagnostics": listed})
     else:
         _print(plugins, findings.items)
-        echo(f"The check found {faults} fault{'s' * (faults > 1)}." if faults else "The check passed.")
+        echo(f"The check found {counted(faults, 'fault')}." if faults else "The check passed.")
     return int(faults > 0)

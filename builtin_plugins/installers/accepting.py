@@ -15,6 +15,7 @@ from agenthost.builtin_plugins.installers.staging import Draft
 from agenthost.builtin_plugins.installers.switching import source_in, switch
 from agenthost.builtin_plugins.shared.config_edits import drop, put
 from agenthost.builtin_plugins.shared.processes import COMES_WITH, base_environment
+from agenthost.builtin_plugins.shared.tool_pins import plugin_of
 from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
 from agenthost.host import notice
 
@@ -84,7 +85,7 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
         config_values.forget_secrets(host, old)
     notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.path}")
     _show_next_steps(host, entry, set(answers))
-    if any(key.partition("/")[0] == name for key in pins.lock["tools"]):
+    if any(plugin_of(key) == name for key in pins.lock["tools"]):
         notice("Its pinned tool definitions still hold: a tool that changed is withheld until `agenthost lock`.")
 
 

@@ -13,6 +13,7 @@ from agenthost.builtin_plugins.installers.review import actions, show_lines
 from agenthost.builtin_plugins.installers.switching import editing_pins, installing
 from agenthost.builtin_plugins.shared.config_edits import drop, put, set_enabled
 from agenthost.builtin_plugins.shared.lookup import find_plugin, unknown_plugin
+from agenthost.builtin_plugins.shared.tool_pins import plugin_of
 from agenthost.hookspecs import ConfigField, Host, UsageFault
 from agenthost.host import CommandLine, convert, host_command, nearest, notice
 
@@ -41,7 +42,7 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
         with editing_pins(host) as (document, pins):
             if name not in document.get("plugins", {}):
                 pins.tables.pop(name, None)
-                pins.lock["tools"] = {key: it for key, it in pins.lock["tools"].items() if key.split("/")[0] != name}
+                pins.lock["tools"] = {key: it for key, it in pins.lock["tools"].items() if plugin_of(key) != name}
         if entry:
             config_values.forget_secrets(host, entry)
         notice(f"Removed {name} from {config.path}")

@@ -10,7 +10,10 @@ def observe(event: Event, host: Host) -> None:
     if isinstance(event, Phase) and event.name in ("starting", "started"):
         from agenthost.builtin_plugins.policies.pinning.guard import Guard
 
-        (Guard.read if event.name == "starting" else Guard.require_servers)(host.shared(Guard))
+        if event.name == "starting":
+            host.shared(Guard).read()
+        elif host.options.locked:
+            host.shared(Guard).require_servers()
 
 
 @hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from agenthost.builtin_plugins.shared.plurals import counted
 from agenthost.hookspecs import Model, ModelLimits, ProviderFault, Reply, Request, Stream, Table
 
 MAX_DELAY = 30
@@ -40,7 +41,7 @@ class RetryingModel:
                 wait = max(fault.retry_after or 0, backoff * random.uniform(0.75, 1))
                 if attempt == settings.attempts or anyio.current_time() + wait > deadline:
                     asked = f" It asks for a wait of {fault.retry_after:.0f} s." if fault.retry_after else ""
-                    tried = f"{attempt} attempt{'s' * (attempt > 1)}"
+                    tried = counted(attempt, "attempt")
                     raise ProviderFault(f"{fault}{asked} Gave up after {tried}; try again later.") from None
                 attempt, backoff = attempt + 1, min(2 * backoff, MAX_DELAY)
                 stream.discard(f"{fault} Attempt {attempt} of {settings.attempts} follows in {wait:.1f} s.")

@@ -142,10 +142,9 @@ class CommandModel:
         if generation.timed_out and not assembler.complete:
             raise self._too_slow(generation.has_begun)
         if generation.fault and (generation.has_begun or not isinstance(generation.fault, NotJson)):
-            final = generation.fault.transient or assembler.has_shown or isinstance(generation.fault, ContextFull)
-            if final or not self._encoder.concede(str(generation.fault)):
-                raise generation.fault
-            return await self.reply(request, stream)
+            if assembler.may_be_refusal(generation.fault) and self._encoder.concede(str(generation.fault)):
+                return await self.reply(request, stream)
+            raise generation.fault
         if not (generation.has_begun or assembler.complete):
             raise ProviderFault(
                 f"The provider `{spec.name}` ended with no reply. Its standard output should hold Anthropic's "

@@ -38,13 +38,16 @@ MAX_SHORT_BYTES = 64 << 10
 
 
 class _Refusal(Exception):
-    """The provider answered with an error."""
+    """An error that may be about a part of the request."""
 
-    def __init__(self, fault: ProviderFault, status: int) -> None:
+    def __init__(self, fault: ProviderFault) -> None:
         self.fault = fault
-        # llama.cpp and OpenRouter use these two statuses for a request that the model cannot take.
-        about_request = status in (400, 422) or (status in (404, 500) and re.search("support|alternate", str(fault)))
-        self.negotiable = about_request and not isinstance(fault, ContextFull)
+
+
+def _may_be_refusal(fault: ProviderFault, status: int) -> bool:
+    # llama.cpp and OpenRouter use 404 and 500 for a request that the model cannot take.
+    about_request = status in (400, 422) or (status in (404, 500) and re.search("support|alternate", str(fault)))
+    return bool(about_request) and not isinstance(fault, ContextFull)
 
 
 async def short_body(response: httpx.Response) -> str:
@@ -79,7 +82,7 @@ class RemoteModel:
             try:
                 return self._encoder.restore(await self._exchange(self._encoder.body(request), stream))
             except _Refusal as refusal:
-                if not (refusal.negotiable and self._encoder.concede(str(refusal.fault))):
+                if not self._encoder.concede(str(refusal.fault)):
                     raise refusal.fault from None
 
     async def _exchange(self, body: bytes, stream: Stream) -> Reply:
@@ -89,10 +92,9 @@ class RemoteModel:
             self._has_answered = True
             try:
                 if not response.is_success:
-                    raise _Refusal(await self._status_fault(response), response.status_code)
+                    fault = await self._status_fault(response)
+                    raise _Refusal(fault) if _may_be_refusal(fault, response.status_code) else fault
                 await self._read(response, assembler)
-            except ProviderFault as fault:  # a router reports a refusal after status 200
-                raise _Refusal(fault, 0 if fault.transient or assembler.has_shown else 400) from None
             finally:
                 await response.aclose()
         except (httpx.RequestError, ssl.SSLError) as error:
@@ -102,12 +104,17 @@ class RemoteModel:
 
     async def _read(self, response: httpx.Response, assembler: Assembler) -> None:
         reader, patience = ReplyReader(assembler), KEEP_ALIVE_FACTOR * self._endpoint.stall_seconds
-        with anyio.move_on_after(patience) as scope:
-            async for chunk in response.aiter_bytes():
-                if reader.feed(chunk):
-                    wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
-                    scope.deadline = anyio.current_time() + wait
-            reader.close()
+        try:
+            with anyio.move_on_after(patience) as scope:
+                async for chunk in response.aiter_bytes():
+                    if reader.feed(chunk):
+                        wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
+                        scope.deadline = anyio.current_time() + wait
+                reader.close()
+        except ProviderFault as fault:
+            if assembler.may_be_refusal(fault):  # a router reports one after status 200
+                raise _Refusal(fault) from None
+            raise
         if scope.cancelled_caught and not assembler.complete:
             raise self._stalled(f"only keep-alives for {patience:g} s")
 

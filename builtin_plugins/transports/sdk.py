@@ -39,8 +39,9 @@ def _importing() -> Future[None]:
 
 def preload(transport: str, event: Event, host: Host) -> None:
     """Use the wait for the model, if a call may yet start a server."""
-    idle = (server.spec.transport for server in host.servers.values() if server.state == "idle")
-    if isinstance(event, Phase) and event.name == "waiting" and transport in idle:
+    if not (isinstance(event, Phase) and event.name == "waiting"):
+        return
+    if any(server.state == "idle" and server.spec.transport == transport for server in host.servers.values()):
         _importing()
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agenthost.host import printable
+from agenthost.host import echo_json, printable
 from support.window import Window
 
 SCOTLAND = "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
@@ -96,3 +96,8 @@ def test_ctrl_c_cancels_the_innermost_block_and_then_the_next(project):
         window.see(sign)
         window.press("\x03")
     window.see("cleaned up")
+
+
+def test_json_output_has_null_for_numbers_that_json_lacks(capsys):
+    echo_json({"numbers": [1.5, float("nan"), float("-inf")]}, indent=None)
+    assert capsys.readouterr().out == '{"numbers": [1.5, null, null]}\n'

@@ -7,8 +7,9 @@ from rich.text import Text
 
 from agenthost.builtin_plugins.commands.chat.screen import styled
 from agenthost.builtin_plugins.commands.chat.state import Chat
-from agenthost.builtin_plugins.commands.running.wording import counted, one_line
+from agenthost.builtin_plugins.commands.running.wording import one_line
 from agenthost.builtin_plugins.shared.config_edits import set_enabled
+from agenthost.builtin_plugins.shared.plurals import counted
 from agenthost.hookspecs import Fault, PluginEntry, Server
 from agenthost.host import nearest
 

@@ -11,7 +11,8 @@ from agenthost.builtin_plugins.commands.chat.screen import Screen, styled
 from agenthost.builtin_plugins.commands.chat.slash import handle
 from agenthost.builtin_plugins.commands.chat.state import Chat
 from agenthost.builtin_plugins.commands.conversations.store import Store
-from agenthost.builtin_plugins.commands.running.wording import counted, one_line, usage_text
+from agenthost.builtin_plugins.commands.running.wording import one_line, usage_text
+from agenthost.builtin_plugins.shared.plurals import counted
 from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
 from agenthost.host import CommandLine, echo, explain
 

@@ -44,7 +44,3 @@ def usage_text(usage: Usage) -> str:
 
 def retry_text(reason: str, discards: bool) -> str:
     return f"↻ {'The partial answer above is discarded. ' if discards else ''}Retrying: {one_line(reason, PREVIEW * 3)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -102,9 +102,8 @@ class Gate:
             with self._host.editing() as document:
                 table = document.get("tools", {})
                 for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
-                    if (rules := table.get(key)) is None:
+                    if (rules := document.get("tools", {}).get(key)) is None:  # afresh: `put` may replace the table
                         put(document, ("tools", key), wanted)
-                        table = document["tools"]
                         continue
                     for rule in [rule for rule in rules if rule not in wanted]:
                         rules.remove(rule)  # in place, which keeps the list's comments

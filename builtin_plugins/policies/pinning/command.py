@@ -8,6 +8,7 @@ import click
 
 from agenthost.builtin_plugins.shared import tool_pins
 from agenthost.builtin_plugins.shared.lockfile import lock_path, read_lock, write_lock
+from agenthost.builtin_plugins.shared.plurals import counted
 from agenthost.hookspecs import Fault, Host, Json, Server
 from agenthost.host import CommandLine, echo, host_command, visible_json
 
@@ -15,7 +16,7 @@ from agenthost.host import CommandLine, echo, host_command, visible_json
 def _report(host: Host, pins: tool_pins.Pins, server: Server) -> Iterator[str]:
     pinned, changes = tool_pins.pins_for(host, pins, server), tool_pins.changes(host, pins, server)
     state = "newly pinned" if pinned is None else f"{len(changes)} changed" if changes else "unchanged"
-    yield f"{server.key}: {len(server.tools)} tool{'s' * (len(server.tools) != 1)}, {state}"
+    yield f"{server.key}: {counted(len(server.tools), 'tool')}, {state}"
     yield from (f"{change}{change.difference}" for change in changes)
 
 

@@ -35,9 +35,9 @@ class Guard:
         host.emit(LockEnforced("tools"))
 
     def require_servers(self) -> None:
-        """Without a pinned server, this is not the agent that was locked."""
+        """For --locked: without a pinned server, this is not the agent that was locked."""
         host = self._host
-        for key, pinned in self._pins.items() if host.options.locked else ():
+        for key, pinned in self._pins.items():
             entry, server = host.plugins.get(tool_pins.plugin_of(key)), host.servers.get(key)
             table = entry.settings if entry else host.config.plugins.get(tool_pins.plugin_of(key), PluginSettings())
             wanted = table.pin and (entry or table).enabled

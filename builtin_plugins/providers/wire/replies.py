@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from agenthost.builtin_plugins.providers.wire.faults import excerpt, provider_fault
 from agenthost.builtin_plugins.providers.wire.sse import SseDecoder, SseEvent
-from agenthost.hookspecs import Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
+from agenthost.hookspecs import ContextFull, Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
 
 MAX_ARGUMENT_DEPTH = 100
 MAX_REPLY_BYTES = 128 << 20
@@ -81,7 +81,7 @@ class Assembler(ABC):
         self._author, self._stream = author, stream
         self.complete = False  # the reply is whole, though its usage may still follow
         self.ended = False  # nothing more will follow
-        self.has_shown = False
+        self._has_shown = False
         self._calls_promised = False
         self._stop: Stop = "end"
         self._detail = ""
@@ -99,8 +99,12 @@ class Assembler(ABC):
             if not isinstance(delta, str | None):
                 raise TypeError
             if delta:
-                self.has_shown = True
+                self._has_shown = True
                 show(delta)
+
+    def may_be_refusal(self, fault: ProviderFault) -> bool:
+        """Whether an error in the stream may be about a part of the request, which could be sent again without it."""
+        return not (fault.transient or self._has_shown or isinstance(fault, ContextFull))
 
     def _judge(self, reason: str) -> None:
         """Take the provider's word for why the reply ended."""
