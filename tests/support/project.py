@@ -54,6 +54,7 @@ class Project:
         self.dir.mkdir()
         self.home.mkdir(exist_ok=True)
         self.config = self.dir / "agent.toml"
+        self.launcher = []  # a command that agenthost is run under
         dropped = (
             "AGENTHOST_",
             "ANTHROPIC_",
@@ -80,6 +81,10 @@ class Project:
         self.env |= {"PYTHON_KEYRING_BACKEND": backend, "PYTHONPATH": str(SUPPORT), "TEST_KEYRING": str(file)}
         return file
 
+    def mount(self, *options):
+        """Run the command with these further bubblewrap mounts."""
+        self.launcher = [need("bwrap"), "--dev-bind", "/", "/", *map(str, options), "--"]
+
     def write(self, path, content):
         """Text, bytes, or anything else as JSON."""
         file = self.dir / path
@@ -97,7 +102,7 @@ class Project:
 
     def command(self, args, trusted):
         named = ["-c", "agent.toml"] if trusted and self.config.exists() else []
-        return [AGENTHOST, *map(str, args), *named]
+        return [*self.launcher, AGENTHOST, *map(str, args), *named]
 
     def run(self, *args, code=0, input=None, env=None, trusted=True, timeout=120):
         """Run a command with no terminal, adding `-c agent.toml` if `trusted`, and check its exit code."""
