@@ -6,13 +6,18 @@ import shlex
 import subprocess
 import sys
 
-from support.project import SUPPORT, need_node_program
+from support.project import SUPPORT, missing, need, need_node_program
+
+
+def suite():
+    version = subprocess.run([need("node"), "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    if int(version.lstrip("v").partition(".")[0]) < 22:
+        missing(f"the conformance suite needs Node 22, and this is {version}")
+    return need_node_program("conformance")
 
 
 def client_scenarios():
-    listed = subprocess.run(
-        [need_node_program("conformance"), "list", "--client"], capture_output=True, text=True, check=True
-    )
+    listed = subprocess.run([suite(), "list", "--client"], capture_output=True, text=True, check=True)
     return re.findall(r"^ +- (\S+)", listed.stdout, re.MULTILINE)
 
 
@@ -22,7 +27,7 @@ def run_scenario(project, scenario, client=SUPPORT / "conformance_client.py"):
     command = shlex.join([sys.executable, str(client)])
     options = ["--command", command, "--scenario", scenario, "--timeout", "120000", "--output-dir", results]
     done = subprocess.run(
-        [need_node_program("conformance"), "client", *options],
+        [suite(), "client", *options],
         cwd=project.dir,
         env=project.env,
         stdin=subprocess.DEVNULL,
