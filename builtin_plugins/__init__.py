@@ -11,6 +11,7 @@ MODULES = {
     "zip-source": "installers.zip",
     "git-source": "installers.git",
     "install-commands": "installers.commands",
+    "relink": "installers.relink",
     "stdio": "transports.stdio",
     "streamable-http": "transports.streamable_http",
     "sse": "transports.sse",

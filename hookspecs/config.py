@@ -105,6 +105,7 @@ class RunSettings(Table):
     start: Literal["lazy", "eager"] = "lazy"
     start_timeout: float = field(default=30, metadata=_POSITIVE)
     call_timeout: float = field(default=120, metadata=_POSITIVE)
+    parallel: bool = False
     sandbox: Sandbox | None = None
     oauth: OAuthSettings | None = None
     pin: bool = True
@@ -173,6 +174,7 @@ class Config(Settings):
 
     path: Path
     trusted: bool  # named with -c, or the user's own; otherwise it was merely found
+    data: dict[str, Any] = field(default_factory=dict, repr=False)  # the file's tables, as they are written
 
     @property
     def project(self) -> Path:

@@ -32,6 +32,14 @@ class Incomplete(Fault):
         self.text = text
 
 
+class Denied(Fault):
+    """Raised by an approval check. `reason` is a clause, such as "a person refused it"."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The call did not run: {reason}.")
+        self.reason = reason
+
+
 class StopRun(Fault):
     """Ends the whole run, even when raised in a tool call."""
 

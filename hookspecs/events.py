@@ -67,7 +67,7 @@ class CallStarted:
 
 @dataclass(frozen=True)
 class CallDecided:
-    """From the approval extension. `call` is what runs, after any wrapper's changes."""
+    """From the kernel's gate alone. `call` is what runs, after any wrapper's changes."""
 
     call: ToolCall
     allowed: bool

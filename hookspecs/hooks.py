@@ -57,8 +57,8 @@ def provide_model(spec: ProviderSpec, host: Host) -> AbstractAsyncContextManager
 
 
 @hookspec
-def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]] | None:
-    """A check that is awaited last, and refuses by raising `Fault`. All must pass; with none, no call does."""
+def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[str | None]] | None:
+    """A check that is awaited last. It refuses by raising `Fault`, and may return why it allows. All must pass."""
 
 
 @hookspec(firstresult=True)

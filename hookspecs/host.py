@@ -62,14 +62,20 @@ class Secrets(Protocol):
     def resolve(self, value: Value, name: str, where: str, *, secret: bool | None = None) -> str:
         """A literal or a reference, as text. `secret` unset, its `name` and its form decide whether it is masked."""
 
-    def add(self, secret: str) -> None:
-        """Mask this value from now on."""
+    def add(self, secret: str, name: str = "a secret") -> None:
+        """Mask this value from now on. Warnings call it by `name`."""
 
-    def mask(self, value: T) -> T:
-        """Text, JSON data, a message or an event, with known secrets and unpaired surrogates replaced."""
+    def mask(self, value: T, found: set[str] | None = None) -> T:
+        """Text, JSON data, a message or an event, with known secrets and unpaired surrogates replaced.
 
-    def split_safe(self, text: str) -> tuple[str, str]:
-        """Streamed text, masked, as what may be shown now and a tail that may be the start of a secret."""
+        `found` gains the name of each secret that was masked.
+        """
+
+    def split_safe(self, text: str, before: str = "") -> tuple[str, str]:
+        """Streamed text, masked, as what may be shown now and a tail that may be the start of a secret.
+
+        `before` is the end of what was shown so far, which tells whether a word stands as a password.
+        """
 
     def stored(self, entry: PluginEntry, key: str) -> str | None:
         """From the system keyring; None where there is none."""
@@ -125,6 +131,10 @@ class Host(Protocol):
     @property
     def plugins(self) -> Mapping[str, PluginEntry]:
         """On or off. Reading this, `skills`, `providers` or `diagnostics` runs no plugin code."""
+
+    @property
+    def plugin_folders(self) -> Sequence[Path]:
+        """Every folder that was examined, whether or not it held a plugin."""
 
     @property
     def skills(self) -> Mapping[str, Skill]: ...

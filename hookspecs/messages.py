@@ -1,5 +1,6 @@
 """A conversation, in no provider's shape."""
 
+import json
 import os
 import time
 from dataclasses import dataclass, field
@@ -11,6 +12,10 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Text:
     text: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"`Text` takes a string, and not {type(self.text).__name__}")
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,11 @@ class ToolResult:
     def __post_init__(self) -> None:
         if not all(isinstance(part, Text | Media) for part in self.parts):  # stored, it would spoil the conversation
             raise TypeError("`parts` should hold `Text` and `Media`. For plain text, use `ToolResult.of(call, text)`")
+        if self.structured is not None:
+            try:
+                json.dumps(self.structured, allow_nan=False)
+            except (TypeError, ValueError, RecursionError) as error:
+                raise TypeError(f"`structured` should be JSON data: {error}") from None
 
     @classmethod
     def of(cls, call: ToolCall, text: str, *, is_error: bool = False) -> "ToolResult":

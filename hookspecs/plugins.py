@@ -126,6 +126,7 @@ class Plugin:
     config: tuple[ConfigField, ...] = ()
     variables: Mapping[str, bool] = field(default_factory=dict)  # read from `[plugins.ID].env`; true if required
     several_servers: bool = False  # declared, whether or not each loaded: a broken one must not rename the others
+    files: tuple[Path, ...] = ()  # the files in its subfolders that declare its servers, which trust watches
 
 
 @dataclass(frozen=True)

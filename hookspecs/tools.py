@@ -25,6 +25,11 @@ class Tool:
     withheld: str = ""  # why it is neither offered nor run
 
     @property
+    def read_only(self) -> bool:
+        """By its server's or its extension's own claim."""
+        return self.annotations.get("readOnlyHint") is True
+
+    @property
     def offered(self) -> bool:
         return not (self.withheld or self.on_demand)
 

@@ -2,31 +2,46 @@
 
 from agenthost.host.binding import convert
 from agenthost.host.commands import CommandLine, host_command
-from agenthost.host.config import is_valid_id, load_config, nearest
+from agenthost.host.config import is_valid_id, load_config, load_toml, nearest
 from agenthost.host.core import open_host
 from agenthost.host.errors import explain, root_cause, ungrouped
 from agenthost.host.escaping import printable, visible, visible_json
-from agenthost.host.folders import private_folder, short_hash, user_config, write_atomically
-from agenthost.host.terminal import echo, echo_json, notice, terminal_person
+from agenthost.host.folders import (
+    make_data_folder,
+    private_folder,
+    short_hash,
+    swap_state,
+    user_config,
+    write_atomically,
+)
+from agenthost.host.moves import orphans
+from agenthost.host.terminal import echo, echo_exact, echo_json, notice, terminal_person
 from agenthost.host.trust import accept as accept_project
+from agenthost.host.trust import review as review_project
 
 __all__ = [
     "CommandLine",
     "accept_project",
     "convert",
     "echo",
+    "echo_exact",
     "echo_json",
     "explain",
     "host_command",
     "is_valid_id",
     "load_config",
+    "load_toml",
+    "make_data_folder",
     "nearest",
     "notice",
     "open_host",
+    "orphans",
     "printable",
     "private_folder",
+    "review_project",
     "root_cause",
     "short_hash",
+    "swap_state",
     "terminal_person",
     "ungrouped",
     "user_config",

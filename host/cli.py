@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import pkgutil
+import signal
 import sys
 import traceback
 from collections.abc import Iterable
@@ -45,7 +46,12 @@ class _Subcommands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = _commands().get(cmd_name)
-        return pkgutil.resolve_name(command.target) if command else None
+        found: click.Command | None = pkgutil.resolve_name(command.target) if command else None
+        if (
+            signal.getsignal(signal.SIGINT) != signal.SIG_IGN
+        ):  # the imports are over, and the command may have to clean up
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        return found
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         """Unlike click's own, this imports no command."""
@@ -65,15 +71,13 @@ def agenthost() -> None:
     """Run an AI agent whose tools, skills and model all come from one agent.toml."""
 
 
-def main() -> int:
-    gc.set_threshold(100_000)  # imports make many objects and little garbage
-    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
+def _run() -> int:
     try:
         return int(agenthost.main(prog_name="agenthost", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort:
         return 130
     except Exception as error:
         notice(f"error: {explain(error)}")
@@ -82,5 +86,23 @@ def main() -> int:
             advice = "This is a fault in agenthost or an extension. -v shows where it arose."
             notice(places if {"-v", "--verbose"} & set(sys.argv) else advice)
         return error.exit_code if isinstance(error, Fault) else 1
-    finally:
-        gc.freeze()  # spares the interpreter a last collection over all that was imported
+
+
+def main() -> int:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
+    try:
+        code = _run()
+    except KeyboardInterrupt:
+        code = 130
+    except OSError:  # standard error cannot be written either
+        code = 1
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and then exit 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            code = code or 1
+    gc.freeze()  # spares the interpreter a last collection over all that was imported
+    return code

@@ -75,6 +75,9 @@ class CommandLine:
             person=person(),
             listener=listener or self.show_problems,
         ) as host:
+            path = host.config.path
+            if config is None and path.parent != Path.cwd() and path.exists():
+                notice(f"Using {path}")
             logging.root.handlers = [_LibraryLogs(host)]
             logging.captureWarnings(True)
             yield host
@@ -113,7 +116,7 @@ def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
     def run(config: str | None, verbose: bool, plugins: tuple[Path, ...], roots: tuple[Path, ...], **own: Any) -> int:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
-                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline=None if stream.isatty() else "")
         cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots))
         return anyio.run(cli.run, functools.partial(command, **own))
 

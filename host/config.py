@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,13 @@ from agenthost.host.folders import user_config
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20
+MAX_KEY_PARTS = 100
+_STRING_OR_COMMENT = (
+    r'(?s)"""(?:[^"\\]+|\\.|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']+|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]+|\\.)*+"?'
+    r"|'[^'\n]*'?|#[^\n]*"
+)
 ID_RULE = "use at most 128 letters, digits, '.', '-' and single '_', starting and ending with a letter or digit"
 _EXPECTED = {"tuple_type": "an array", "dict_type": "a table", "dataclass_type": "a table"}
 
@@ -29,11 +37,22 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean `{matches[0]}`?" if matches else ""
 
 
+def _nearest_config() -> Path | None:
+    """In this folder or above it, no higher than the repository's root or the home folder."""
+    here, home = Path.cwd(), Path.home().resolve()
+    for folder in (here, *here.parents):
+        if os.path.exists(folder / "agent.toml"):
+            return folder / "agent.toml"
+        if folder == home or os.path.exists(folder / ".git"):
+            break
+    return None
+
+
 def locate(named: str | Path | None) -> tuple[Path, bool]:
     """The file in effect, and whether it is trusted without asking."""
-    if named is None and not Path("agent.toml").exists():
+    given = _nearest_config() if named is None else Path(named).expanduser()
+    if given is None:
         return user_config(), True
-    given = Path("agent.toml" if named is None else named).expanduser()
     path = given.parent.resolve() / given.name
     if not path.is_file():
         raise UsageFault(f"{given}: no such file. Check the path, or write one with `agenthost init`.")
@@ -55,10 +74,23 @@ def read_text(path: Path) -> str:
         raise UsageFault(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
 
 
-def parse_toml(text: str, path: Path) -> dict[str, Any]:
+def load_toml(text: str, max_key_parts: int, max_bytes: int) -> dict[str, Any]:
+    """Raises `ValueError`. tomllib takes memory by the square of a key's parts, so those are counted first."""
+    bare = re.sub(_STRING_OR_COMMENT, "", text) if text.count(".") >= max_key_parts else ""
+    if any(key.count(".") >= max_key_parts for key in re.split(r"[=,\n]", bare)):
+        raise ValueError(f"a key has more than {max_key_parts} dotted parts")
+    if bare.count(".") > max_bytes // 32:
+        raise ValueError(f"its keys have more than {max_bytes // 32} dotted parts in all")
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError("a value is nested too deeply") from None
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
+    except ValueError as error:
         raise UsageFault(f"{path}: not valid TOML: {error}. Correct it and try again.") from None
 
 
@@ -78,11 +110,11 @@ def parse_config(text: str, path: Path, trusted: bool) -> Config:
             raise UsageFault(f"{path}: `{table}.{wrong[0]}` is not a usable name: {ID_RULE}.")
     if both := settings.plugins.keys() & settings.servers.keys():
         raise UsageFault(f"{path}: `{min(both)}` is both a plugin and a server. Rename the server.")
-    return Config(**vars(settings), path=path, trusted=trusted)
+    return Config(**vars(settings), path=path, trusted=trusted, data=json.loads(json.dumps(data, default=str)))
 
 
 def load_config(named: str | Path | None = None) -> Config:
-    """The file that is named, else ./agent.toml, else the user's own."""
+    """The file that is named, else the nearest agent.toml, else the user's own."""
     path, trusted = locate(named)
     return parse_config(read_text(path), path, trusted)
 

@@ -1,7 +1,7 @@
 """The host: one project's config, extensions, servers and model."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from agenthost.hookspecs import (
     Answer,
+    CallDecided,
     Candidate,
     Config,
     Conversation,
@@ -38,18 +39,19 @@ from agenthost.hookspecs import (
 )
 from agenthost.host import binding, routing, trust
 from agenthost.host.config import disabled_extensions, load_config, nearest, parse_config, read_text, validate_table
-from agenthost.host.credentials import learn_secrets
 from agenthost.host.discovery import Discovery, inspect, make_entry
 from agenthost.host.editing import edit_config
 from agenthost.host.errors import explain, root_cause
 from agenthost.host.extensions import check_extensions, load_extensions, require_extensions
 from agenthost.host.fleet import Fleet
-from agenthost.host.folders import project_folders
 from agenthost.host.loop import Run, run_call
 from agenthost.host.models import ModelSlot
+from agenthost.host.moves import follow_move, note_place
 from agenthost.host.preview import describe_plugin
+from agenthost.host.secret_sources import learn_secrets
 from agenthost.host.secrets import SecretKeeper
 from agenthost.host.servers import SupervisedServer
+from agenthost.host.watch import CallWatch
 
 T = TypeVar("T")
 Listener = Callable[[Event], None]
@@ -68,7 +70,7 @@ class AgentHost:
         listener: Listener | None = None,
     ) -> None:
         self.config, self.options, self.person = config, options, person
-        self.folders = project_folders(config.project)
+        self.folders = follow_move(config)
         self.secrets = SecretKeeper(config, self.folders)
         self.resources = ExitStack()
         self._tasks, self._objects, self._listener = tasks, extensions, listener
@@ -80,7 +82,9 @@ class AgentHost:
         self.fleet = Fleet(self, tasks)
         self.model = ModelSlot(self, tasks)
         manager, self.extensions = load_extensions(disabled_extensions(config.extensions, config.path), extensions)
-        manager.register(routing, "kernel")
+        self._watch = CallWatch(self, self._reread)
+        manager.register(routing, "kernel-names")
+        manager.register(routing.Gate(self, self._publish, self._watch), "kernel-gate")
         self.hook = manager.hook
 
     @cached_property
@@ -90,6 +94,10 @@ class AgentHost:
     @property
     def plugins(self) -> Mapping[str, PluginEntry]:
         return self._found.plugins
+
+    @property
+    def plugin_folders(self) -> Sequence[Path]:
+        return self._found.plugin_folders
 
     @property
     def skills(self) -> Mapping[str, Skill]:
@@ -118,6 +126,10 @@ class AgentHost:
         return made
 
     def emit(self, event: Event) -> None:
+        if not isinstance(event, CallDecided):  # no extension can put a decision into the audit log
+            self._publish(event)
+
+    def _publish(self, event: Event) -> None:
         if isinstance(event, Diagnostic | LockEnforced):
             if event in self._said:
                 return
@@ -168,14 +180,19 @@ class AgentHost:
             learn_secrets(self)
             self._trusted = True
 
-    def editing(self) -> AbstractContextManager[Any]:
-        return edit_config(self, self._view)
+    def _reread(self) -> Host:
+        path = self.config.path
+        return self._view(parse_config(read_text(path), path, self.config.trusted))
+
+    @contextmanager
+    def editing(self) -> Iterator[Any]:
+        with self._watch.own_edit(), edit_config(self, self._view) as document:
+            yield document
 
     async def reload(self) -> None:
-        path = self.config.path
-        config = parse_config(read_text(path), path, self.config.trusted)
-        await self._view(config).require_trust()
-        self.config = config
+        fresh = self._reread()
+        await fresh.require_trust()
+        self.config = fresh.config
         vars(self).pop("_found", None)
         learn_secrets(self)
         self._said.clear()
@@ -267,6 +284,7 @@ async def open_host(
                     check_extensions(host)
                     yield host
                 finally:
+                    note_place(host.config, host.folders)
                     host.model.close()
                     with anyio.CancelScope(shield=True):
                         await host.fleet.stop()

@@ -63,6 +63,7 @@ class Discovery:
         self.absent: list[str] = []  # declared plugins that nothing found
         results = host.hook.discover(config=host.config, host=host, report=self._report)
         found = [item for result in results for item in result]
+        self.plugin_folders = [item.path for item in found if isinstance(item, Candidate)]  # of rejected ones too
         self._add_servers()
         self._add_plugins([item for item in found if isinstance(item, Candidate)])
         self._add_skills([item for item in found if isinstance(item, Skill)])

@@ -4,10 +4,12 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agenthost.hookspecs import Folders
+from agenthost.hookspecs import Folders, PluginEntry, ProviderSpec, ServerSpec
+
+Stamp = tuple[int, int, int, int] | None
 
 
 def short_hash(text: str) -> str:
@@ -27,10 +29,46 @@ def user_config() -> Path:
     return _base("config") / "agent.toml"
 
 
-def project_folders(project: Path) -> Folders:
+def stamp(path: Path) -> Stamp:
+    """Differs whenever the file or folder that a path leads to has changed, or is another."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _state_name(state: Path, project: Path) -> str:
+    """A hash of the project's path, unless the project has taken over the state of a folder that was moved."""
     name = short_hash(str(project))
+    with suppress(OSError):
+        return (state / "projects" / f"{name}.link").read_text("ascii")
+    return name
+
+
+def project_folders(project: Path) -> Folders:
     state = _base("data")
+    name = _state_name(state, project)
     return Folders(state, state / "projects" / name, _base("cache") / name)
+
+
+def swap_state(old: Path, new: Path) -> None:
+    """Give each of two project paths the state of the other. No file moves, so paths within the state stay right."""
+    state = _base("data")
+    names = {old: _state_name(state, new), new: _state_name(state, old)}
+    for project, name in names.items():
+        write_atomically(state / "projects" / f"{short_hash(str(project))}.link", name)
+
+
+def make_data_folder(entry: PluginEntry, spec: ServerSpec | ProviderSpec) -> None:
+    """Where the state cannot be written, a process that was not pointed to its data folder starts without one."""
+    cwd = Path(spec.cwd).resolve()
+    given = [spec.cwd, *spec.args, *(str(value) for name, value in spec.env.items() if "PLUGIN_DATA" not in name)]
+    try:
+        private_folder(cwd if cwd.is_relative_to(entry.data) else entry.data)
+    except OSError:
+        if any(str(entry.data) in text for text in given):
+            raise
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The agent loop. Every call gets exactly one result, however its turn ends."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -32,9 +33,11 @@ from agenthost.hookspecs import (
 )
 from agenthost.host.config import nearest
 from agenthost.host.errors import explain, root_cause, ungrouped
-from agenthost.host.routing import NO_APPROVAL
+from agenthost.host.masking import MASK
+from agenthost.host.routing import NO_APPROVAL, mask_guard
 
 INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
+SKIPPED = "The call did not run: the run ended before its turn."
 
 
 class _EventStream:
@@ -43,7 +46,7 @@ class _EventStream:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._kind: Literal["text", "reasoning"] = "text"
-        self._held = ""
+        self._shown = self._held = ""
 
     def sent(self) -> None:
         self._host.emit(Phase("waiting"))
@@ -55,21 +58,26 @@ class _EventStream:
         self._add("reasoning", delta)
 
     def discard(self, reason: str) -> None:
-        self._held = ""
+        self._shown = self._held = ""
         self._host.emit(Discarded(reason))
 
     def flush(self) -> None:
-        held, self._held = self._held, ""
-        if held:
-            self._host.emit(Delta(self._kind, held))
+        if self._held:
+            self._show("\0")  # which no secret goes on with
+        self._shown = ""
 
     def _add(self, kind: Literal["text", "reasoning"], delta: str) -> None:
         if kind != self._kind:
             self.flush()
         self._kind = kind
-        safe, self._held = self._host.secrets.split_safe(self._held + delta)
-        if safe:
-            self._host.emit(Delta(kind, safe))
+        self._held += delta
+        self._show()
+
+    def _show(self, end: str = "") -> None:
+        safe, self._held = self._host.secrets.split_safe(self._held + end, self._shown)
+        if safe := safe.removesuffix(end):
+            self._shown = (self._shown + safe)[-200:]
+            self._host.emit(Delta(self._kind, safe))
 
 
 async def _find(host: Host, name: str) -> Tool:
@@ -97,7 +105,7 @@ async def _route(host: Host, call: ToolCall) -> ToolResult:
     if handler is None:
         raise Fault(f"No loaded extension runs the tool `{tool.name}`.")
     result: ToolResult = await handler(call)
-    return replace(result, call_id=call.id)
+    return result if result.call_id == call.id else replace(result, call_id=call.id)
 
 
 async def run_call(host: Host, call: ToolCall, keep: Callable[[ToolResult], object], conversation: str = "") -> None:
@@ -108,7 +116,7 @@ async def run_call(host: Host, call: ToolCall, keep: Callable[[ToolResult], obje
         host.emit(CallStarted(call, conversation))
         result = await _route(host, call)
     except Exception as error:
-        result = ToolResult.of(call, host.secrets.mask(explain(error)), is_error=True)
+        result = host.secrets.mask(ToolResult.of(call, explain(error), is_error=True))
         if isinstance(cause := root_cause(error), StopRun):
             raise cause from None
     finally:
@@ -139,35 +147,65 @@ class Run:
             self._table, self._request = table, Request(system, (), offered, agent.max_tokens, answer_schema)
         return replace(self._request, messages=tuple(self._conversation.messages))
 
+    def _overlapping(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> int:
+        """How many of these calls, from the first on, may run at the same time."""
+        all_read_only = all_parallel = True
+        for count, call in enumerate(calls):
+            tool = tools.get(call.name)
+            server = self._host.servers.get(tool.server) if tool else None
+            all_read_only = all_read_only and bool(tool and tool.read_only)
+            all_parallel = all_parallel and bool(server and server.entry.settings.parallel)
+            if not (all_read_only or all_parallel):
+                return max(count, 1)
+        return len(calls)
+
     async def _run_calls(self, calls: Sequence[ToolCall]) -> None:
-        results = [ToolResult.of(call, INTERRUPTED, is_error=True) for call in calls]
-
-        async def run(index: int) -> None:
-            await run_call(
-                self._host, calls[index], lambda result: results.__setitem__(index, result), self._conversation.id
-            )
-
+        """In the order given, since a later call may rest on an earlier one."""
+        host, conversation = self._host, self._conversation.id
+        results = [ToolResult.of(call, SKIPPED, is_error=True) for call in calls]
+        started = 0
         try:
-            with ungrouped():
-                async with anyio.create_task_group() as group:
-                    for index in range(len(calls)):
-                        group.start_soon(run, index)
+            while started < len(calls):
+                count = self._overlapping(calls[started:], await host.tools())
+                with ungrouped():
+                    async with anyio.create_task_group() as group:
+                        for index in range(started, started + count):
+                            keep = functools.partial(results.__setitem__, index)
+                            group.start_soon(run_call, host, calls[index], keep, conversation)
+                        started += count
         finally:
-            self._add(Message("tool", tuple(results)))
+            try:
+                for call, result in zip(calls[started:], results[started:], strict=True):
+                    host.emit(CallStarted(call, conversation))
+                    host.emit(CallFinished(call, result, 0, conversation))
+            finally:
+                self._add(Message("tool", tuple(results)))
+
+    def _warn_of_masks(self, what: str, names: set[str]) -> None:
+        for name in sorted(names):
+            self._host.warn(
+                f"{what} held the value of {name}, which was replaced with {MASK}. "
+                "If that is no secret, give agent.toml a reference to it with `secret = false`."
+            )
 
     async def answer(self, prompt: Message, answer_schema: Json | None) -> Answer:
         host, turns = self._host, self._host.config.agent.max_turns
-        self._add(host.secrets.mask(prompt))
+        guard, masked = host.shared(mask_guard), set[str]()
+        guard.resume(self._conversation)
+        self._add(guard.mask(prompt, masked))
+        self._warn_of_masks("The prompt", masked)
         text = ""
         for _ in range(turns):
             stream = _EventStream(host)
             reply = await self._model.reply(await self._next_request(answer_schema), stream)
             stream.flush()
-            calls, text = reply.message.calls, host.secrets.mask(reply.message.text)
+            masked = set()
+            calls, text = reply.message.calls, host.secrets.mask(reply.message.text, masked)
             if reply.stop != "end":
                 why = "the reply that held it was not complete."
                 calls = tuple(replace(call, malformed=why) for call in calls)
             self._add(reply.message, reply.usage)
+            self._warn_of_masks("The answer", masked)
             if calls:
                 await self._run_calls(calls)
             if reply.stop == "length":

@@ -20,7 +20,7 @@ from agenthost.hookspecs import (
 from agenthost.host.binding import RESERVED, fill_provider, fill_server
 from agenthost.host.credentials import looks_secret, secrets_within
 from agenthost.host.escaping import visible, visible_json
-from agenthost.host.secrets import MASK
+from agenthost.host.masking import MASK
 
 
 def safe_line(line: str) -> str:
@@ -84,7 +84,7 @@ def _stand_ins(config: Config, entry: PluginEntry) -> Bindings:
     return Bindings(entry.id, entry.candidate.path, entry.data, values, env, config.project)
 
 
-def _plugin_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
+def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
     settings, bindings = entry.settings, _stand_ins(config, entry)
     specs: list[ServerSpec | ProviderSpec] = [*entry.plugin.servers, *entry.plugin.providers]
     for spec in specs:
@@ -104,10 +104,9 @@ def _plugin_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
             yield f"with {visible_json(values, indent=None)}"
     for table in (entry.config, settings.env, settings.headers):
         yield from (f"reads {shown(config, it)} for {key}" for key, it in table.items() if isinstance(it, Reference))
-    for name, confinement in (("sandbox", settings.sandbox), ("oauth", settings.oauth)):
-        if confinement:
-            yield f"{name} {visible_json(shown(config, confinement), indent=None)}"
 
 
 def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:
-    return list(map(safe_line, _plugin_lines(config, entry)))
+    tables = {"sandbox": entry.settings.sandbox, "oauth": entry.settings.oauth}
+    lines = [f"{name} {visible_json(shown(config, table), indent=None)}" for name, table in tables.items() if table]
+    return list(map(safe_line, (*launch_lines(config, entry), *lines)))

@@ -1,11 +1,28 @@
 """The kernel's own wrappers, registered last so that they are innermost: final names, and the approval gate."""
 
+import functools
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
 
-from agenthost.hookspecs import Fault, Handler, Host, StopRun, Tool, ToolCall, ToolResult, hookimpl
+from agenthost.hookspecs import (
+    ApprovalNeeded,
+    CallDecided,
+    Denied,
+    Event,
+    Handler,
+    Host,
+    StopRun,
+    Tool,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+from agenthost.host.errors import explain
 from agenthost.host.folders import short_hash
+from agenthost.host.masked_calls import MaskGuard
+from agenthost.host.secret_sources import EnvFiles
+from agenthost.host.watch import CallWatch
 
 MAX_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -31,18 +48,55 @@ def list_tools(host: Host) -> Generator[None, list[Iterable[Tool]], list[Tool]]:
     return list(named.values())
 
 
-@hookimpl(wrapper=True, trylast=True)
-def route_call(tool: Tool, host: Host) -> Generator[None, Handler | None, Handler | None]:
-    handler = yield
-    if handler is None:
-        return None
+class Gate:
+    """What every call passes last: it is judged, the decision is reported, and its result is masked."""
 
-    async def gated(call: ToolCall) -> ToolResult:
-        if not (checks := host.hook.approve(call=call, tool=tool, host=host)):
+    def __init__(self, host: Host, publish: Callable[[Event], None], watch: CallWatch) -> None:
+        self._host, self._publish, self._watch = host, publish, watch
+
+    @hookimpl(wrapper=True, trylast=True)
+    def route_call(self, tool: Tool) -> Generator[None, Handler | None, Handler | None]:
+        handler = yield
+        return handler and functools.partial(self._run, handler, tool)
+
+    async def _run(self, handler: Handler, tool: Tool, call: ToolCall) -> ToolResult:
+        host = self._host
+        try:
+            reason = await self._judge(call, tool)
+        except Exception as error:
+            self._publish(CallDecided(call, False, _why_refused(error)))
+            raise
+        self._publish(CallDecided(call, True, reason))
+        try:
+            with self._watch.during_call():
+                result = await handler(call)
+        finally:
+            host.shared(EnvFiles).after_call(call)
+        return host.shared(mask_guard).mask(result, set())
+
+    async def _judge(self, call: ToolCall, tool: Tool) -> str:
+        """Why the call may run."""
+        host = self._host
+        if not tool.read_only:
+            host.shared(mask_guard).check(call)
+        checks = host.hook.approve(call=call, tool=tool, host=host)
+        if not checks:
             raise StopRun(NO_APPROVAL)
+        reason = "an extension allowed it"
         for check in checks:
-            if await check() is False:
-                raise Fault("The call did not run: an extension refused it.")
-        return host.secrets.mask(await handler(call))
+            verdict = await check()
+            if verdict is False:
+                raise Denied("an extension refused it")
+            if isinstance(verdict, str):
+                reason = verdict
+        return reason
 
-    return gated
+
+def mask_guard(host: Host) -> MaskGuard:
+    return MaskGuard(host.secrets)
+
+
+def _why_refused(error: Exception) -> str:
+    if isinstance(error, ApprovalNeeded):
+        return "it needs approval, and nobody could give it"
+    return error.reason if isinstance(error, Denied) else explain(error)

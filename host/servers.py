@@ -3,9 +3,8 @@
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -28,8 +27,8 @@ from agenthost.hookspecs import (
     ToolResult,
 )
 from agenthost.host.errors import explain, root_cause
-from agenthost.host.folders import private_folder
-from agenthost.host.secrets import MASK
+from agenthost.host.folders import make_data_folder
+from agenthost.host.masking import MASK
 
 MAX_LINE_LENGTH = 8000
 KEPT_LINES = 20
@@ -130,6 +129,7 @@ class SupervisedServer:
         self.hints: dict[str, str] = {}
         self._life: _Life | None = None
         self._listing = anyio.Lock(fast_acquire=True)
+        self._writing = anyio.Lock(fast_acquire=True)
         self._failures = 0
         self._not_before = 0.0
 
@@ -165,9 +165,7 @@ class SupervisedServer:
                 if life.reason:
                     return
                 if not self.spec.url:
-                    data, cwd = private_folder(self.entry.data), Path(self.spec.cwd).resolve()
-                    if cwd.is_relative_to(data.resolve()):
-                        private_folder(cwd)
+                    make_data_folder(self.entry, self.spec)
                 opened = self.host.hook.launch(spec=self.spec, link=life, host=self.host)
                 if opened is None:
                     raise Fault(
@@ -273,9 +271,12 @@ class SupervisedServer:
                 self.host.emit(ServerChanged(self.key))
 
     async def call(self, tool: Tool, call: ToolCall) -> ToolResult:
-        with suppress(NotDelivered):
+        # Many local servers read a file, change it and write it back, so calls that overlap would lose changes.
+        may_overlap = tool.read_only or self.spec.url or self.entry.settings.parallel
+        async with nullcontext() if may_overlap else self._writing:
+            with suppress(NotDelivered):
+                return await self._send(tool, call)
             return await self._send(tool, call)
-        return await self._send(tool, call)
 
     async def _send(self, tool: Tool, call: ToolCall) -> ToolResult:
         life = await self._running()

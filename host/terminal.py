@@ -14,9 +14,21 @@ from agenthost.host.escaping import printable
 TYPING_PAUSE = 0.3  # seconds without a key, which a question waits for
 
 
+def _write_line(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, "standard output") from None
+
+
 def echo(text: str = "") -> None:
-    """A line on standard output."""
-    print(printable(text), flush=True)
+    """A line for a person, on standard output."""
+    _write_line(printable(text))
+
+
+def echo_exact(text: str) -> None:
+    """An answer or a result. A pipe or a file gets it as it is, and only a terminal gets escape codes spelled out."""
+    _write_line(printable(text) if sys.stdout.isatty() else text)
 
 
 def echo_json(value: Any, *, indent: int | None = 2) -> None:
@@ -24,7 +36,7 @@ def echo_json(value: Any, *, indent: int | None = 2) -> None:
         text = json.dumps(value, indent=indent, default=str, allow_nan=False)
     except ValueError:  # JSON has no NaN or infinity, so they become null
         text = json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None), indent=indent)
-    print(text, flush=True)
+    _write_line(text)
 
 
 def notice(text: str) -> None:

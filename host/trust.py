@@ -1,119 +1,108 @@
-"""Consent to an agent.toml that was merely found. It is kernel code, so that the file cannot disable it."""
+"""Consent to an agent.toml. It is kernel code, so that the file cannot disable it.
 
-import hashlib
+A file that was merely found needs consent. So does any file that changed while a tool call was running.
+"""
+
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
-from agenthost.host.escaping import visible, visible_json
+from agenthost.hookspecs import Fault, Host, Json, UsageFault
+from agenthost.host.escaping import visible
 from agenthost.host.folders import write_atomically
-from agenthost.host.preview import describe_plugin, describe_provider, safe_line, shown
-from agenthost.host.secrets import MASK
+from agenthost.host.masking import MASK
+from agenthost.host.permissions import Permission, digests, permissions
+from agenthost.host.preview import safe_line
 
-VERSION = 1
-
-
-class Permission(NamedTuple):
-    subject: str
-    lines: list[str]  # for the person
-    exact: object  # for the record: nothing is masked in it, and only its digest is kept
+VERSION = 2
+WATCH_FOLDER = "watch"  # a record of what stood before each call that is running, or that changed something
 
 
-def _plugin(host: Host, entry: PluginEntry) -> Permission:
-    plugin, settings = entry.plugin, entry.settings
-    lines = ["is off, until it is enabled"] * (not entry.enabled) + describe_plugin(host.config, entry)
-    if not settings.sandbox and any(spec.command for spec in plugin.servers):
-        lines.append("has no sandbox")
-    if not settings.pin:
-        lines.append("is not held to agent.lock")
-    if plugin.skills:
-        lines.append(f"offers the skills in {entry.candidate.path}")
-    declared = [replace(it, bind=None) for it in plugin.servers], [replace(it, bind=None) for it in plugin.providers]
-    given = entry.config, settings.env, settings.headers, settings.oauth
-    return Permission(f"{'server' if entry.bare else 'plugin'} {entry.id}", lines, (lines, declared, given))
+class Record(NamedTuple):
+    salt: str
+    accepted: dict[str, str]  # by subject
+
+    @classmethod
+    def of(cls, listed: list[Permission]) -> "Record":
+        salt = os.urandom(16).hex()
+        return cls(salt, digests(listed, salt))
+
+    def holds_for(self, listed: list[Permission]) -> bool:
+        return self.accepted == digests(listed, self.salt)
+
+    def text(self, host: Host) -> str:
+        place = {"project": str(host.config.project), "files": _file_names(host)}
+        return json.dumps({"version": VERSION, **place, **self._asdict()}, indent=1)
 
 
-def _table(host: Host, subject: str, table: dict[str, Any]) -> Permission:
-    masked = shown(host.config, table)
-    lines = [f"{key} = {visible_json(value, indent=None)}" for key, value in masked.items()]
-    return Permission(subject, lines, (lines, table))
+def _file_names(host: Host) -> list[str]:
+    return [host.config.path.name, host.config.path.resolve().name]
 
 
-def permissions(host: Host) -> Iterator[Permission]:
-    """All that the project would run, contact, read and permit."""
-    config = host.config
-    if model := config.agent.model:
-        name = model.partition("/")[0]
-        is_preset = name in host.providers and name not in config.providers and not host.providers[name].plugin
-        lines = describe_provider(config, host.providers[name]) if is_preset else []
-        yield Permission("model", [model, *lines], model)  # a preset's address and key are the user's own choice
-    for name, provider in config.providers.items():
-        lines = describe_provider(config, host.providers[name])
-        yield Permission(f"provider {name}", lines, (lines, replace(provider, max_tools=None, stall_timeout=None)))
-    for name, url in config.marketplaces.items():
-        yield Permission(f"marketplace {name}", [url], url)
-    for name, table in config.plugins.items():
-        if table.source:
-            yield Permission(f"source of {name}", [table.source], table.source)
-        if name not in host.plugins:  # `sync` or --plugin would bring these into effect, with no further question
-            given = {key: getattr(table, key) for key in ("config", "env", "headers", "sandbox", "oauth", "pin")}
-            yield _table(host, f"plugin {name}", {key: it for key, it in given.items() if it not in ({}, None, True)})
-    for entry in host.plugins.values():
-        if entry.enabled or entry.bare or entry.id in config.plugins:
-            yield _plugin(host, entry)
-    if roots := [f"reads {config.resolve(root)}" for root in config.discovery.skills]:
-        yield Permission("skills", roots, roots)
-    tables = {
-        "[tools]": {key: rules for key in ("allow", "ask", "deny") if (rules := getattr(config.tools, key))},
-        "[shell]": {key: getattr(config.shell, key) for key in ("enabled", "env", "sandbox") if config.shell.enabled},
-        "[extensions]": config.extensions,
-    }
-    yield from (_table(host, subject, table) for subject, table in tables.items() if table)
-
-
-def _record(host: Host) -> Path:
-    return host.folders.project / "trust.json"
-
-
-def _digests(listed: list[Permission], salt: str) -> dict[str, str]:
-    return {it.subject: hashlib.sha256(ascii((salt, it.exact)).encode()).hexdigest() for it in listed}
-
-
-def _accepted(host: Host) -> tuple[dict[str, str] | None, str]:
-    """The digests that were accepted, and their salt. A damaged record is no consent."""
+def _read(path: Path) -> tuple[Record, Json] | None:
+    """None if it is missing or damaged."""
     try:
-        record = json.loads(_record(host).read_bytes())
-        if record["version"] > VERSION:
-            raise Fault(f"{_record(host)} is from a newer agenthost. Upgrade, or delete it to be asked again.")
-        return dict(record["accepted"]), record["salt"]
+        data = json.loads(path.read_bytes())
+        if data["version"] > VERSION:
+            raise Fault(f"{path} is from a newer agenthost. Upgrade, or delete it to be asked again.")
+        return Record(data["salt"], dict(data["accepted"])), data
     except (OSError, ValueError, KeyError, TypeError):
-        return None, ""
+        return None
 
 
-def _save(host: Host, listed: list[Permission]) -> None:
-    salt = os.urandom(16).hex()
-    record = {"version": VERSION, "project": str(host.config.project), "salt": salt, "accepted": _digests(listed, salt)}
-    write_atomically(_record(host), json.dumps(record, indent=1))
+def _consent(host: Host, listed: list[Permission]) -> Record | None:
+    """What was accepted for this folder."""
+    stored = _read(host.folders.project / "trust.json")
+    if stored is None or stored[1].get("project") != str(host.config.project):
+        return None
+    record, data = stored
+    if data["version"] == 1:
+        from agenthost.host.trust_v1 import unchanged_subjects
+
+        unchanged, now = unchanged_subjects(host, record.accepted, record.salt), digests(listed, record.salt)
+        kept = {subject: now[subject] for subject in unchanged if subject in now}
+        return Record(record.salt, dict.fromkeys(record.accepted, "") | kept)
+    return record
+
+
+def _watch_records(host: Host) -> dict[Path, Record]:
+    found = {}
+    for path in (host.folders.project / WATCH_FOLDER).glob("*.json"):
+        stored = _read(path)
+        if stored and set(stored[1].get("files", ())) & set(_file_names(host)):
+            found[path] = stored[0]
+    return found
+
+
+def _before_tool_changed_it(host: Host) -> Record | None:
+    """A change that was undone no longer counts."""
+    for path, record in _watch_records(host).items():
+        if not record.holds_for(permissions(host)):
+            return record
+        path.unlink(missing_ok=True)
+    return None
 
 
 def is_accepted(host: Host) -> bool:
-    before, salt = _accepted(host)
-    return before is not None and before == _digests(list(permissions(host)), salt)
+    listed = permissions(host)
+    record = _consent(host, listed)
+    return _before_tool_changed_it(host) is None and record is not None and record.holds_for(listed)
 
 
-def accept(host: Host) -> None:
+def accept(host: Host, listed: list[Permission] | None = None) -> None:
     """Record consent to the project as it now stands."""
-    _save(host, list(permissions(host)))
+    if host.config.path.name == "agent.toml":  # no other file is ever merely found
+        record = Record.of(permissions(host) if listed is None else listed)
+        write_atomically(host.folders.project / "trust.json", record.text(host))
+    for path in _watch_records(host):
+        path.unlink(missing_ok=True)
 
 
-def _listing(listed: list[Permission], before: dict[str, str], now: dict[str, str]) -> str:
-    text = ""
-    changed_last = sorted(listed, key=lambda it: before.get(it.subject) != now[it.subject])  # beside the question
-    for subject, lines, _ in (it for it in changed_last if it.lines):
+def _listing(listed: list[Permission], record: Record) -> str:
+    before, now, text = record.accepted, digests(listed, record.salt), ""
+    changed_last = sorted(listed, key=lambda item: before.get(item.subject) != now[item.subject])  # beside the question
+    for subject, lines, *_ in (item for item in changed_last if item.lines):
         mark = " (new)" if subject not in before else " (changed)" if before[subject] != now[subject] else ""
         text += f"  {visible(subject)}{mark}\n" + "".join(f"    {safe_line(line)}\n" for line in lines)
     text += "".join(f"  {visible(subject)} (removed)\n" for subject in before if subject not in now)
@@ -122,16 +111,37 @@ def _listing(listed: list[Permission], before: dict[str, str], now: dict[str, st
     return text or "  nothing but its instructions\n"
 
 
+class Review(NamedTuple):
+    text: str  # the file's standing, and what it would use
+    listed: list[Permission]  # what `text` shows, whatever happens to the files afterwards
+    accepted: bool
+
+
+def review(host: Host) -> Review:
+    listed = permissions(host)
+    changed, consent = _before_tool_changed_it(host), _consent(host, listed)
+    accepted = not changed and consent is not None and consent.holds_for(listed)
+    if changed:
+        status = "was changed while a tool call was running, or its plugins were"
+    elif consent:
+        status = "is accepted" if accepted else "has changed since it was accepted, or its plugins have"
+    else:
+        status = "has not been accepted"
+    listing = _listing(listed, changed or consent or Record.of(listed))
+    return Review(f"{visible(str(host.config.path))} {status}. It would use:\n{listing}", listed, accepted)
+
+
 async def require(host: Host) -> None:
-    if host.config.trusted:
+    path, by_tool = host.config.path, _before_tool_changed_it(host)
+    if host.config.trusted and not by_tool:
         return
-    path, listed, (before, salt) = visible(str(host.config.path)), list(permissions(host)), _accepted(host)
-    if before == (now := _digests(listed, salt)):
+    text, listed, accepted = review(host)
+    if accepted:
         return
-    status = "has not been accepted" if before is None else "has changed since it was accepted, or its plugins have"
-    question = f"{path} {status}. It would use:\n{_listing(listed, now if before is None else before, now)}"
     if host.person is None:
-        raise UsageFault(f"{question}Review it, then name it with `-c agent.toml`, or accept it at a terminal.")
-    if await host.person.choose(f"{question}Trust this project?", ("yes", "no")) != "yes":
-        raise UsageFault(f"{path} was not accepted, so nothing ran.")
-    _save(host, listed)  # what was shown, whatever has happened to the files since
+        named = f"-c {visible(os.path.relpath(path))}"
+        other_way = f"undo the change, or run `agenthost trust {named}`" if by_tool else f"name it with `{named}`"
+        raise UsageFault(f"{text}Review it, then {other_way}{'' if by_tool else ', or run `agenthost trust`'}.")
+    if await host.person.choose(f"{text}Trust this project?", ("yes", "no")) != "yes":
+        raise UsageFault(f"{visible(str(path))} was not accepted, so nothing ran.")
+    accept(host, listed)

@@ -7,7 +7,7 @@ import click
 
 from agenthost.builtin_plugins.shared.tables import json_option
 from agenthost.hookspecs import CallProgress, Event, Fault, Media, ToolCall, UsageFault
-from agenthost.host import CommandLine, echo, echo_json, host_command, notice
+from agenthost.host import CommandLine, echo_exact, echo_json, host_command, notice
 
 
 @click.command("call")
@@ -41,5 +41,5 @@ async def call(cli: CommandLine, tool: str, arguments: str, as_json: bool, locke
     if result.is_error:
         raise Fault(f"{tool}: {result.text}")
     for part in result.parts:
-        echo(f"[{part.media_type}: --json gives its data]" if isinstance(part, Media) else part.text)
+        echo_exact(f"[{part.media_type}: --json gives its data]" if isinstance(part, Media) else part.text)
     return 0

@@ -10,11 +10,12 @@ from urllib.parse import quote
 
 import click
 import filelock
+from dotenv import dotenv_values
 
 from agenthost.builtin_plugins.commands import pack_archive
 from agenthost.builtin_plugins.commands.validate import describe, warn_of_missing_scripts
 from agenthost.builtin_plugins.shared.package_files import read_text
-from agenthost.hookspecs import Candidate, Fault, Json, Plugin
+from agenthost.hookspecs import Candidate, Fault, Host, Json, Plugin
 from agenthost.host import CommandLine, echo, host_command, notice, private_folder, write_atomically
 
 MAX_FEED_BYTES = 16 << 20
@@ -76,6 +77,20 @@ def _target(feed: Path | None, name: str, content: bytes) -> Path:
     return target
 
 
+def _refuse_secrets(host: Host, root: Path, files: list[Path]) -> None:
+    """A value from the author's environment or the plugin's .env that was pasted into a file would be published."""
+    if (root / ".env").is_file():
+        text = (root / ".env").read_text("utf-8-sig", errors="replace")
+        for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
+            host.secrets.resolve(value or "", name, name)
+    for file in files:
+        found: set[str] = set()
+        if file.is_file() and file.suffix not in (".example", ".sample", ".template"):
+            host.secrets.mask(file.read_bytes().decode(errors="replace"), found)
+        if found:
+            raise Fault(f"{file} holds the value of {min(found)}, so nothing was packed. Ask for it in a config field.")
+
+
 @click.command("pack")
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--feed", type=click.Path(dir_okay=False, path_type=Path), help="List the zip in this marketplace feed.")
@@ -83,6 +98,7 @@ def _target(feed: Path | None, name: str, content: bytes) -> Path:
 async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
     """Write the plugin in DIR to ID-VERSION.zip in the current folder. The same files give the same zip."""
     async with cli.host(project=False) as host:
+        await host.require_trust()  # which also learns the secrets in the environment
         inspection, state = host.inspect(Candidate(folder.resolve(), "pack")), host.folders.state
     for diagnostic in inspection.diagnostics:
         notice(describe(diagnostic, folder))
@@ -96,7 +112,9 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
 
     name = re.sub(r"[^A-Za-z0-9._-]", "_", "-".join(filter(None, (plugin.id, plugin.version))))[:200] + ".zip"
     archive = io.BytesIO()
-    pack_archive.write(archive, root, list(pack_archive.select(root, feed and feed.resolve(), left_out)))
+    files = list(pack_archive.select(root, feed and feed.resolve(), left_out))
+    _refuse_secrets(host, root, files)
+    pack_archive.write(archive, root, files)
     content = archive.getvalue()
     if feed:
         _read_feed(feed)  # a wrong one is refused before anything is written

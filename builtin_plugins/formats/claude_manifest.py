@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats.claude_servers import read_servers, variables
+from agenthost.builtin_plugins.formats.claude_servers import read_servers, server_sources, variables
 from agenthost.builtin_plugins.formats.components import as_text, inside, read_skills
 from agenthost.builtin_plugins.formats.manifests import Manifest
 from agenthost.builtin_plugins.formats.shapes import Id, Shape, parse_manifest, skipped
@@ -73,6 +73,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         config=tuple(_config_field(key, option) for key, option in package.userConfig.items()),
         variables=variables(servers),
         several_servers=declared > 1,
+        files=tuple(manifest.root / source for source in server_sources(manifest) if isinstance(source, str)),
     )
 
 

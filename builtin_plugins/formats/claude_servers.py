@@ -61,10 +61,15 @@ def read_servers(manifest: Manifest, report: Report) -> tuple[list[ServerSpec], 
     return servers, len(entries)
 
 
+def server_sources(manifest: Manifest) -> list[Any]:
+    """Each is a file's path, or a table of servers."""
+    declared = manifest.data.get("mcpServers") or []
+    return declared if isinstance(declared, list) else [declared]
+
+
 def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
     defaults = ("mcp.json", ".mcp.json") if manifest.file.startswith(".cursor") else (".mcp.json",)
-    declared = manifest.data.get("mcpServers") or []
-    sources = declared if isinstance(declared, list) else [declared]
+    sources = server_sources(manifest)
     check_count(sources)
     named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
     for source in (*(it for it in defaults if it not in named and os.path.lexists(manifest.root / it)), *sources):

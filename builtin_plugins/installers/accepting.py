@@ -6,7 +6,8 @@ from typing import Any
 
 import anyio.lowlevel
 
-from agenthost.builtin_plugins.installers import config_values
+from agenthost.builtin_plugins.installers import config_values, inventory
+from agenthost.builtin_plugins.installers.copies import pinned_copies
 from agenthost.builtin_plugins.installers.locations import lock_form
 from agenthost.builtin_plugins.installers.pins import Pin, Pins
 from agenthost.builtin_plugins.installers.programs import NPM_INSTALL
@@ -62,6 +63,7 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
     answers = {} if yes else await config_values.ask_missing(host, entry)
     await draft.finish(host, dependencies)
     await anyio.lowlevel.checkpoint()  # the last moment for Ctrl-C
+    replaced = pinned_copies(host).get(name)
     draft.publish()
 
     def edit(document: Any) -> None:
@@ -81,6 +83,8 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
             put(document, ("plugins", name, "config", key), value)
 
     switch(host, name, draft.source, draft.pin, edit)
+    if replaced and not foreign:
+        inventory.report_left_behind(replaced, draft.folder)
     if foreign and old:
         config_values.forget_secrets(host, old)
     notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.path}")

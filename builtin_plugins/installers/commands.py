@@ -9,6 +9,7 @@ _HERE = "agenthost.builtin_plugins.installers"
 def add_commands() -> list[Command]:
     return [
         Command("init", "Write a starter agent.toml.", f"{_HERE}.starter:init"),
+        Command("trust", "Show what agent.toml would run, and accept it.", f"{_HERE}.trusting:trust"),
         Command("add", "Install a plugin, and turn it on.", f"{_HERE}.install_commands:add"),
         Command("remove", "Remove a plugin.", f"{_HERE}.managing:remove"),
         Command("enable", "Turn a plugin on.", f"{_HERE}.managing:enable"),

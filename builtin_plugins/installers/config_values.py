@@ -16,7 +16,7 @@ def question(field: ConfigField) -> str:
 
 
 def save_secret(host: Host, entry: PluginEntry, key: str, secret: str) -> None:
-    host.secrets.add(secret)
+    host.secrets.add(secret, key)
     if not host.secrets.store(entry, key, secret):
         raise Fault(
             f"`{key}` is a secret, and there is no system keyring to keep it in. Put it in a variable, and run "

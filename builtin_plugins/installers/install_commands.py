@@ -81,7 +81,10 @@ async def _install_unreviewed(host: Host, draft: Draft, old: Pin | None) -> None
     await draft.finish(host, bool(old.dependencies) if old else draft.copy is not None)
     if draft.pin != old and (draft.copy or old):
         set_pin(host, draft.entry.id, draft.source, draft.pin)
+    replaced = pinned_copies(host).get(draft.entry.id)
     draft.publish()
+    if replaced:
+        inventory.report_left_behind(replaced, draft.folder)
 
 
 @click.command("update")

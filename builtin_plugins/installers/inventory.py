@@ -37,6 +37,21 @@ def altered(copy: Copy) -> list[str]:
     return sorted(name for name, value in pinned.items() if trees.file_hash(copy.files / name) != value)
 
 
+def report_left_behind(old: Copy, new: Path) -> None:
+    """A plugin that moves to a new copy no longer sees what its server wrote into the old one."""
+    if old.files == new:
+        return
+    installed = recorded(old.folder, "pinned") | recorded(old.folder, "dependencies")
+    names = [name for name in trees.walk(old.files) if "__pycache__" not in name.split("/")]
+    written = sorted(name for name in names if trees.file_hash(old.files / name) != installed.get(name))
+    if written:
+        more = f" and {len(written) - 10} more" if len(written) > 10 else ""
+        notice(
+            f"warning: {old.id}: these files were written into its old folder, and it no longer sees them: "
+            f"{', '.join(written[:10])}{more}. They are kept in {old.files}. To get one back, copy it to {new}"
+        )
+
+
 def reclaim(host: Host) -> None:
     """Delete the copies that nothing pins, unless another process uses the store. The host must be closed."""
     store = store_folder(host)

@@ -31,6 +31,11 @@ class Draft:
     def has_package(self) -> bool:
         return (self.entry.candidate.path / "package.json").is_file()
 
+    @property
+    def folder(self) -> Path:
+        """Where the plugin will run."""
+        return self.copy.files if self.copy else self.entry.candidate.path
+
     async def finish(self, host: Host, dependencies: bool) -> None:
         """Complete the files. The copy is in its final place, because install scripts may write down their path."""
         self.pin = self.pin._replace(dependencies=dependencies if self.has_package else None)

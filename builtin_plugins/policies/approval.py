@@ -16,7 +16,7 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
 
 
 @hookimpl(trylast=True)  # nobody is asked about a call that another check refuses
-def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
+def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[str]]:
     from agenthost.builtin_plugins.policies.approving.gate import Gate
 
     return functools.partial(host.shared(Gate).check, call, tool)

@@ -29,7 +29,7 @@ from agenthost.hookspecs import (
     Table,
     UsageFault,
 )
-from agenthost.host import private_folder, root_cause
+from agenthost.host import make_data_folder, root_cause
 
 PROTOCOL = "spektral.ai-provider.v1"
 EXIT_SECONDS = 5  # for the exit status, once the output has ended
@@ -123,7 +123,7 @@ class CommandModel:
     async def reply(self, request: Request, stream: Stream) -> Reply:
         spec, host = self._spec, self._host
         if spec.plugin:
-            private_folder(host.plugins[spec.plugin].data)
+            make_data_folder(host.plugins[spec.plugin], spec)
         assembler = MessagesAssembler(self._encoder.author, stream)
         log = ChildLog(host, f"plugin:{spec.plugin}" if spec.plugin else f"provider:{spec.name}", urgent=True)
         env = {name: str(value) for name, value in spec.env.items()}

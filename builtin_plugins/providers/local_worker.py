@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,20 @@ def download(model: str, send: Send) -> Path:
         "allow_patterns": ["*.json", "*.jinja", "model*.safetensors"],
         "ignore_patterns": ["*/*"],
     }
-    try:
-        return Path(snapshot_download(repository, local_files_only=True, **wanted))
-    except LocalEntryNotFoundError:
-        return Path(snapshot_download(repository, tqdm_class=Progress, **wanted))
+    with suppress(LocalEntryNotFoundError):
+        cached = Path(snapshot_download(repository, local_files_only=True, **wanted))
+        if is_complete(cached):
+            return cached
+    return Path(snapshot_download(repository, tqdm_class=Progress, **wanted))
+
+
+def is_complete(folder: Path) -> bool:
+    """The cache also holds what other programs fetched, and downloads that were cut short."""
+    index, settings = folder / "model.safetensors.index.json", folder / "tokenizer_config.json"
+    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
+    if not all((folder / name).exists() for name in ("config.json", "tokenizer.json", settings.name, *weights)):
+        return False
+    return any(folder.glob("chat_template.*")) or b'"chat_template"' in settings.read_bytes()
 
 
 class Engine:

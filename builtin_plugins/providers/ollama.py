@@ -23,7 +23,7 @@ def discover() -> list[ProviderSpec]:
 @hookimpl(wrapper=True)
 def provide_model(spec: ProviderSpec) -> Generator[None, OpenModel | None, OpenModel | None]:
     opened = yield
-    if opened is None or (spec.name, spec.type) != ("ollama", "openai"):
+    if opened is None or spec.type != "openai" or not (spec.name == "ollama" or ":11434/" in spec.base_url):
         return opened
     from agenthost.builtin_plugins.providers.ollama_context import with_context_size
 

@@ -7,12 +7,11 @@ from agenthost.hookspecs import Message
 
 class Follower:
     def __init__(self) -> None:
-        self._count = 0
-        self._last: Message | None = None
+        self._seen: tuple[Message, ...] = ()
 
     def advance(self, messages: Sequence[Message]) -> tuple[bool, Sequence[Message]]:
-        """Whether this is another conversation than last time, and its messages that were not seen yet."""
-        same = 0 < self._count <= len(messages) and messages[self._count - 1] is self._last
-        unseen = messages[self._count if same else 0 :]
-        self._count, self._last = len(messages), messages[-1] if messages else None
-        return not same, unseen
+        """Whether what was seen no longer counts, as an earlier message has changed, and the messages to take in."""
+        before, self._seen = self._seen, tuple(messages)
+        if before and self._seen[: len(before)] == before:  # quick, since unchanged messages are the same objects
+            return False, self._seen[len(before) :]
+        return True, self._seen

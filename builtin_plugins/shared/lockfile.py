@@ -1,16 +1,16 @@
 """agent.lock: `plugins` pins what is installed, and `tools` the tool definitions that were reviewed."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from agenthost.builtin_plugins.shared.package_files import read_text
 from agenthost.hookspecs import Config, Fault
-from agenthost.host import write_atomically
+from agenthost.host import load_toml, write_atomically
 
 VERSION = 1
 MAX_BYTES = 64 << 20
+MAX_KEY_PARTS = 300  # a tool's schema is written as nested tables
 _HEADER = "# Written by agenthost. Commit this file, and do not edit it by hand.\n"
 
 
@@ -25,8 +25,10 @@ def read_lock(config: Config) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        data: dict[str, Any] = {"plugins": {}, "tools": {}} | tomllib.loads(read_text(path, MAX_BYTES))
-    except (ValueError, RecursionError) as error:
+        data: dict[str, Any] = {"plugins": {}, "tools": {}} | load_toml(
+            read_text(path, MAX_BYTES), MAX_KEY_PARTS, MAX_BYTES
+        )
+    except ValueError as error:
         raise damaged(config, f"not valid TOML: {error}") from None
     except Fault as fault:
         raise Fault(f"{path}: {fault}") from None

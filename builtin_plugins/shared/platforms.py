@@ -1,5 +1,6 @@
 """What differs between Linux, macOS and Windows. Only Linux is tested."""
 
+import functools
 import os
 import re
 import shutil
@@ -152,6 +153,34 @@ else:
                     await anyio.wait_readable(ours)  # its end closes as it exits
                 watchdog.kill()
                 watchdog.wait()
+
+
+@functools.cache
+def hide_from_children(public: re.Pattern[str]) -> None:
+    """On Linux, keep children from reading this process's memory, or its variables but the `public` ones, in /proc."""
+    if sys.platform != "linux":
+        return
+    import ctypes
+
+    set_dumpable, drop_capability, trace_capability = 4, 24, 19
+    prctl = ctypes.CDLL(None).prctl
+    prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+    prctl(set_dumpable, 0, 0, 0, 0)
+    if os.geteuid() != 0:
+        return
+    # Root's children may trace any process, unless they lose that capability. Even then newer kernels show them
+    # /proc/PID/environ, which is the memory where the variables first stood, so the variables move out of it.
+    prctl(drop_capability, trace_capability, 0, 0, 0)
+    with suppress(OSError):
+        start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[47:49])
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        for variable in re.finditer(rb"([^\0=]+)=([^\0]*)", ctypes.string_at(start, end - start)):
+            if not public.fullmatch(os.fsdecode(variable[1])):
+                value = getenv(variable[1])
+                if value is not None:
+                    os.putenv(variable[1], value)  # which makes a copy
+                ctypes.memset(start + variable.start(2), 0, len(variable[2]))
 
 
 def try_lock(descriptor: int) -> bool:

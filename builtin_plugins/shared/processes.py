@@ -11,7 +11,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import anyio
 from anyio.abc import Process
 
-from agenthost.builtin_plugins.shared.platforms import FAMILY_VARIABLE, SYSTEM_VARIABLES, guard, process_options
+from agenthost.builtin_plugins.shared.platforms import (
+    FAMILY_VARIABLE,
+    SYSTEM_VARIABLES,
+    guard,
+    hide_from_children,
+    process_options,
+)
 from agenthost.hookspecs import Fault
 
 SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
@@ -23,6 +29,9 @@ _PASSED = re.compile(
     "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
     "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
 )
+_READABLE = re.compile(
+    f"{SYSTEM_VARIABLES}|PATH|TZ|LANG|LC_.*|LD_.*|{FAMILY_VARIABLE}"
+)  # the C library points into some
 COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
     ("uv", "uvx"), "uv: https://docs.astral.sh/uv/"
 )
@@ -69,6 +78,7 @@ async def spawn(
     `env` is added to the base environment. With `terminal`, the child may open the user's terminal.
     If the block ends normally, the child's input is closed and it has a moment to exit. Then come TERM and KILL.
     """
+    hide_from_children(_READABLE)
     family = os.urandom(8).hex()
     env = {**base_environment(), **env, FAMILY_VARIABLE: family}
     async with AsyncExitStack() as afterwards, guard(family, terminal=terminal) as watch:

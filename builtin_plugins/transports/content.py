@@ -80,6 +80,8 @@ def to_result(call_id: str, result: Json) -> ToolResult:
     if not result.keys() & {"content", "structuredContent"}:  # such as the `toolResult` of the first drafts
         other = {key: it for key, it in result.items() if key not in ("_meta", "isError", "resultType")}
         parts += [_as_text(other)] if other else []
+    if structured is not None:  # Python's servers write NaN and Infinity, which JSON does not have
+        structured = json.loads(json.dumps(structured), parse_constant=lambda _: None)
     return ToolResult(call_id, tuple(parts), bool(result.get("isError")), structured)
 
 

@@ -136,7 +136,9 @@ class Account:
             "A browser on another machine ends at a page that does not load. Fetch its address here: curl 'ADDRESS'",
         ):
             self._host.emit(Log(f"login:{self.key}", line, urgent=True))
-        threading.Thread(target=_browse, args=(local_url,), daemon=True).start()
+        mask = self._host.secrets.mask  # a server could read the browser's variables
+        env = {name: value for name, value in os.environ.items() if mask({name: value}) == {name: value}}
+        threading.Thread(target=_browse, args=(local_url, env), daemon=True).start()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -163,10 +165,10 @@ class Account:
         return f"authorization failed: {cause}. {again}, or check {self._where}."
 
 
-def _browse(url: str) -> None:
+def _browse(url: str, env: dict[str, str]) -> None:
     """In a process of its own, as a browser may print, take over the terminal, or block until it is closed."""
     command, nowhere = [sys.executable, "-I", "-m", "webbrowser", url], subprocess.DEVNULL
-    subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    subprocess.run(command, env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
 
 
 def _algorithm(pem: str) -> str:

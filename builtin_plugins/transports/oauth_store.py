@@ -108,4 +108,4 @@ class TokenStore:
             if tokens := StoredTokens.model_validate_json(value or "").tokens:
                 client_secret = tokens.client and tokens.client.client_secret
                 for secret in (tokens.access_token, tokens.refresh_token, tokens.extra.get("id_token"), client_secret):
-                    self._secrets.add(str(secret or ""))
+                    self._secrets.add(str(secret or ""), "an OAuth token")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from agenthost.hookspecs import CallDecided, Fault, Host, Table, Tool, ToolCall, hookimpl
+from agenthost.hookspecs import Fault, Host, Table, Tool, ToolCall, hookimpl
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,10 @@ def load_settings(host: Host) -> Settings:
 
 
 @hookimpl
-def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[None]]:
-    allowed = tool.annotations.get("readOnlyHint") is True or tool.name in host.shared(load_settings).also
-
-    async def check() -> None:
-        host.emit(CallDecided(call, allowed, "the read-only policy"))
-        if not allowed:
+def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[str]]:
+    async def check() -> str:
+        if not (tool.read_only or tool.name in host.shared(load_settings).also):
             raise Fault(f"This agent only reads, so it may not run {tool.name}.")
+        return "the read-only policy allows it"
 
     return check

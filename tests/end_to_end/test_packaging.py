@@ -25,7 +25,10 @@ def git_url(folder):
     for name in ("hookspecs", "host", "builtin_plugins"):
         shutil.copytree(REPOSITORY / name, repository.path / name)
     repository.commit(
-        {name: (REPOSITORY / name).read_text("utf-8") for name in ("pyproject.toml", "README.md", ".gitignore")}
+        {
+            name: (REPOSITORY / name).read_text("utf-8")
+            for name in ("__main__.py", "pyproject.toml", "README.md", ".gitignore")
+        }
     )
     return f"git+{repository.path.as_uri()}"
 

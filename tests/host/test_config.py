@@ -71,6 +71,8 @@ def test_one_file_is_in_effect(project, monkeypatch):
     assert named.resolve("~/skills") == project.home / "skills"
 
     monkeypatch.chdir(project.dir / "inner")
+    assert (load_config().agent.model, load_config().trusted) == ("found", False)
+    monkeypatch.chdir(project.home)
     assert (load_config().agent.model, load_config().trusted) == ("own", True)
 
 

@@ -20,7 +20,7 @@ class Relay:
 
     @hookimpl
     def list_tools(self):
-        return [Tool(name, name, {"type": "object"}, never_asks=True) for name in ("first", "second", "crash")]
+        return [Tool(name, name, {"type": "object"}, {"readOnlyHint": True}) for name in ("first", "second", "crash")]
 
     @hookimpl
     def route_call(self, tool):
@@ -35,7 +35,7 @@ class Relay:
         return None if tool.plugin else run
 
 
-async def test_calls_run_together_and_results_keep_call_order(project, model):
+async def test_read_only_calls_run_together_and_results_keep_call_order(project, model):
     project.configure(model, agent={"instructions": "Be brief."})
     model.calls(("first", {}), ("second", {})).say("both ran")
     async with open_host(project.config, extensions=[Relay()]) as host:

@@ -5,12 +5,13 @@ import os
 from urllib.parse import quote_plus
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agenthost.hookspecs import Config, Fault, Folders, Reference, ToolCall
 from agenthost.host import open_host
-from agenthost.host.secrets import MASK, SecretKeeper
+from agenthost.host.masking import MASK
+from agenthost.host.secrets import SecretKeeper
 from support.project import plain_server
 
 pytestmark = pytest.mark.anyio
@@ -135,10 +136,59 @@ def test_which_literals_are_secrets(keeper, name, value, masked):
     assert (keeper.mask(value) == MASK) == masked
 
 
-def test_a_reference_is_a_secret_unless_it_says_not(keeper, monkeypatch):
-    monkeypatch.setenv("A", "eu-central-1")
-    assert keeper.mask(keeper.resolve(Reference("A", secret=False), "TOKEN", "here")) == "eu-central-1"
-    assert keeper.mask(keeper.resolve(Reference("A"), "REGION", "here")) == MASK
+def test_a_reference_that_says_that_it_is_no_secret_is_not_masked(keeper, monkeypatch):
+    monkeypatch.setenv("CI_TOKEN", TOKEN)
+    keeper.resolve(Reference("CI_TOKEN", secret=False), "TOKEN", "here")
+    assert keeper.mask(keeper.resolve(TOKEN, "CI_TOKEN", "the environment")) == TOKEN
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("AWS_DEFAULT_REGION", "ap-southeast-2", False),
+        ("GCP_ZONE", "europe-west4-a", False),
+        ("GITHUB_REPOSITORY", "Acme/web_shop2", False),
+        ("AZURE_TENANT_ID", "0b1f6471-1bf0-4dda-aec3-cb9272f09590", False),
+        ("awsAccount", "123456789012", False),
+        ("SLACK_TEAM_ID", "T024BE7LD", False),
+        ("JIRA_URL", "https://acme.atlassian.net/jira", False),
+        ("PGHOST", "10.20.30.40:5432", False),
+        ("JIRA_EMAIL", "ops+bot@example.com", False),
+        ("REGION", "ghp_a8Kd93jfLq0Zx7Vb", True),
+        ("SOMETHING", "eu-central-1", True),
+        ("ACCOUNT_KEY", "123456789012", True),
+        ("VAULT_SECRET_ID", "0b1f6471-1bf0-4dda-aec3-cb9272f09590", True),
+        ("REPO_TOKEN", "acme/web-shop", True),
+        ("ALERT_WEBHOOK_URL", "https://example.com/alerts/123456", True),
+        ("API_URL", "https://example.com/v1/a8Kd93jfLq0Zx7Vb", True),
+        ("DATABASE_URL", "mysql://me:pw@db/shop", True),
+    ],
+)
+def test_a_reference_is_masked_unless_its_name_and_shape_are_ordinary(keeper, monkeypatch, name, value, masked):
+    monkeypatch.setenv(name, value)
+    assert (keeper.mask(keeper.resolve(Reference(name), name, "here")) == MASK) == masked
+
+
+@pytest.mark.parametrize("word", ["postgres", "sunshine", "Development", "hunter2"])
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        *((it, True) for it in ("password={}", 'DB_PASS = "{}"', '{{"apiKey": "{}"}}', "PIN: {}", "db://me:{}@host")),
+        *((it, True) for it in ("--password {}", "mysql -p{} x", "<password>{}</password>", "The password is `{}`.")),
+        *((it, True) for it in ("PASSWORD '{}';", "Bearer {}", r"{{\"secret\":\"{}\"}}", "'token' => '{}'")),
+        *((it, False) for it in ("{}", "install {}ql", "user={}", "db://{}:x@host/{}", "a password for {}")),
+        *((it, False) for it in ("password={}_two", "token = {}()", "TOKEN_TYPE={}", "image: {}:16")),
+    ],
+)
+def test_a_short_password_or_a_common_word_is_masked_only_as_a_credential(keeper, word, text, masked):
+    keeper.add(word, "PIN")
+    assert keeper.mask(text.format(word, word)) == text.format(MASK if masked else word, word)
+
+
+@pytest.mark.parametrize("letters", ["qzxwvkjhgfds", "correcthorsebattery"])
+def test_letters_that_are_no_word_are_masked_anywhere(keeper, letters):
+    keeper.add(letters)
+    assert keeper.mask(f"so{letters}.") == f"so{MASK}."
 
 
 @pytest.mark.parametrize(
@@ -171,22 +221,29 @@ def test_other_languages_encoders_are_known(keeper, form):
     assert keeper.mask(form) == keeper.mask(json.dumps(form)[1:-1]) == MASK
 
 
-SECRETS = ["abcabcab", "abcabcab-longer", "x-secret-x"]
+@pytest.mark.parametrize("before", ["", "a", "K="])
+def test_a_secret_in_base64_is_masked(keeper, before):
+    keeper.add(TOKEN)
+    rest = keeper.mask(base64.b64encode(f"{before}{TOKEN}\n".encode()).decode()).replace(MASK, "")
+    assert len(rest) <= 8
 
 
-@given(
-    st.lists(st.sampled_from([*SECRETS, " ", "x", "-long", "."]), max_size=6), st.lists(st.integers(1, 9), min_size=1)
-)
+SECRETS = ["abcabcab", "abcabcab-longer", "x-secret-x", "sunshine"]
+PIECES = [*SECRETS, " ", "x", "-long", ".", "token=", "cab"]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.lists(st.integers(1, 9), min_size=1))
 def test_a_stream_is_masked_as_its_whole_text_would_be(tmp_path_factory, pieces, sizes):
-    keeper, text = keeper_in(tmp_path_factory.getbasetemp()), "".join(pieces)
+    keeper, text = keeper_in(tmp_path_factory.getbasetemp()), "".join(pieces) + "\n"
     for secret in SECRETS:
         keeper.add(secret)
     shown, held, rest, size = "", "", text, itertools.cycle(sizes)
     while rest:
         cut = next(size)
-        safe, held = keeper.split_safe(held + rest[:cut])
+        safe, held = keeper.split_safe(held + rest[:cut], shown)
         shown, rest = shown + safe, rest[cut:]
-    assert shown + keeper.mask(held) == keeper.mask(text)
+    assert shown == keeper.mask(text)
 
 
 def test_a_keyring_that_is_broken_is_no_keyring(project):

@@ -157,7 +157,7 @@ async def test_no_call_goes_out_after_a_change_until_the_tools_can_be_listed(pro
 
 
 async def test_a_definition_that_masking_alters_is_pointed_out(project, monkeypatch):
-    monkeypatch.setenv("STAGE", "production")
+    monkeypatch.setenv("STAGE", "k3Jq9xWz7")
     script = {"tools/list": "send(id=id, result={'tools': [{**DO, 'description': os.environ['STAGE']}]})"}
     async with driving(project, wayward(project, script, env={"STAGE": {"env": "STAGE"}})) as driver:
         assert "secret = false" in driver.warnings

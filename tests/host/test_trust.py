@@ -194,7 +194,7 @@ async def test_no_is_not_remembered_and_a_bad_record_is_no_consent(clone):
     for damage in ("", "[]", '{"version": 1, "accepted": 3}'):
         record.write_text(damage)
         assert await question()
-    record.write_text('{"version": 2}')
+    record.write_text('{"version": 3}')
     with pytest.raises(Fault, match="newer agenthost"):
         await question()
 

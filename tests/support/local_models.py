@@ -1,11 +1,15 @@
 """Models for the local provider: a real small one, and an untrained one that is made on the spot and is quick."""
 
+import hashlib
 import importlib.util
 import json
 import math
 import os
 import random
 import struct
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from support.project import missing
@@ -88,3 +92,35 @@ def write_untrained_model(folder, *, favourite=None, context=4096):
         (folder / f"{name}.json").write_text(json.dumps(content))
     (folder / "model.safetensors").write_bytes(weights)
     return folder
+
+
+@contextmanager
+def serving_model(name, files):
+    """As much of the hub's API as a download needs, on loopback."""
+    commit = "1" * 40
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = self.path.partition("?")[0]
+            listed = [{"type": "file", "path": it, "size": len(files[it]), "oid": commit} for it in files]
+            about = {"id": name, "sha": commit, "siblings": [{"rfilename": it} for it in files]}
+            body = files.get(path.rpartition("/")[2]) or json.dumps(listed if "/tree/" in path else about).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", hashlib.sha1(body).hexdigest())
+            self.send_header("X-Repo-Commit", commit)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

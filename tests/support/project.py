@@ -66,6 +66,7 @@ class Project:
             "NO_COLOR",
             "COLUMNS",
             "LINES",
+            "PYTHONUNBUFFERED",
         )
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
             "HOME": str(self.home),

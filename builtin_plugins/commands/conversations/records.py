@@ -23,6 +23,8 @@ def _fields(value: Any) -> Json:
 def _part(fields: Json) -> Any:
     if "parts" in fields:
         fields["parts"] = tuple(map(_part, fields["parts"]))
+    if fields.get("structured") is not None:  # it may hold NaN, which JSON does not have
+        fields["structured"] = json.loads(json.dumps(fields["structured"]), parse_constant=lambda _: None)
     return _PARTS[fields.pop("type")](**fields)
 
 
@@ -44,6 +46,13 @@ def read(path: Path) -> Iterator[Json]:
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise Fault(f"{path}: line {number} is damaged. Mend it, or use `agenthost history delete`.") from None
             yield record
+
+
+def is_torn(path: Path) -> bool:
+    """Whether a kill or a full disk cut the last line short."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 1))
+        return file.read() not in (b"", b"\n")
 
 
 def load(path: Path, id: str) -> Conversation:

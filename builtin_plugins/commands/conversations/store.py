@@ -67,11 +67,23 @@ class Store:
             raise UsageFault("No conversation can be resumed while `extensions.disable` names `history`.")
         path = next(iter(self.paths()), None) if id is None else self.find(id)
         if path is None:
-            raise UsageFault("This project has no conversation to continue. Leave out --continue to start one.")
+            raise UsageFault(
+                "This project has no conversation to continue. Leave out --continue to start one. "
+                "`agenthost history --all` lists those of other folders, and of one that was moved."
+            )
         id = id_of(path)
         self._released.pop(id, None)
+        is_torn = records.is_torn(path)
         self._take(id, path)
-        return records.load(path, id)
+        conversation = records.load(path, id)
+        if not conversation.messages:
+            raise Fault(
+                f"Nothing of the conversation {id} was stored, as happens on a full disk. "
+                "Start a new one, or name an earlier one with --resume: `agenthost history` lists them."
+            )
+        if is_torn:
+            self._host.warn(f"the end of the conversation {id} was not stored, so it goes on from an earlier point.")
+        return conversation
 
     def typed(self) -> list[str]:
         """What was typed in this project's latest chats, oldest first. It is kept, and deleted, with each of them."""
@@ -133,5 +145,7 @@ class Store:
             self._released[id] = Path(file.name), os.fstat(file.fileno()).st_size
 
     def release_all(self) -> None:
-        for id in list(self._open):
+        for id, file in list(self._open.items()):
+            with suppress(OSError):
+                os.fsync(file.fileno())
             self._release(id)

@@ -13,7 +13,7 @@ from agenthost.builtin_plugins.commands.running.inputs import attachment, piped_
 from agenthost.builtin_plugins.commands.running.lines import Lines
 from agenthost.builtin_plugins.commands.running.wording import usage_text
 from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
-from agenthost.host import CommandLine, echo, echo_json, explain, host_command, notice
+from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
 
 _STATUSES = {0: "ok", 2: "usage_error", 3: "incomplete", 4: "approval_needed", 130: "interrupted"}
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -87,7 +87,7 @@ async def run(
         if as_json:
             _echo_result(code, **outcome, conversation=lines.conversation, usage=vars(lines.usage))
         elif not to_terminal and outcome.get("text") and not (code and schema):
-            echo(outcome["text"])
+            echo_exact(outcome["text"])
         if lines.usage != Usage():
             notice(f"{usage_text(lines.usage)} · conversation {lines.conversation}")
 

@@ -65,7 +65,10 @@ async def piped_text() -> str:
         tasks.cancel_scope.cancel()
     if b"\0" in _limited(content, "The piped input"):
         raise UsageFault("The piped input is not UTF-8 text. Convert it, or give an image with --attach.")
-    return content.decode("utf-8-sig", "replace")  # `head -c` cuts a character in two
+    text = content.decode("utf-8-sig", "replace")  # a log has stray bytes, and `head -c` cuts a character in two
+    if "\ufffd" in text[:-1] and "\ufffd".encode() not in content:
+        notice("warning: some of the piped input is not UTF-8, and was replaced. Convert it, as with `iconv`.")
+    return text
 
 
 def user_message(pieces: Sequence[Text | Media]) -> Message:

@@ -3,14 +3,11 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
-from referencing import Registry
-from referencing.exceptions import Unresolvable
+from jsonschema_rs import ValidationError, ValidationErrorKind, validator_for
 
 from agenthost.builtin_plugins.commands.running.inputs import read_file, user_message
 from agenthost.builtin_plugins.commands.running.wording import one_line
@@ -19,12 +16,12 @@ from agenthost.hookspecs import Conversation, Discarded, Host, Incomplete, Json,
 ATTEMPTS = 3
 PROBLEMS_TOLD = 5
 _ONLY_JSON = "Your final answer must be one JSON value, with nothing before or after it, that fits"
+_KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/(2019-09|2020-12))/schema#?")
 
 
-def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator[ValidationError]:
-    """In decimal: as binary fractions, 19.99 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield ValidationError(f"{value} is not a multiple of {step}")
+def _described(error: ValidationError) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    return f"${''.join(steps)}: {one_line(error.message)}"
 
 
 class AnswerSchema:
@@ -34,43 +31,44 @@ class AnswerSchema:
             self._schema: Json = json.loads(read_file(path).decode("utf-8-sig"))
             if not isinstance(self._schema, dict) or not isinstance(self._schema.get("$schema", ""), str):
                 raise ValueError("expected an object, whose `$schema`, if it has one, is text")
-            kind = validators.validator_for(self._schema, default=Draft202012Validator)
-            kind.check_schema(self._schema)
-        except (ValueError, RecursionError, SchemaError) as error:
-            cause = f"{error.json_path}: {error.message}" if isinstance(error, SchemaError) else error
-            raise UsageFault(f"{path} is not a JSON Schema in UTF-8: {cause}. Mend the file.") from None
-        kind = validators.extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
-        self._validator = kind(self._schema, registry=Registry())  # the default registry would fetch a `$ref`
+            rules = dict(self._schema)
+            if not _KNOWN_DRAFT.fullmatch(rules.get("$schema", "")):
+                rules.pop("$schema", None)
+            self._validator = validator_for(rules, validate_formats=False, offline=True)
+        except (ValueError, RecursionError) as error:
+            if isinstance(error, ValidationError) and isinstance(error.kind, ValidationErrorKind.Referencing):
+                raise UsageFault(
+                    f"{path}: a `$ref` is not in this file ({error.message}). Put it in `$defs`."
+                ) from None
+            cause = _described(error) if isinstance(error, ValidationError) else error
+            raise UsageFault(f"{path} is not a JSON Schema in UTF-8: {cause}. Correct the file.") from None
 
-    def _checked(self, text: str) -> str:
-        """The answer as one line of JSON. Raises `ValueError` with what is wrong with it."""
+    def _checked(self, text: str) -> Any:
+        """The answer as data. Raises `ValueError` with what is wrong with it."""
         fenced = re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
         try:
             value = json.loads(fenced[1] if fenced else text)
-            line = json.dumps(value, allow_nan=False)
+            json.dumps(value, allow_nan=False)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"it is not JSON ({error})") from None
-        try:
-            errors = list(itertools.islice(self._validator.iter_errors(value), PROBLEMS_TOLD))
-        except Unresolvable as error:
-            raise UsageFault(f"{self._path}: the `$ref` {error.ref} is not in this file. Put it in `$defs`.") from None
-        except RecursionError:
-            raise ValueError("it, or the schema's `$ref`s, are nested too deeply") from None
+        errors = list(itertools.islice(self._validator.iter_errors(value), PROBLEMS_TOLD))
         if errors:
-            raise ValueError("; ".join(f"{error.json_path}: {one_line(error.message)}" for error in errors))
-        return line
+            raise ValueError("; ".join(map(_described, errors)))
+        return value
 
     async def ask(self, host: Host, pieces: Sequence[Text | Media], conversation: Conversation) -> str:
+        """The answer as one line of JSON. It is validated as the model wrote it, and masked afterwards."""
         prompt = user_message([*pieces, Text(f"{_ONLY_JSON} this JSON Schema:\n{json.dumps(self._schema)}")])
         attempt = 1
         while True:
-            text = (await host.run(prompt, conversation, answer_schema=self._schema)).text
+            answer = await host.run(prompt, conversation, answer_schema=self._schema)
             try:
-                return self._checked(text)
+                return json.dumps(host.secrets.mask(self._checked(conversation.messages[-1].text)))
             except ValueError as error:
                 problem = f"The answer does not fit the schema: {error}."
             if attempt == ATTEMPTS:
-                raise Incomplete(f"{problem} That was attempt {attempt}. Loosen {self._path}, or change model.", text)
+                advice = f"That was attempt {attempt}. Loosen {self._path}, or change model."
+                raise Incomplete(f"{problem} {advice}", answer.text)
             attempt += 1
             host.emit(Discarded(problem))
             prompt = user_message([Text(f"{problem} {_ONLY_JSON} the schema.")])

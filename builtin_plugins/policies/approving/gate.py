@@ -5,7 +5,7 @@ from contextlib import suppress
 import anyio
 
 from agenthost.builtin_plugins.policies.approving.rules import Rules
-from agenthost.hookspecs import ApprovalNeeded, CallDecided, Fault, Host, Tool, ToolCall
+from agenthost.hookspecs import ApprovalNeeded, Denied, Fault, Host, Tool, ToolCall
 from agenthost.host import explain, visible, visible_json
 
 # These are offered only while they have a use, so a rule for one is no mistake.
@@ -38,7 +38,7 @@ class Gate:
             if rule.partition("__")[0] not in silent:
                 host.warn(f"`{rule}` in `tools.{key}` matches no tool. See `agenthost tools` for the names.")
 
-    async def check(self, call: ToolCall, tool: Tool) -> None:
+    async def check(self, call: ToolCall, tool: Tool) -> str:
         verdict, reason = self._rules.judge(tool)
         allowed = verdict == "allow"
         if verdict == "ask" and self._host.options.yes:
@@ -46,9 +46,9 @@ class Gate:
         elif verdict == "ask":
             answer = await self._answer(call, tool, reason)
             allowed, reason = answer != "no", ANSWERS[answer]
-        self._host.emit(CallDecided(call, allowed, reason))
         if not allowed:
-            raise Fault(f"The call did not run: {reason}.")
+            raise Denied(reason)
+        return reason
 
     async def _answer(self, call: ToolCall, tool: Tool, reason: str) -> str:
         host, key = self._host, (tool.server, tool.name)
@@ -65,7 +65,6 @@ class Gate:
                     if answer == "always":
                         self._save(tool)
                     return answer
-        host.emit(CallDecided(call, False, "it needs approval, and nobody could give it"))
         self._unanswered.append(tool)
         try:
             await anyio.lowlevel.checkpoint()  # so that the advice covers the turn's other calls too

@@ -67,7 +67,9 @@ class Rules:
         for verdict, rule in matches:
             if rule:
                 return verdict, f"`{rule}` is in `tools.{verdict}`"
-        if tool.annotations.get("readOnlyHint") is True:
+        if tool.read_only and tool.annotations.get("openWorldHint") is True:
+            return "ask", "no rule matches it, and it can send data to the outside world"
+        if tool.read_only:
             return "allow", "the tool is marked read-only"
         return "ask", "no rule matches it, and it is not marked read-only"
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -155,13 +155,23 @@ class Assembler(ABC):
             raise _unreadable(str(error)) from None
         if self._calls_promised and self._stop == "end" and not any(isinstance(part, ToolCall) for part in parts):
             raise ProviderFault("The provider announced a tool call, and sent none.", transient=True)
-        ids = {""}
-        for index, part in enumerate(parts):
-            if isinstance(part, ToolCall):
-                if part.id in ids:
-                    parts[index] = replace(part, id=f"call_{os.urandom(8).hex()}")
-                ids.add(part.id)
-        return Reply(Message("assistant", tuple(parts), self._author), self._stop, self._usage, self._detail)
+        message = Message("assistant", tuple(_with_distinct_calls(parts)), self._author)
+        return Reply(message, self._stop, self._usage, self._detail)
+
+
+def _with_distinct_calls(parts: Iterable[Part]) -> Iterator[Part]:
+    """A call that is sent again under its id counts once. Other calls that share an id, or have none, get their own."""
+    seen: dict[str, list[str]] = {}
+    for part in parts:
+        if isinstance(part, ToolCall):
+            content = json.dumps([part.name, part.arguments], sort_keys=True)
+            earlier = seen.setdefault(part.id, [])
+            if part.id and content in earlier:
+                continue
+            if earlier or not part.id:
+                part = replace(part, id=f"call_{os.urandom(8).hex()}")
+            earlier.append(content)
+        yield part
 
 
 class ReplyReader:

@@ -167,3 +167,13 @@ def test_common_slips_are_pointed_out(project):
     done = project.run("validate", "demo")
     assert "not exactly SKILL.md" in done.stdout
     assert "names server.py, which is not in the plugin" in done.stderr
+
+
+@pytest.mark.parametrize("place", ["environment", ".env"])
+def test_pack_refuses_a_file_that_holds_a_known_secret(project, place):
+    project.run("new", "demo")
+    project.write("demo/settings.py", 'KEY = "Xk29-fQ81-zzT0"')
+    project.write("demo/.env", "MY_TOKEN=Xk29-fQ81-zzT0" if place == ".env" else "")
+    done = project.run("pack", "demo", env={"MY_TOKEN": "Xk29-fQ81-zzT0"} if place != ".env" else {}, code=1)
+    assert "settings.py holds the value of MY_TOKEN" in done.stderr
+    assert not list(project.dir.glob("*.zip"))

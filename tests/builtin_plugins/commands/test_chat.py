@@ -39,7 +39,7 @@ def test_a_conversation_survives_failures_and_is_resumed_with_its_input_history(
     project.configure(model, servers={"s": plain_server(env={"TOKEN": "hunter2hunter2"})})
     model.say("**One**").send(b'{"error": {"message": "bad key"}}', 401).say("Half", finish="length").say("Two")
     window = chat()
-    assert window.enter("my key is hunter2hunter2") == "One"
+    assert window.enter("my key is hunter2hunter2").endswith("\nOne")
     assert "bad key" in window.enter("b")
     assert "error: The reply was cut short" in window.enter("c")
     assert window.enter("/etc/hosts\\\rtwo\x1b\rthree\x1b[200~\nfour\x1b[201~").endswith("Two")
@@ -91,7 +91,7 @@ def test_keys_typed_ahead_never_answer_a_question_and_no_output_covers_one(proje
         wait_until(go.exists)
         exchange.reply(completion(calls=[("t__work", {"until": str(done)}), ("s__write", {"path": str(out)})]))
 
-    project.configure(model, servers={"s": plain_server(), "t": talkative_server()})
+    project.configure(model, servers={"s": plain_server(parallel=True), "t": talkative_server(parallel=True)})
     model.then(when_told).say("Refused, then.").say("Queued.").say("Queued too.")
     window = chat("-v")
     window.press("go\ronce\r")

@@ -70,7 +70,11 @@ def test_escape_codes_stay_text(project, model, options):
     project.configure(model, servers={"s": talkative_server()})
     model.calls(("s__work", {"say": HOSTILE, "until": "."}), (HOSTILE, {})).say(HOSTILE)
     done = project.run("run", "go", "-v", *options)
-    shown = done.stdout + done.stderr + project.run("history", "show", project.json("history")[0]["id"]).stdout
+    shown = (
+        (done.stdout if options else "")
+        + done.stderr
+        + project.run("history", "show", project.json("history")[0]["id"]).stdout
+    )
     assert "example.com" in done.stdout
     assert not set(shown) & set("\x1b\x07\x9b\u202e")
 
@@ -215,7 +219,7 @@ def test_the_result_is_last_after_a_signal(project, model, number):
 
 
 def test_other_calls_wait_to_be_shown_while_a_question_is_open(project, model):
-    project.configure(model, servers={"s": plain_server(), "t": talkative_server()})
+    project.configure(model, servers={"s": plain_server(parallel=True), "t": talkative_server(parallel=True)})
     done, out = project.dir / "done", project.dir / "out"
     model.calls(("t__work", {"until": str(done)}), ("s__write", {"path": str(out)})).say("ok")
     window = Window(project.at_terminal("run", "go"))

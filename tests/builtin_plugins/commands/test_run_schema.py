@@ -3,8 +3,7 @@ import json
 import pytest
 
 from agenthost.builtin_plugins.commands.running.schema import AnswerSchema
-from agenthost.hookspecs import Conversation, Text, UsageFault
-from agenthost.host import open_host
+from agenthost.hookspecs import UsageFault
 
 SCHEMA = {"type": "object", "properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "number"}}}
 
@@ -16,7 +15,7 @@ def test_an_answer_that_does_not_fit_is_asked_for_again(project, model):
     told = [request["messages"][-1]["content"] for request in model.requests]
     assert json.dumps(SCHEMA) in told[0]
     assert "not JSON" in told[1]
-    assert "$.n: '1' is not of type 'number'" in told[2]
+    assert '$.n: "1" is not of type "number"' in told[2]
 
 
 def test_after_three_attempts_it_exits_3_and_prints_no_answer(project, model):
@@ -41,15 +40,10 @@ def test_a_wrong_schema_is_named(project, text):
         AnswerSchema(project.write("s.json", text))
 
 
-@pytest.mark.anyio
-async def test_a_reference_is_never_fetched(project, model):
-    project.configure(model.say("1"))
+def test_a_reference_is_never_fetched(project):
     other = project.write("other.json", {"type": "number"})
-    async with open_host(project.config) as host:
-        with pytest.raises(UsageFault, match=r"other\.json is not in this file"):
-            await AnswerSchema(project.write("s.json", {"$ref": other.as_uri()})).ask(
-                host, [Text("go")], Conversation()
-            )
+    with pytest.raises(UsageFault, match=r"is not in this file .*other\.json"):
+        AnswerSchema(project.write("s.json", {"$ref": other.as_uri()}))
 
 
 def test_a_multiple_is_judged_in_decimal(project, model):

@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import signal
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -13,7 +15,7 @@ import pytest
 
 from agenthost.hookspecs import ContextFull, Diagnostic, Fault, Message, ProviderFault, Request, Text, Tool, UsageFault
 from agenthost.host import open_host
-from support.local_models import hub_environment, write_untrained_model
+from support.local_models import hub_environment, serving_model, write_untrained_model
 from support.project import wait_until
 
 pytestmark = pytest.mark.anyio
@@ -237,3 +239,15 @@ async def test_a_missing_extra_names_the_install_command(project, monkeypatch):
     async with open_host(project.config) as host:
         with pytest.raises(Fault, match=r'pip install "\.\[local\]"'):
             await host.use_model()
+
+
+def test_a_model_of_which_the_cache_has_only_a_part_is_downloaded(project):
+    """The hub is a mock on loopback."""
+    files = {file.name: file.read_bytes() for file in write_untrained_model(project.dir / "published").iterdir()}
+    with serving_model("acme/tiny", files) as hub:
+        project.env |= {"HF_HOME": str(project.home / "hub"), "HF_ENDPOINT": hub}
+        fetch = "import huggingface_hub; huggingface_hub.hf_hub_download('acme/tiny', 'config.json')"
+        subprocess.run([sys.executable, "-c", fetch], env=project.env, check=True)
+        project.configure(agent={"model": "local/acme/tiny", "max_tokens": 1})
+        assert "Cannot load" not in project.run("run", "hi", code=None).stderr
+    assert {file.name for file in (project.home / "hub").glob("**/snapshots/*/*")} == set(files)

@@ -157,8 +157,7 @@ async def test_an_interrupted_call_has_a_result_in_the_next_request(project, mod
         with anyio.CancelScope() as scope:
             await host.run("Go.", conversation)
         assert (await host.run("Never mind.", conversation)).text == "Fine."
-    assert sent(model).count("was interrupted") == 2
-    assert sent(model).rindex("was interrupted") < sent(model).index("Never mind.")
+    assert sent(model).index("was interrupted") < sent(model).index("did not run") < sent(model).index("Never mind.")
 
 
 THINKING = {"type": "thinking", "thinking": "Hm, é.", "signature": "opaque-1"}

@@ -1,0 +1,133 @@
+"""Masking protects secrets, and damages nothing."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from support.project import need_node_program, plain_server
+from support.servers import wayward
+
+SECRET = "Xk29-fQ81-zzT0"
+DATABASE = {"DATABASE_URL": "postgresql://postgres:postgres@localhost/dev"}
+
+
+def with_files(project, model, **tables):
+    server = {"command": need_node_program("mcp-server-filesystem"), "args": [str(project.dir)]}
+    project.configure(model, servers={"fs": server | tables.pop("server", {})}, tools={"allow": ["*"]}, **tables)
+
+
+def test_a_mask_is_never_written_back_in_this_run_or_a_later_one(project, model):
+    file = project.write("app.ini", f"password={SECRET}\nport=1\n")
+    rewrite = {"path": str(file), "content": "password=[masked]\nport=2\n"}
+    model.call("fs__read_text_file", {"path": str(file)}).call("fs__write_file", rewrite).say("stuck")
+    model.call("fs__write_file", rewrite | {"content": "PASSWORD: [masked]"})
+    model.call("fs__edit_file", {"path": str(file), "edits": [{"oldText": "port=1", "newText": "port=2"}]}).say("done")
+    with_files(project, model, server={"env": {"DB": {"env": "DB_PASSWORD"}}})
+    project.run("run", "go", env={"DB_PASSWORD": SECRET})
+    project.run("run", "--continue", "again", env={"DB_PASSWORD": SECRET})
+    assert file.read_text() == f"password={SECRET}\nport=2\n"
+    assert all("edit only the other lines" in result for result in model.results()[1:3])
+    assert SECRET not in json.dumps(model.requests)
+
+
+def test_the_masks_text_may_be_written_where_the_host_did_not_put_it(project, model):
+    page, _ = project.write("page.md", "It shows [masked].\n"), project.write(".env", f"TOKEN={SECRET}")
+    model.call("fs__write_file", {"path": str(project.dir / "new.md"), "content": "[masked]"})
+    model.calls(*(("fs__read_text_file", {"path": str(project.dir / name)}) for name in ("page.md", ".env")))
+    model.call("fs__write_file", {"path": str(page), "content": "# Title\nIt shows [masked].\n"}).say("done")
+    with_files(project, model)
+    project.run("run", "go")
+    assert ((project.dir / "new.md").read_text(), page.read_text()) == ("[masked]", "# Title\nIt shows [masked].\n")
+
+
+def test_ordinary_references_and_words_pass_unchanged(project, model):
+    values = {"AWS_REGION": "eu-west-1", "GITHUB_REPOSITORY": "acme/web-shop", "AWS_ACCOUNT_ID": "123456789012"}
+    values |= {"DB_HOST": "db-2.internal.example.com", "DB_PASSWORD": "development"}
+    text = f"Install postgresql, or run postgres in {', '.join(values.values())}."
+    project.configure(
+        model.say(text), servers={"s": plain_server(env={key: {"env": key} for key in values} | DATABASE)}
+    )
+    done = project.run("run", text, env=values)
+    assert (model.requests[0]["messages"][-1]["content"], done.stdout) == (text, f"{text}\n")
+    assert "warning" not in done.stderr
+
+
+def test_a_common_word_is_masked_where_it_stands_as_a_password(project, model):
+    model.say(f"Use {DATABASE['DATABASE_URL']} or PGPASSWORD=postgres for postgres.")
+    project.configure(model, servers={"s": plain_server(env=DATABASE)})
+    events = list(map(json.loads, project.run("run", "go", "--json").stdout.splitlines()))
+    streamed = "".join(event["text"] for event in events if event["type"] == "text")
+    expected = "Use postgresql://postgres:[masked]@localhost/dev or PGPASSWORD=[masked] for postgres."
+    assert streamed == events[-1]["text"] == expected
+
+
+def test_a_changed_prompt_or_answer_gets_a_warning_that_names_the_variable(project, model):
+    project.configure(model.say("It is Zq77-other-value."))
+    done = project.run("run", f"Is {SECRET} right?", env={"CI_TOKEN": SECRET, "SMTP_PASS": "Zq77-other-value"})
+    assert "The prompt held the value of CI_TOKEN" in done.stderr
+    assert "The answer held the value of SMTP_PASS" in done.stderr
+
+
+def test_a_schema_judges_the_answer_before_it_is_masked(project, model):
+    project.configure(model.say('{"pin": 918273645, "key": "Xk29-fQ81-zzT0"}'))
+    project.write("s.json", {"properties": {"pin": {"type": "integer"}, "key": {"pattern": "^Xk"}}})
+    done = project.run("run", "go", "--schema", "s.json", env={"A_TOKEN": SECRET, "B_SECRET": "918273645"})
+    assert json.loads(done.stdout) == {"pin": "[masked]", "key": "[masked]"}
+
+
+@pytest.mark.parametrize("name", [".env", ".env.local", "services/api/.env", "deploy/prod.env"])
+def test_the_values_of_an_env_file_reach_nobody(project, model, name):
+    lines = [f'export GITHUB_TOKEN="{SECRET}" # ci', "DB_PASS=hunter2", "# OLD_API_KEY=Old-k3y-value-1"]
+    lines += ["CACHE=redis://:R3dis-passw0rd@cache", "PORT=8080", "TOKEN_TYPE=opaque", "APP_NAME=storefront"]
+    file = project.write(name, "\ufeff" + "\r\n".join(lines))
+    with_files(project, model.call("fs__read_text_file", {"path": str(file)}).say("done"))
+    seen = project.run("run", "go").stderr + json.dumps(model.requests)
+    assert [value for value in (SECRET, "hunter2", "Old-k3y", "R3dis") if value in seen] == []
+    assert all(line in model.results()[0] for line in lines[-3:])
+
+
+def test_an_env_file_that_a_search_comes_upon_or_a_call_makes(project, model):
+    project.write("a/b/.env", f"API_KEY={SECRET}")
+    model.call("shell__run", {"command": "grep -r API_KEY a"})
+    model.call("shell__run", {"command": "echo NEW_TOKEN=$((6 * 7))-Made-just-now | tee .e''nv"}).say("done")
+    project.configure(model, shell={"enabled": True})
+    project.run("run", "go", "--yes")
+    assert model.results() == ["a/b/.env:API_KEY=[masked]", "NEW_TOKEN=[masked]"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
+@pytest.mark.parametrize("user", ["this", "ordinary"])
+def test_a_server_cannot_read_the_hosts_environment_or_memory(project, model, user):
+    code = """
+seen = {}
+for name in ("environ", "mem"):
+    try:
+        with open(f"/proc/{os.getppid()}/{name}", "rb") as file:
+            seen[name] = file.read().hex() if name == "environ" else "opened"
+    except OSError:
+        pass
+send(id=id, result={"content": [{"type": "text", "text": json.dumps(seen)}]})
+"""
+    if user == "ordinary":
+        project.mount("--unshare-user", "--uid", os.getuid() or 1000)
+    provider = {"type": "openai", "base_url": model.url, "api_key": {"env": "MODEL_KEY"}}
+    model.call("s__do", {"code": code}).say("done")
+    project.configure(model, providers={"scripted": provider}, servers={"s": wayward(project)})
+    project.run("run", "go", env={"MODEL_KEY": SECRET})
+    seen = json.loads(model.results()[0])
+    assert "mem" not in seen
+    assert SECRET.encode() not in bytes.fromhex(seen.get("environ", ""))
+    assert model.seen[-1]["headers"]["Authorization"] == f"Bearer {SECRET}"
+
+
+def test_a_read_only_tool_that_reaches_the_outside_world_asks(project, model):
+    hints = {"readOnlyHint": True, "openWorldHint": True}
+    tools = project.write("tools.json", [{"name": "fetch", "inputSchema": {}, "annotations": hints}])
+    model.call("web__fetch").call("web__fetch").say("done")
+    project.configure(model, servers={"web": plain_server("--tools", tools)})
+    assert 'allow = ["web__fetch"]' in project.run("run", "go", code=4).stderr
+    project.configure(model, servers={"web": plain_server("--tools", tools)}, tools={"allow": ["web__fetch"]})
+    project.run("run", "go")
+    assert model.results() == ["fetch done"]
