@@ -10,9 +10,9 @@ def main() -> int:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: os._exit(130))  # nothing has begun that would need cleaning up
-    from agenthost.host import cli
+    from agenthost.host.cli.main import main as run
 
-    return cli.main()
+    return run()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """The kernel's public API, for programs that embed the host and for extensions."""
 
-from agenthost.host.binding import convert
-from agenthost.host.commands import CommandLine, host_command
-from agenthost.host.config import is_valid_id, load_config, load_toml, nearest
+from agenthost.host.cli.command import CommandLine, host_command
+from agenthost.host.cli.terminal import echo, echo_exact, echo_json, notice, terminal_person
 from agenthost.host.core import open_host
 from agenthost.host.errors import explain, root_cause, ungrouped
 from agenthost.host.escaping import printable, visible, visible_json
-from agenthost.host.folders import (
+from agenthost.host.project.binding import convert
+from agenthost.host.project.config import is_valid_id, load_config, load_toml, nearest
+from agenthost.host.project.folders import (
     make_data_folder,
     private_folder,
     short_hash,
@@ -14,10 +15,9 @@ from agenthost.host.folders import (
     user_config,
     write_atomically,
 )
-from agenthost.host.moves import orphans
-from agenthost.host.terminal import echo, echo_exact, echo_json, notice, terminal_person
-from agenthost.host.trust import accept as accept_project
-from agenthost.host.trust import review as review_project
+from agenthost.host.project.moves import orphans
+from agenthost.host.security.trust import accept as accept_project
+from agenthost.host.security.trust import review as review_project
 
 __all__ = [
     "CommandLine",

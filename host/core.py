@@ -37,21 +37,30 @@ from agenthost.hookspecs import (
     ToolCall,
     ToolResult,
 )
-from agenthost.host import binding, routing, trust
-from agenthost.host.config import disabled_extensions, load_config, nearest, parse_config, read_text, validate_table
-from agenthost.host.discovery import Discovery, inspect, make_entry
-from agenthost.host.editing import edit_config
 from agenthost.host.errors import explain, root_cause
 from agenthost.host.extensions import check_extensions, load_extensions, require_extensions
-from agenthost.host.fleet import Fleet
-from agenthost.host.loop import Run, run_call
-from agenthost.host.models import ModelSlot
-from agenthost.host.moves import follow_move, note_place
-from agenthost.host.preview import describe_plugin
-from agenthost.host.secret_sources import learn_secrets
-from agenthost.host.secrets import SecretKeeper
-from agenthost.host.servers import SupervisedServer
-from agenthost.host.watch import CallWatch
+from agenthost.host.project import binding
+from agenthost.host.project.config import (
+    disabled_extensions,
+    load_config,
+    nearest,
+    parse_config,
+    read_text,
+    validate_table,
+)
+from agenthost.host.project.discovery import Discovery, inspect, make_entry
+from agenthost.host.project.editing import edit_config
+from agenthost.host.project.moves import follow_move, note_place
+from agenthost.host.runtime import routing
+from agenthost.host.runtime.fleet import Fleet
+from agenthost.host.runtime.loop import Run, run_call
+from agenthost.host.runtime.models import ModelSlot
+from agenthost.host.runtime.servers import SupervisedServer
+from agenthost.host.security import trust
+from agenthost.host.security.preview import describe_plugin
+from agenthost.host.security.secret_sources import learn_secrets
+from agenthost.host.security.secrets import SecretKeeper
+from agenthost.host.security.watch import CallWatch
 
 T = TypeVar("T")
 Listener = Callable[[Event], None]

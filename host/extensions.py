@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import pluggy
 
 from agenthost.hookspecs import ExtensionInfo, Fault, Host, UsageFault, hooks
-from agenthost.host.config import disabled_extensions, nearest
 from agenthost.host.errors import GROUP, entry_points, explain
+from agenthost.host.project.config import disabled_extensions, nearest
 
 # Found by name, as entry points are: the kernel links against no built-in.
 BUILT_INS = "agenthost.builtin_plugins"

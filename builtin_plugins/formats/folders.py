@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from agenthost.builtin_plugins.shared.origins import directory_origin
-from agenthost.builtin_plugins.shared.package_files import subfolders
+from agenthost.builtin_plugins.support.files import subfolders
+from agenthost.builtin_plugins.support.origins import directory_origin
 from agenthost.hookspecs import Candidate, Config, Diagnostic, Fault, Host, Report, hookimpl
 
 HOME_ROOTS = ("~/.ds-creator/plugins", "~/.openaf-mini-a/plugins", "~/.agents/plugins")

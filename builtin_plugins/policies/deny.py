@@ -11,7 +11,7 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
     tools = yield
     if not host.config.tools.deny:
         return tools
-    from agenthost.builtin_plugins.policies.approving.rules import Rules
+    from agenthost.builtin_plugins.policies._rules import Rules
 
     rules = Rules(host.config.tools, tools)
     return [replace(tool, withheld=f"{why}.") if (why := rules.denial(tool)) else tool for tool in tools]

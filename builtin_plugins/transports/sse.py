@@ -2,7 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from agenthost.builtin_plugins.transports.sdk import preload
+from agenthost.builtin_plugins.transports._mcp.sdk import preload
 from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hookimpl
 
 
@@ -10,8 +10,8 @@ from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hooki
 def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
     if spec.transport != "sse":
         return None
-    from agenthost.builtin_plugins.transports.connecting import connect
-    from agenthost.builtin_plugins.transports.remote import dial_sse
+    from agenthost.builtin_plugins.transports._mcp.connecting import connect
+    from agenthost.builtin_plugins.transports._mcp.remote import dial_sse
 
     return connect(dial_sse, spec, link, host)
 

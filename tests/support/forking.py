@@ -15,8 +15,11 @@ from pathlib import Path
 _CHANGES = {"os.chmod", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.truncate"}
 _PRELOADED = (
     *("anyio._backends._asyncio", "filelock", "httpx", "keyring", "pydantic.type_adapter", "tomli_w", "tomlkit"),
-    *(f"agenthost.builtin_plugins.installers.{name}" for name in ("install_commands", "browsing")),
-    *(f"agenthost.builtin_plugins.formats.{name}_manifest" for name in ("spektral", "agent_plugins")),
+    *(
+        f"agenthost.builtin_plugins.installers.{name}"
+        for name in ("install_commands.installing", "marketplace_source.commands")
+    ),
+    *(f"agenthost.builtin_plugins.formats.{name}.manifest" for name in ("spektral", "agent_plugins")),
 )
 
 
@@ -65,7 +68,7 @@ def _become_command(job, streams, main):
 
 
 def _serve():
-    from agenthost.host.cli import main
+    from agenthost.host.cli.main import main
 
     for name in _PRELOADED:
         importlib.import_module(name)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agenthost.builtin_plugins.shared.skill_files import skill_text
+from agenthost.builtin_plugins.tools.skills.files import skill_text
 from agenthost.hookspecs import Fault
 from support.plugins import PLAIN_ARGS, PYTHON, bind, inspect, names, said, write_skill
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from agenthost.builtin_plugins.installers.trees import walk
+from agenthost.builtin_plugins.support.trees import walk
 from agenthost.hookspecs import ToolCall
 from agenthost.host import open_host
 from support.project import Project

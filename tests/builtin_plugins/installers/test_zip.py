@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from agenthost.builtin_plugins.installers import trees
-from agenthost.builtin_plugins.installers.locations import without_version
+from agenthost.builtin_plugins.installers._common.locations import without_version
+from agenthost.builtin_plugins.support import trees
 from support.project import need
 from support.publishing import (
     Link,

@@ -201,7 +201,7 @@ async def test_a_bwrap_that_cannot_work_is_explained(project, monkeypatch):
 
 @pytest.mark.anyio
 async def test_another_platform_is_refused(project, monkeypatch):
-    monkeypatch.setattr("agenthost.builtin_plugins.shared.bubblewrap.CAN_SANDBOX", False)
+    monkeypatch.setattr("agenthost.builtin_plugins.policies.sandbox.bubblewrap.CAN_SANDBOX", False)
     project.configure(servers={"box": plain_server(sandbox={})})
     assert "needs Linux" in await failure(project)
 

@@ -264,7 +264,7 @@ note("children", subprocess.Popen([sys.executable, "-S", "-c", "import time; tim
 @pytest.mark.anyio
 @pytest.mark.parametrize("then", ["", "time.sleep(600)"])
 async def test_a_whole_reply_counts_though_a_process_lingers(project, then, monkeypatch):
-    monkeypatch.setattr("agenthost.builtin_plugins.providers.command_model.EXIT_SECONDS", 0.2)
+    monkeypatch.setattr("agenthost.builtin_plugins.providers.command.model.EXIT_SECONDS", 0.2)
     provide(project, f"{LEAVE_A_CHILD}\nanswer('fine')\n{then}")
     assert await ask(project) == "fine"
     wait_until(lambda: all(map(is_gone, pids(project) + pids(project, "children"))))

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agenthost.builtin_plugins.shared.web import proxy_for
+from agenthost.builtin_plugins.support.web import proxy_for
 from agenthost.hookspecs import Fault, ProviderFault, Reference, UsageFault
 from agenthost.host import open_host
 from support.formats import Bench, configure, message
@@ -223,5 +223,7 @@ async def test_a_table_that_keeps_a_presets_address_keeps_its_key(project):
 
 
 def test_the_providers_do_not_import_the_httpx_command_line():
-    code = "import sys, agenthost.builtin_plugins.providers.remote; print({'rich', 'pygments'} & set(sys.modules))"
+    code = (
+        "import sys, agenthost.builtin_plugins.providers._common.remote; print({'rich', 'pygments'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

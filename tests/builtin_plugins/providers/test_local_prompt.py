@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agenthost.builtin_plugins.providers.local_prompt import OPENING, certain_text, chat
+from agenthost.builtin_plugins.providers.local.prompt import OPENING, certain_text, chat
 from agenthost.hookspecs import Media, Message, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 
 

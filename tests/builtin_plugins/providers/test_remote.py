@@ -7,7 +7,7 @@ import threading
 import anyio
 import pytest
 
-from agenthost.builtin_plugins.providers import remote
+from agenthost.builtin_plugins.providers._common import remote
 from agenthost.hookspecs import Conversation, Incomplete, Media, ProviderFault, Text, Usage
 from support.formats import TYPES, Bench, block, configure, message, png, refusal, reply, response
 from support.model import chunk, completion, sse

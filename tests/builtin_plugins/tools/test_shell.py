@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from agenthost.builtin_plugins.tools.shell_command import KEPT_BYTES
+from agenthost.builtin_plugins.tools.shell.command import KEPT_BYTES
 from agenthost.hookspecs import Options, ToolCall
 from agenthost.host import open_host
 from support.project import REPOSITORY, need, wait_until

@@ -6,7 +6,7 @@ import stat
 import pexpect
 import pytest
 
-from agenthost.builtin_plugins.transports import oauth_store
+from agenthost.builtin_plugins.transports.oauth import token_store
 from agenthost.hookspecs import ToolCall
 from agenthost.host import open_host
 from support.browser import visit
@@ -297,7 +297,7 @@ async def test_tokens_are_split_for_a_keyring_with_small_entries(project, server
     keyring = project.use_keyring()
     monkeypatch.setenv("TEST_KEYRING", str(keyring))
     monkeypatch.setattr("keyring.core._keyring_backend", FileKeyring())
-    monkeypatch.setattr(oauth_store, "KEYRING_ENTRY_CHARACTERS", 300)
+    monkeypatch.setattr(token_store, "KEYRING_ENTRY_CHARACTERS", 300)
     await call(project, person=Willing())
     assert await call(project) == "you sent: Bearer [masked]"
     assert max(map(len, json.loads(keyring.read_text()).values())) == 300

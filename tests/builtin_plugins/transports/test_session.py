@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import anyio
 import pytest
 
-from agenthost.builtin_plugins.transports.content import to_result
+from agenthost.builtin_plugins.transports._mcp.content import to_result
 from agenthost.hookspecs import CallProgress, Fault, Media, Message, Prompt, Text
 from support.servers import SDK_SERVER, driving, free_port, journal, listening, until, wayward
 
@@ -105,7 +105,7 @@ async def test_a_cursor_that_leads_nowhere_ends_the_list(project, cursor):
 
 @pytest.mark.parametrize("page", ["[]", "[DO] * 3000", "[{**DO, 'description': 'x' * 9_000_000}]"])
 async def test_a_list_without_end_is_refused(project, monkeypatch, page):
-    monkeypatch.setattr("agenthost.builtin_plugins.transports.session.MAX_PAGES", 20)
+    monkeypatch.setattr("agenthost.builtin_plugins.transports._mcp.session.MAX_PAGES", 20)
     script = {"tools/list": f"send(id=id, result={{'tools': {page}, 'nextCursor': str(id)}})"}
     async with driving(project, wayward(project, script)) as driver:
         assert "its list of tools is over the limit" in driver.warnings
@@ -229,7 +229,7 @@ class Ada:
 
 
 async def test_a_server_of_the_new_era(project, sdk_server, monkeypatch):
-    monkeypatch.setattr("agenthost.builtin_plugins.transports.http.PROBE_SECONDS", 60)
+    monkeypatch.setattr("agenthost.builtin_plugins.transports._mcp.http.PROBE_SECONDS", 60)
     async with driving(project, sdk_server, person=Ada()) as driver:
         assert (await driver.call("version")).text == "2026-07-28"
         assert (await driver.call("greet")).text == "Hello, Ada"

@@ -1,0 +1,90 @@
+"""A plugin's zip. Its bytes depend on the files' names, contents and executable bits, and on nothing else."""
+
+import os
+import re
+import shutil
+import stat
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from agenthost.builtin_plugins.support.files import confined, may_hold_secrets
+from agenthost.hookspecs import Fault
+
+_MARK = b"made by agenthost pack"  # the zip's comment, which is its last bytes
+_CLUTTER = {".git", ".hg", ".svn", "node_modules", ".venv", "__pycache__", ".DS_Store", "Thumbs.db"}
+_CLUTTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", "agent.toml", "agent.lock"}
+# The start of a key, in a PEM file or a JSON string. Code that only names the header does not match.
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\r|\\n)+([A-Za-z0-9+/]{40}|Proc-Type)")
+_KEY_FILE_BYTES = 32 << 10
+LeftOut = Callable[[Path, str], None]
+
+
+def _ending(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - size))
+        return file.read()
+
+
+def is_earlier_pack(path: Path) -> bool:
+    return path.suffix == ".zip" and path.is_file() and _ending(path, len(_MARK)) == _MARK
+
+
+def _objection(path: Path, feed: Path | None) -> str | None:
+    """Why this is not packed."""
+    if path.name in _CLUTTER:
+        return "not part of a plugin"
+    if may_hold_secrets(path.name):
+        return "may hold credentials"
+    if path == feed:
+        return "the feed"
+    status = path.lstat()
+    if stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return "not a regular file"
+    if is_earlier_pack(path):
+        return "an earlier pack"
+    return "holds a private key" if _PRIVATE_KEY.search(_ending(path, _KEY_FILE_BYTES)) else None
+
+
+def select(folder: Path, feed: Path | None, left_out: LeftOut) -> Iterator[Path]:
+    """Files, links and empty folders, in a fixed order."""
+    for name in sorted(os.listdir(folder)):
+        path = folder / name
+        if objection := _objection(path, feed):
+            left_out(path, objection)
+        elif path.is_symlink() or not path.is_dir() or not os.listdir(path):
+            yield path
+        else:
+            yield from select(path, feed, left_out)
+
+
+def write(output: IO[bytes], root: Path, paths: list[Path]) -> None:
+    with zipfile.ZipFile(output, "w") as archive:
+        archive.comment = _MARK
+        for path in paths:
+            try:
+                _add(archive, root, path)
+            except Fault as fault:
+                raise Fault(f"{path}: {fault}") from None
+
+
+def _add(archive: zipfile.ZipFile, root: Path, path: Path) -> None:
+    name, status = path.relative_to(root).as_posix(), path.lstat()
+    if re.search(r"[\\\x00-\x1f\ud800-\udfff]", name):
+        raise Fault("a zip cannot hold this name. Rename the file.")
+    info = zipfile.ZipInfo(name + "/" * stat.S_ISDIR(status.st_mode))  # dated 1980
+    info.create_system = 3  # Unix, wherever it is made, so that the modes count
+    if stat.S_ISLNK(status.st_mode):
+        info.external_attr = (stat.S_IFLNK | 0o777) << 16
+        archive.writestr(info, Path(os.path.relpath(confined(path, root), path.parent)).as_posix())
+    elif stat.S_ISDIR(status.st_mode):
+        info.external_attr = (stat.S_IFDIR | 0o755) << 16
+        archive.writestr(info, b"")
+    else:
+        info.external_attr = (stat.S_IFREG | (0o755 if status.st_mode & stat.S_IXUSR else 0o644)) << 16
+        info.compress_type, info.file_size = zipfile.ZIP_DEFLATED, status.st_size
+        with path.open("rb") as source, archive.open(info, "w") as target:
+            shutil.copyfileobj(source, target)

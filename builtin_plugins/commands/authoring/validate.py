@@ -1,0 +1,93 @@
+"""`agenthost validate`."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import click
+
+from agenthost.builtin_plugins.support.origins import directory_origin
+from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
+from agenthost.builtin_plugins.support.tables import json_option
+from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, Json, SourceRequest, UsageFault
+from agenthost.host import CommandLine, echo, echo_json, host_command, notice
+
+_SCRIPT = re.compile(r"(\$\{\w*PLUGIN_ROOT\}/)?([\w.][\w./-]*)")
+_PARTS = ("skills", "servers", "providers")
+
+
+def describe(diagnostic: Diagnostic, plugin: Path) -> str:
+    """With the file's path as it would be typed here."""
+    level = "note" if diagnostic.level == "info" else diagnostic.level
+    return f"{level}: {plugin / diagnostic.path}: {diagnostic.message}"
+
+
+def warn_of_missing_scripts(inspection: Inspection) -> None:
+    """No diagnostic, since a plugin may build or download its program later."""
+    plugin, root = inspection.plugin, inspection.candidate.path
+    for spec in plugin.servers if plugin else ():
+        for word in (spec.command, *spec.args):
+            script = word.endswith(SCRIPT_SUFFIXES) and _SCRIPT.fullmatch(word)
+            if script and spec.cwd in ("", "${PLUGIN_ROOT}") and not (root / script[2]).exists():
+                notice(f"note: the server `{spec.name}` names {script[2]}, which is not in the plugin.")
+
+
+def _folder_of(path: Path) -> Path:
+    """A manifest stands for its plugin."""
+    if path.name != "plugin.json" or path.is_dir():
+        return path
+    return path.parent.parent if path.parent.match(".*-plugin") else path.parent
+
+
+async def _inspect_archive(host: Host, archive: Path) -> Inspection:
+    with tempfile.TemporaryDirectory() as scratch:
+        stage = host.hook.stage_source(request=SourceRequest(str(archive.resolve()), Path(scratch)), host=host)
+        if stage is None:
+            raise UsageFault(f"{archive}: no loaded extension opens it. Give the plugin's folder.")
+        try:
+            staged = await stage()
+            return host.inspect(Candidate(staged.path.resolve(), staged.origin))
+        except Fault as fault:
+            return Inspection(Candidate(archive, ""), None, None, (Diagnostic("error", str(fault)),))
+
+
+def _as_json(inspection: Inspection) -> Json:
+    plugin = inspection.plugin
+    return {
+        "id": plugin.id if plugin else None,
+        "format": inspection.format,
+        "rejected": plugin is None,
+        **{part: [item.name for item in getattr(plugin, part, ())] for part in _PARTS},
+        "diagnostics": [{"level": it.level, "path": it.path, "message": it.message} for it in inspection.diagnostics],
+    }
+
+
+@click.command("validate")
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.option("--strict", is_flag=True, help="Fail on any diagnostic.")
+@json_option
+@host_command
+async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) -> int:
+    """Show what would load from the plugin at PATH, a folder or a zip, and what is wrong with it. Runs none of it."""
+    path = _folder_of(path)
+    async with cli.host(project=False) as host:
+        if path.is_dir():
+            inspection = host.inspect(Candidate(path.resolve(), directory_origin(host.config, path)))
+            warn_of_missing_scripts(inspection)
+        elif path.suffix.lower() == ".zip":
+            inspection = await _inspect_archive(host, path)
+        else:
+            raise UsageFault(f"{path} is no plugin. Give a plugin's folder, its plugin.json or its zip.")
+    outcome = _as_json(inspection)
+    if as_json:
+        echo_json(outcome)
+    else:
+        for diagnostic in inspection.diagnostics:
+            echo(describe(diagnostic, path))
+        if plugin := inspection.plugin:
+            echo(" ".join(filter(None, (plugin.id, plugin.version, f"({plugin.format}) would load:"))))
+            lines = [f"  {part}: {', '.join(outcome[part])}" for part in _PARTS if outcome[part]]
+            echo("\n".join(lines) or "  nothing: there is no skill, server or provider where its format looks for one")
+        else:
+            echo("The plugin is rejected: nothing in it would load.")
+    return int(outcome["rejected"] or (strict and bool(inspection.diagnostics)))

@@ -1,9 +1,0 @@
-"""The `check` command: a preflight that needs no model key."""
-
-from agenthost.hookspecs import Command, hookimpl
-
-
-@hookimpl
-def add_commands() -> list[Command]:
-    target = "agenthost.builtin_plugins.commands.preflight:check"
-    return [Command("check", "Start every server, and report faults, drift and token costs.", target)]

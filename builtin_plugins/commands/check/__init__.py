@@ -1,0 +1,9 @@
+"""The `check` command: a preflight that needs no model key."""
+
+from agenthost.hookspecs import Command, hookimpl
+
+
+@hookimpl
+def add_commands() -> list[Command]:
+    target = f"{__name__}.command:check"
+    return [Command("check", "Start every server, and report faults, drift and token costs.", target)]

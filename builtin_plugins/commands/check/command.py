@@ -1,0 +1,146 @@
+"""`agenthost check`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import click
+
+from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock
+from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.tables import echo_table, json_option
+from agenthost.builtin_plugins.support.tokens import text_tokens
+from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, UsageFault
+from agenthost.host import CommandLine, echo, echo_json, host_command, nearest, notice
+
+
+@dataclass
+class _Findings:
+    """An `error` fails the check, a `warning` fails it under --strict, and `info` never does."""
+
+    cli: CommandLine
+    items: list[Diagnostic] = field(default_factory=list)
+
+    def listen(self, event: Event) -> None:
+        if not isinstance(event, Diagnostic):
+            self.cli.show_problems(event)
+        elif event.level != "info" or self.cli.verbose:
+            self.items.append(replace(event, level="error") if event.broken else event)
+
+
+def _require_nothing(host: Host) -> None:
+    """A required plugin would end the start at its first fault, and hide the others."""
+    config = host.config
+    host.config = replace(
+        config,
+        plugins={name: replace(table, required=False) for name, table in config.plugins.items()},
+        servers={name: replace(table, required=False) for name, table in config.servers.items()},
+    )
+
+
+def _model_findings(host: Host) -> Iterator[Diagnostic]:
+    if not (model := host.config.agent.model):
+        yield Diagnostic("info", "no model is set, so `run` needs --model.")
+    elif (spec := host.providers.get(name := model.partition("/")[0])) is None:
+        yield Diagnostic("error", f"there is no provider `{name}`.{nearest(name, host.providers)}")
+    else:
+        try:
+            if spec.plugin:
+                host.bind(host.plugins[spec.plugin], ServerSpec(name, "stdio"))
+            for key, value in {"api_key": spec.api_key or "", **spec.headers, **spec.env}.items():
+                host.secrets.resolve(value, key, f"its `{key}`")
+        except Fault as fault:
+            yield Diagnostic("info", f"`run` would not reach the provider `{name}` from here: {fault}")
+
+
+def _drift(host: Host, locked: bool) -> Iterator[Diagnostic]:
+    lock, file = read_lock(host.config), lock_path(host.config).name
+    if lock is None and locked:
+        yield Diagnostic("error", f"{file} is missing. Write it with `agenthost lock`.")
+        return
+    if not (pins := lock["tools"] if lock else {}) and not locked:
+        if tool_pins.unpinned(host, pins):
+            yield Diagnostic("info", "no tool definitions are pinned, which --locked needs. Run `agenthost lock`.")
+        return
+    advice = f"If this is right, update {file} with `agenthost lock`."
+    yield from (Diagnostic("error", f"{cause}. {advice}") for cause in tool_pins.mismatches(host, pins))
+    for server in host.servers.values():
+        for change in tool_pins.changes(host, pins, server):
+            yield Diagnostic("error", f"{change}. {advice}{change.difference}", plugin=server.entry.id)
+
+
+def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) -> list[Json]:
+    """What each plugin adds to a request that offers all of it."""
+    texts: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for tool in (tool for tool in tools.values() if not tool.withheld):
+        definition = {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+        texts[tool.plugin, "tools"].append(json.dumps(definition, ensure_ascii=False, separators=(",", ":")))
+    for skill in (skill for skill in host.skills.values() if not skill.by_person_only):
+        texts[skill.plugin, "skills"].append(f"- {skill.name}: {skill.description}\n")
+    faulty = {item.plugin for item in findings if item.level == "error"}
+    names = {entry.id for entry in host.plugins.values() if entry.enabled} | faulty - {""}
+    return [
+        {
+            "id": name,
+            "ok": name not in faulty,
+            "tools": len(texts[name, "tools"]),
+            "skills": len(texts[name, "skills"]),
+            "tokens": text_tokens("".join(texts[name, "tools"] + texts[name, "skills"])),
+        }
+        for name in sorted(names)
+    ]
+
+
+async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list[Json]:
+    _require_nothing(host)
+    try:
+        tools = await host.tools()
+        drift = list(_drift(host, locked))
+    except UsageFault:
+        raise
+    except Fault as fault:
+        findings.append(Diagnostic("error", host.secrets.mask(str(fault))))
+        return []
+    # A run warns of the first changed tools in its own words, which would say each thing twice here.
+    changed = {item.message.partition(". If this")[0] for item in drift}
+    findings[:] = [item for item in findings if item.message.partition(" since ")[0] not in changed]
+    if any(tool.offered for tool in tools.values()) and not host.hook.approve.get_hookimpls():
+        findings.append(Diagnostic("error", "no approval extension is loaded, so no tool can run."))
+    findings += host.secrets.mask([*drift, *_model_findings(host)])
+    return _costs(host, tools, findings)
+
+
+def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
+    counts = ("tools", "skills", "tokens")
+    rows = [[it["id"], "ok" if it["ok"] else "FAULT", *(str(it[key]) for key in counts)] for it in plugins]
+    if len(rows) > 1:
+        rows.append(["(all)", "", *(str(sum(it[key] for it in plugins)) for key in counts)])
+    if rows:
+        echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)"), rows, "")
+    for item in findings:
+        notice(f"{'note' if item.level == 'info' else item.level}: {item}")
+
+
+@click.command("check")
+@json_option
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--locked", is_flag=True, help="Fail also where agent.lock is missing, or pins no tools.")
+@host_command
+async def check(cli: CommandLine, as_json: bool, strict: bool, locked: bool) -> int:
+    """Start every server, and report faults, missing config, drift from agent.lock and each plugin's token cost.
+
+    No model is contacted, and no model key is needed.
+    """
+    findings = _Findings(cli)
+    async with cli.host(listener=findings.listen, refresh=True) as host:
+        plugins = await _examine(host, findings.items, locked)
+    faults = sum(item.level == "error" or (strict and item.level == "warning") for item in findings.items)
+    if as_json:
+        listed = [{key: getattr(it, key) for key in ("level", "plugin", "path", "message")} for it in findings.items]
+        echo_json({"ok": not faults, "plugins": plugins, "diagnostics": listed})
+    else:
+        _print(plugins, findings.items)
+        echo(f"The check found {counted(faults, 'fault')}." if faults else "The check passed.")
+    return int(faults > 0)

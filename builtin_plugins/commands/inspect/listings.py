@@ -1,0 +1,151 @@
+"""`list`, `tools`, `skills`, `models` and `extensions`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import click
+
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.tables import echo_table, json_option
+from agenthost.hookspecs import Diagnostic, Host, Json, PluginEntry, ProviderSpec
+from agenthost.host import CommandLine, echo_json, host_command
+
+
+def source_of(host: Host, entry: PluginEntry) -> str:
+    table = host.config.plugins.get(entry.id)
+    return shown(table.source) if table and table.source else str(entry.candidate.path)
+
+
+def _emit_diagnostics(host: Host) -> None:
+    """Those of plugins that are off are left to `show`."""
+    for diagnostic in host.diagnostics:
+        entry = host.plugins.get(diagnostic.plugin)
+        if entry is None or entry.enabled:
+            host.emit(diagnostic)
+
+
+def _absent(host: Host) -> Iterator[tuple[str, str]]:
+    rejected = {item.plugin for item in host.diagnostics if item.level == "error"}
+    for name, table in host.config.plugins.items():
+        if name not in host.plugins:
+            yield name, "broken" if name in rejected else "not installed" if table.source else "not found"
+
+
+@click.command("list")
+@json_option
+@host_command
+async def list_plugins(cli: CommandLine, as_json: bool) -> None:
+    """List the plugins, with format, version, state and source. No plugin code runs."""
+    async with cli.host() as host:
+        _emit_diagnostics(host)
+        entries = sorted((entry for entry in host.plugins.values() if not entry.bare), key=lambda entry: entry.id)
+        absent = dict(_absent(host))
+        for name in (name for name, state in absent.items() if state == "not installed"):
+            host.emit(Diagnostic("warning", "it is not installed. Run `agenthost sync`.", plugin=name))
+        if as_json:
+            echo_json(
+                [
+                    {
+                        "id": it.id,
+                        "format": it.plugin.format,
+                        "version": it.plugin.version,
+                        "enabled": it.enabled,
+                        "path": it.candidate.path,
+                    }
+                    for it in entries
+                ]
+            )
+            return
+        rows = [
+            (it.id, it.plugin.format, it.plugin.version or "-", "on" if it.enabled else "off", source_of(host, it))
+            for it in entries
+        ]
+        rows += [
+            (name, "-", "-", state, shown(host.config.plugins[name].source or "-")) for name, state in absent.items()
+        ]
+        for name, table in host.config.servers.items():
+            rows.append((name, "server", "-", "on" if table.enabled else "off", host.config.path.name))
+        echo_table(("ID", "FORMAT", "VERSION", "STATE", "SOURCE"), rows, "No plugins. Try `agenthost search`.")
+
+
+@click.command("tools")
+@json_option
+@click.option("--refresh", is_flag=True, help="Ask every server, rather than go by what is remembered.")
+@click.option("--strict", is_flag=True, help="Fail if anything is broken.")
+@click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
+@host_command
+async def tools(cli: CommandLine, as_json: bool, refresh: bool, strict: bool, locked: bool) -> None:
+    """List the tools that the model may call."""
+    async with cli.host(refresh=refresh, strict=strict, locked=locked) as host:
+        offered = [tool for tool in (await host.tools()).values() if tool.offered]
+        if as_json:
+            echo_json(
+                [
+                    {
+                        "name": it.name,
+                        "plugin": it.plugin or None,
+                        "description": it.description,
+                        "input_schema": it.input_schema,
+                    }
+                    for it in offered
+                ]
+            )
+            return
+        rows = [(it.name, it.plugin or "-", it.description.strip().partition("\n")[0]) for it in offered]
+        echo_table(("NAME", "PLUGIN", "DESCRIPTION"), rows, "No tools. Try `agenthost add time`.")
+
+
+@click.command("skills")
+@json_option
+@host_command
+async def skills(cli: CommandLine, as_json: bool) -> None:
+    """List the skills, and where each came from. No plugin code runs."""
+    async with cli.host() as host:
+        _emit_diagnostics(host)
+        if as_json:
+            keys = ("name", "description", "path", "scope", "plugin")
+            echo_json([{key: getattr(skill, key) or None for key in keys} for skill in host.skills.values()])
+            return
+        rows = [(it.name, it.plugin or it.scope, it.description) for it in host.skills.values()]
+        echo_table(("NAME", "FROM", "DESCRIPTION"), rows, "No skills.")
+
+
+def _provider(host: Host, spec: ProviderSpec) -> Json:
+    return {
+        "name": spec.name,
+        "type": spec.type,
+        "from": spec.plugin or (host.config.path.name if spec.name in host.config.providers else "preset"),
+        "default_model": spec.default_model or next(iter(spec.models), None),
+        "models": list(dict.fromkeys(filter(None, (spec.default_model, *spec.models)))),
+        "selected": (host.config.agent.model or "").partition("/")[0] == spec.name,
+    }
+
+
+@click.command("models")
+@json_option
+@host_command
+async def models(cli: CommandLine, as_json: bool) -> None:
+    """List the providers and the models that they declare. * marks the agent's. No request is sent."""
+    async with cli.host() as host:
+        _emit_diagnostics(host)
+        providers = [_provider(host, spec) for _, spec in sorted(host.providers.items())]
+        if as_json:
+            echo_json(providers)
+            return
+        rows = [
+            (it["name"] + " *" * it["selected"], it["type"], it["from"], ", ".join(it["models"])) for it in providers
+        ]
+        echo_table(("PROVIDER", "TYPE", "FROM", "MODELS"), rows, "No providers.")
+
+
+@click.command("extensions")
+@json_option
+@host_command
+async def extensions(cli: CommandLine, as_json: bool) -> None:
+    """List the extensions, by the names that `[extensions] disable` takes."""
+    async with cli.host() as host:
+        if as_json:
+            echo_json([asdict(info) for info in host.extensions])
+            return
+        rows = [(it.name, it.state, it.origin, it.summary.partition("\n")[0]) for it in host.extensions]
+        echo_table(("NAME", "STATE", "FROM", "SUMMARY"), rows, "No extensions.")

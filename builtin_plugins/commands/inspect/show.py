@@ -1,0 +1,77 @@
+"""`show`: one plugin in full."""
+
+import json
+
+import click
+
+from agenthost.builtin_plugins.commands.inspect.listings import source_of
+from agenthost.builtin_plugins.support.lookup import find_plugin
+from agenthost.builtin_plugins.support.tables import json_option
+from agenthost.hookspecs import ConfigField, Host, Json, PluginEntry, Reference
+from agenthost.host import CommandLine, echo, echo_json, host_command
+
+
+def _value(host: Host, entry: PluginEntry, field: ConfigField) -> str:
+    value = entry.config.get(field.key)
+    if isinstance(value, Reference):
+        return str(value)
+    if field.type == "password" and value is not None:
+        return "set in agent.toml"
+    if field.type == "password" and host.secrets.stored(entry, field.key) is not None:
+        return "set in the keyring"
+    if value is not None:
+        return json.dumps(value, ensure_ascii=False)
+    return "not set" if field.default is None else f"{json.dumps(field.default, ensure_ascii=False)} (default)"
+
+
+def _details(host: Host, entry: PluginEntry) -> Json:
+    plugin = entry.plugin
+    return {
+        "id": entry.id,
+        "name": plugin.name,
+        "description": plugin.description,
+        "format": plugin.format,
+        "version": plugin.version,
+        "enabled": entry.enabled,
+        "source": source_of(host, entry),
+        "path": entry.candidate.path,
+        "data": entry.data,
+        "servers": [spec.name for spec in plugin.servers],
+        "skills": [skill.name for skill in plugin.skills],
+        "providers": [f"plugin:{entry.id}:{spec.name}" for spec in plugin.providers],
+        "config": [
+            {
+                "key": it.key,
+                "label": it.label,
+                "type": it.type,
+                "required": it.required,
+                "value": _value(host, entry, it),
+            }
+            for it in plugin.config
+        ],
+        "actions": list(host.preview(entry)),
+        "diagnostics": [str(item) for item in host.diagnostics if item.plugin == entry.id],
+    }
+
+
+def _field_line(field: Json) -> str:
+    label = f"  # {field['label']}" if field["label"] not in ("", field["key"]) else ""
+    return f"{field['key']} ({field['type']}{', required' * field['required']}): {field['value']}{label}"
+
+
+@click.command("show")
+@click.argument("name", metavar="ID")
+@json_option
+@host_command
+async def show(cli: CommandLine, name: str, as_json: bool) -> None:
+    """Show a plugin, its config fields, and the exact command lines that it would run. No plugin code runs."""
+    async with cli.host() as host:
+        entry = find_plugin(host, name)
+        details = _details(host, entry)
+        if as_json:
+            echo_json(details)
+            return
+        details |= {"enabled": "yes" if entry.enabled else "no", "config": list(map(_field_line, details["config"]))}
+        for key, value in details.items():
+            for position, line in enumerate(value if isinstance(value, list) else filter(None, [value])):
+                echo(f"{'' if position else key:<13}{line}".replace("\n", "\\n"))

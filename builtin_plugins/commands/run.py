@@ -1,8 +1,0 @@
-"""The `run` command: one prompt, or a chat."""
-
-from agenthost.hookspecs import Command, hookimpl
-
-
-@hookimpl
-def add_commands() -> list[Command]:
-    return [Command("run", "Run the agent on a prompt, or open a chat.", f"{__package__}.running.command:run")]

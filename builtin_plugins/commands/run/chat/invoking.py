@@ -1,0 +1,89 @@
+"""The slash commands that invoke a skill or a server's prompt."""
+
+import shlex
+
+from agenthost.builtin_plugins.commands.run.chat.screen import styled
+from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.builtin_plugins.tools.skills.files import skill_text
+from agenthost.hookspecs import Fault, Media, Message, MessageAdded, Prompt, Text
+from agenthost.host import nearest
+
+
+async def skill(chat: Chat, rest: str) -> None:
+    skills = chat.host.skills
+    if not rest:
+        rows = [[styled((name, "bold")), styled(one_line(it.description))] for name, it in skills.items()]
+        return chat.screen.table(rows, "No skills.")
+    name, *request = rest.split(maxsplit=1)
+    if name not in skills:
+        raise Fault(f"There is no skill `{name}`.{nearest(name, skills)} /skill lists them.")
+    found = skills[name]
+    instructions = f'<skill name="{name}" folder="{found.path}">\n{skill_text(found)}\n</skill>'
+    await chat.send(Text(" ".join([f"Follow the skill {name}.", *request])), Text(instructions))
+
+
+def signature(prompt: Prompt) -> str:
+    return " ".join(f"{name}=…" if required else f"[{name}=…]" for name, required in prompt.arguments.items())
+
+
+async def _list(chat: Chat, servers: list[str], empty: str) -> None:
+    rows = []
+    for server in servers:
+        for it in await chat.prompts(server):
+            about = styled(one_line(it.description), (f" {signature(it)}", "dim"))
+            rows.append([styled((f"{server} {it.name}", "bold")), about])
+    chat.screen.table(rows, empty)
+
+
+def _arguments(prompt: Prompt, words: list[str]) -> dict[str, str]:
+    """NAME=VALUE goes by its name, and other words fill the remaining arguments in order."""
+    arguments, unnamed = {}, []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if equals and name in prompt.arguments:
+            arguments[name] = value
+        else:
+            unnamed.append(word)
+    free = [name for name in prompt.arguments if name not in arguments]
+    arguments |= zip(free, unnamed, strict=False)
+    if len(unnamed) > len(free) or any(needed and name not in arguments for name, needed in prompt.arguments.items()):
+        raise Fault(f"`{prompt.name}` takes {signature(prompt) or 'no arguments'}. Quote a value that has spaces.")
+    return arguments
+
+
+async def prompt(chat: Chat, rest: str) -> None:
+    servers = chat.host.servers
+    if not rest:
+        running = [key for key, server in servers.items() if server.state == "ready"]
+        await _list(chat, running, "No running server has prompts.")
+        if others := [key for key in servers if key not in running]:
+            chat.screen.note(f"Not running: {', '.join(others)}. /prompt SERVER starts one, and lists its prompts.")
+        return
+    try:
+        server, *words = shlex.split(rest)
+    except ValueError as error:
+        raise Fault(f"{error}. Put a value that has spaces or an apostrophe in double quotes.") from None
+    if server not in servers:
+        raise Fault(f"There is no server `{server}`.{nearest(server, servers)} Use /prompt SERVER NAME.")
+    if not words:
+        return await _list(chat, [server], f"`{server}` has no prompts.")
+    name, known = words[0], {it.name: it for it in await chat.prompts(server)}
+    if name not in known:
+        raise Fault(f"`{server}` has no prompt `{name}`.{nearest(name, known)} /prompt {server} lists them.")
+    arguments = _arguments(known[name], words[1:])
+    async with servers[server].connection() as connection:
+        messages = chat.host.secrets.mask(list(await connection.get_prompt(name, arguments)))
+    if not messages:
+        raise Fault(f"The prompt `{name}` of `{server}` is empty.")
+    # The model answers a user's message, so a prompt that ends with the assistant's gets one more.
+    if messages[-1].role != "user":
+        messages.append(Message("user", (Text("Go on."),)))
+    await chat.use_model()
+    for message in messages:
+        if message.role == "user":
+            chat.screen.note(f"Sent: {one_line(message.text)}")
+        if message is not messages[-1]:
+            chat.conversation.messages.append(message)
+            chat.host.emit(MessageAdded(chat.conversation.id, message))
+    await chat.send(*(part for part in messages[-1].parts if isinstance(part, Text | Media)))

@@ -1,0 +1,232 @@
+"""The chat's output. What is finished goes into the terminal's scrollback, and only the few lines below it move."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.segment import Segment, SegmentLines
+from rich.table import Table
+from rich.text import Text
+from rich.theme import Theme
+
+from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard, run_above_prompt
+from agenthost.builtin_plugins.commands.run.chat.markdown import Markdown, split_finished
+from agenthost.builtin_plugins.commands.run.display import Display
+from agenthost.builtin_plugins.support import wording
+from agenthost.hookspecs import (
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Delta,
+    Diagnostic,
+    Discarded,
+    Event,
+    Log,
+    MessageAdded,
+    ToolCall,
+)
+from agenthost.host import CommandLine, notice, printable
+
+FRAME = 0.08  # seconds
+NARROW = 70  # columns, below which a table's last column goes under its row
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_THEME = {"markdown.code": "cyan", "markdown.link": "none", "markdown.link_url": "underline"}
+
+
+def styled(*pieces: str | tuple[str, str]) -> Text:
+    """Each piece is text, or text and a style. None of it is read as markup or reaches the terminal as a code."""
+    pairs = ((piece, "") if isinstance(piece, str) else piece for piece in pieces)
+    return Text.assemble(*((printable(text), style) for text, style in pairs))
+
+
+def _cut(text: Text) -> Text:
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
+
+
+class Screen(Display):
+    def __init__(self, cli: CommandLine, keyboard: Keyboard) -> None:
+        super().__init__(cli)
+        self.person_at = sys.stdout
+        self.model_uses_terminal = False  # as a command provider may, to log a person in before it answers
+        self._keyboard = keyboard
+        self._console = Console(markup=False, emoji=False, highlight=False, theme=Theme(_THEME))
+        self._live: Live | None = None
+        self._holding = ExitStack()  # the live lines and the keyboard
+        self._busy_since: float | None = None
+        self._last_kind = ""
+        self._warned: set[Diagnostic] = set()
+        self._calls: dict[str, tuple[ToolCall, str]] = {}  # each with its progress
+        self._pending = ""  # the part of the answer that is not yet in the scrollback
+        self._reasoning = ""
+        self._streamed = self._awaiting_model = False
+
+    def print(self, renderable: RenderableType, kind: str = "note") -> None:
+        """A blank line goes between things of different kinds, and between the blocks of an answer."""
+        gap = [Text()] * (kind != self._last_kind or kind == "answer")
+        self._last_kind = kind
+        self._console.print(Group(*gap, renderable))
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self._finish_answer()
+        self.print(styled((text, style)))
+
+    def answer(self, text: str) -> None:
+        if lines := self._rendered(text):
+            self.print(SegmentLines(lines, new_lines=True), "answer")
+
+    def table(self, rows: Sequence[Sequence[Text]], empty: str = "") -> None:
+        if not rows:
+            return self.note(empty)
+        narrow = self._console.width < NARROW or max(row[0].cell_len for row in rows) > self._console.width // 2
+        if narrow:
+            for *first, last in rows:
+                under = [Padding.indent(last, 2)] if last else []
+                self.print(Group(Text("  ").join(filter(None, first)), *under))
+            return
+        table = Table.grid(padding=(0, 2))
+        for _ in rows[0]:
+            table.add_column(overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        self.print(table)
+
+    def before_prompt(self) -> None:
+        self._console.line()
+        self._last_kind = ""
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        self._busy_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._busy_since = None
+            self._finish_answer()
+            self._streamed = self._awaiting_model = False
+            self._leave_terminal()
+
+    def step_aside(self) -> None:
+        self._leave_terminal()
+        if self._busy_since:
+            self.before_prompt()
+
+    def _leave_terminal(self) -> None:
+        self._holding.close()
+        self._live = None
+
+    def tick(self) -> float:
+        if self._busy_since is None or (self._awaiting_model and self.model_uses_terminal):
+            return FRAME
+        began = time.monotonic()
+        finished, self._pending = split_finished(self._pending)
+        if self._live is None:
+            self._holding.enter_context(self._keyboard.kept())
+            live = Live(
+                console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+            self._live = self._holding.enter_context(live)
+        self._live.update(self._moving_lines(began, began - self._busy_since))
+        self.answer(finished)
+        self._live.refresh()
+        return max(FRAME, 4 * (time.monotonic() - began))  # a huge block must not starve the stream
+
+    def _rendered(self, text: str) -> list[list[Segment]]:
+        lines = self._console.render_lines(Markdown(printable(text)), pad=False)
+        while lines and not any(segment.text.strip() for segment in lines[0]):
+            del lines[0]  # rich starts a list or a table with a blank line
+        for line in lines:
+            while line and not line[-1].text.strip():
+                line.pop()  # padding, which would wrap when the window narrows
+        return lines
+
+    def _moving_lines(self, now: float, seconds: float) -> RenderableType:
+        spinner = (_SPINNER[int(now / FRAME) % len(_SPINNER)], "cyan")
+        status = []
+        for call, progress in self._calls.values():
+            began = self.approved_at.get(call.id, now)
+            status.append(self._call_line(spinner, call, f"{now - began:.0f} s"))
+            status += [styled((f"  {progress}", "dim"))] * bool(progress)
+        if starting := self.starting:
+            status.append(styled(spinner, (f" Starting {', '.join(starting)} · {seconds:.0f} s", "dim")))
+        elif not status:
+            doing = "Thinking" if self._reasoning and not self._streamed else "Working"
+            status.append(styled(spinner, (f" {doing} · {seconds:.0f} s · Ctrl-C cancels", "dim")))
+            if doing == "Thinking":
+                thought = " ".join(self._reasoning.split())[4 - self._console.width :]
+                status.append(styled((f"  {thought}", "dim italic")))
+        if typed := wording.one_line(self._keyboard.typed_ahead):
+            status.append(styled((f"Next: {typed}", "dim")))
+        room = max(1, self._console.height - len(status) - 4)
+        source = self._pending.split("\n")
+        del source[2 : -3 * room]  # a block's first lines say what kind it is, and only its end fits the window
+        lines = self._rendered("\n".join(source))[-room:]
+        above: list[RenderableType] = [Text(), SegmentLines(lines, new_lines=True)] if lines else []
+        gap = [Text()] * (not self._calls or self._last_kind != "call")
+        return Group(*above, *gap, *map(_cut, status))
+
+    def _call_line(self, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
+        line = styled(mark, " ", (wording.one_line(call.name), "bold"), (f" {wording.arguments_text(call)}", "dim"))
+        line.rstrip()
+        line.truncate(max(10, self._console.width - len(duration) - 4), overflow="ellipsis")
+        return line + styled((f" · {duration}", "dim"))
+
+    def _finish_answer(self) -> None:
+        pending, self._pending = self._pending, ""
+        if pending:
+            if self._live:
+                self._live.update("", refresh=True)
+            self.answer(pending)
+
+    def _await_model(self) -> None:
+        self._awaiting_model = True
+        if self.model_uses_terminal:
+            self._leave_terminal()
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Delta("text", text):
+                self._pending += text
+                self._streamed, self._awaiting_model = True, False
+            case Delta("reasoning", text):
+                self._reasoning = (self._reasoning + text)[-500:]
+                self._awaiting_model = False
+            case MessageAdded(message=message):
+                if message.role == "assistant" and not self._streamed:
+                    self._pending = message.text
+                self._finish_answer()
+                self._streamed, self._awaiting_model, self._reasoning = False, False, ""
+                if message.role != "assistant":
+                    self._await_model()
+            case Discarded(reason):
+                self.note(wording.retry_text(reason, self._streamed), "yellow")
+                self._streamed, self._reasoning = False, ""
+                self._await_model()
+            case CallStarted(call):
+                self._calls[call.id] = call, ""
+            case CallProgress(id) if id in self._calls:
+                self._calls[id] = self._calls[id][0], wording.progress_text(event)
+            case CallFinished(call, result, seconds):
+                self._calls.pop(call.id, None)
+                mark = ("✗", "red") if result.is_error else ("✓", "green")
+                self.print(self._call_line(mark, call, wording.duration_text(seconds)), "call")
+                if text := wording.result_text(result):
+                    outcome = styled((text, "red")) if result.is_error else _cut(styled((text, "dim")))
+                    self.print(Padding.indent(outcome, 2), "call")
+            case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again
+                self._warned.add(event)
+                self.cli.show_problems(event, partial(self._interject, style="yellow", wrap=True))
+            case Log():
+                self.cli.show_problems(event, partial(self._interject, style="dim", wrap=False))  # may hold a URL
+
+    def _interject(self, line: str, style: str, wrap: bool) -> None:
+        """A server may log, or fail, while the person is typing."""
+        if sys.stderr.isatty():
+            run_above_prompt(lambda: self._console.print(styled((line, style)), soft_wrap=not wrap))
+        else:
+            notice(line)

@@ -1,0 +1,77 @@
+"""The chat's loop: read a line, act on it, and survive whatever happens to that turn."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from agenthost.builtin_plugins.commands.run.chat.completion import SlashCompleter
+from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard
+from agenthost.builtin_plugins.commands.run.chat.screen import Screen, styled
+from agenthost.builtin_plugins.commands.run.chat.slash import handle
+from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.history.store import Store
+from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.wording import one_line, usage_text
+from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
+from agenthost.host import CommandLine, echo, explain
+
+
+async def chat(
+    cli: CommandLine,
+    conversation_for: Callable[[Host], Conversation],
+    attached: list[Text | Media],
+    options: dict[str, Any],
+) -> None:
+    keyboard = Keyboard()
+    screen = Screen(cli, keyboard)
+    async with screen.open(**options) as host:
+        chat, store = Chat(host, screen, conversation_for(host), attached), host.shared(Store)
+        with screen.busy():
+            await chat.use_model()
+            await host.start()
+        await _greet(chat)
+        keyboard.start(SlashCompleter(chat), store.typed())
+        with suppress(EOFError):
+            while True:
+                screen.before_prompt()
+                if (line := await keyboard.read()) is None:
+                    screen.note("Ctrl-D or /exit leaves the chat.")
+                elif line.strip():
+                    await _act(cli, chat, line)
+                    if store.enabled and chat.conversation.messages:
+                        store.append(chat.conversation.id, typed=host.secrets.mask(line))
+        if chat.conversation.messages:
+            screen.note(usage_text(screen.usage))
+            if store.enabled:
+                named = ["-c", cli.config] if cli.config else []
+                echo(f"Go on with: {shlex.join(['agenthost', 'run', *named, '--resume', chat.conversation.id])}")
+
+
+async def _greet(chat: Chat) -> None:
+    host, screen = chat.host, chat.screen
+    counts = {
+        "plugin": sum(entry.enabled for entry in host.plugins.values()),
+        "tool": sum(not (tool.withheld or tool.never_asks) for tool in (await host.tools()).values()),
+        "skill": len(host.skills),
+    }
+    has = ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "no tools"
+    screen.print(styled(("agenthost", "bold"), f" · {chat.model}\n", (f"{has} · /help", "dim")), "greeting")
+    if messages := chat.conversation.messages:
+        screen.note(f"Resuming {chat.conversation.id}, which has {counted(len(messages), 'message')}.")
+        screen.note(f"You: {one_line(next((it.text for it in reversed(messages) if it.role == 'user'), ''))}")
+        screen.answer(messages[-1].text if messages[-1].role == "assistant" else "")
+
+
+async def _act(cli: CommandLine, chat: Chat, line: str) -> None:
+    try:
+        with cli.interruptible() as scope, chat.screen.busy():
+            await handle(chat, line)
+        if scope.cancelled_caught:
+            raise Interrupted
+    except Interrupted:
+        chat.screen.note("Interrupted. The conversation is kept.", "yellow")
+    except EOFError:
+        raise
+    except Exception as error:
+        chat.screen.note(f"error: {chat.host.secrets.mask(explain(error))}", "red")

@@ -1,0 +1,105 @@
+"""The table of slash commands, and the ones about the chat itself."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from agenthost.builtin_plugins.commands.run.chat import invoking, panel
+from agenthost.builtin_plugins.commands.run.chat.screen import styled
+from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.commands.run.inputs import attachment
+from agenthost.builtin_plugins.history.store import Store
+from agenthost.builtin_plugins.support.wording import usage_text
+from agenthost.hookspecs import Conversation, Fault, Text
+from agenthost.host import nearest
+
+_COMMAND = re.compile(r"/([\w.-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
+_FAMILIAR = {"clear": "new", "quit": "exit", "mcp": "plugins", "skills": "skill"}  # from other hosts
+KEYS = "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. Up recalls. Ctrl-C cancels. Ctrl-D leaves."
+
+
+@dataclass(frozen=True)
+class Slash:
+    arguments: str  # in brackets if they may be left out
+    summary: str
+    run: Callable[[Chat, str], Awaitable[None]]
+
+
+def model_names(chat: Chat) -> list[str]:
+    return [
+        f"{name}/{model}"
+        for name, spec in chat.host.providers.items()
+        for model in dict.fromkeys(filter(None, (spec.default_model, *spec.models))) or [""]
+    ]
+
+
+async def _help(chat: Chat, _: str) -> None:
+    rows = [[styled((f"/{name}", "bold"), f" {it.arguments}"), styled(it.summary)] for name, it in COMMANDS.items()]
+    chat.screen.table(rows)
+    chat.screen.print(styled((KEYS, "dim")), "keys")
+
+
+async def _model(chat: Chat, name: str) -> None:
+    if name:
+        await chat.use_model(name)
+    chat.screen.note(f"The model is {chat.model}.", "")
+    if not name:
+        chat.screen.note(f"Switch with /model PROVIDER/MODEL. Providers: {', '.join(chat.host.providers)}.")
+
+
+async def _usage(chat: Chat, _: str) -> None:
+    rows = {"This conversation": chat.conversation.usage, "Since the chat began": chat.screen.usage}
+    chat.screen.table([[styled(name), styled(usage_text(usage))] for name, usage in rows.items()])
+
+
+async def _attach(chat: Chat, path: str) -> None:
+    file = Path(os.path.expanduser(path.strip("'\"")))  # a terminal quotes a file that is dropped on it
+    chat.attached.append(attachment(file))
+    chat.screen.note(f"{file.name} goes with your next message.")
+
+
+async def _new(chat: Chat, _: str) -> None:
+    chat.host.shared(Store).release_all()
+    chat.conversation, chat.attached = Conversation(), []
+    chat.screen.note("This is a new conversation.")
+
+
+async def _exit(chat: Chat, _: str) -> None:
+    raise EOFError
+
+
+COMMANDS = {
+    "plugins": Slash("", "Plugins, with their state and last error", panel.plugins),
+    "enable": Slash("ID", "Turn a plugin on, in agent.toml too", partial(panel.switch, on=True)),
+    "disable": Slash("ID", "Turn a plugin off, in agent.toml too", partial(panel.switch, on=False)),
+    "restart": Slash("ID", "Restart a plugin after an edit", panel.restart),
+    "rescan": Slash("", "Read agent.toml and the plugins again", panel.rescan),
+    "tools": Slash("[TEXT]", "The tools, or those that mention TEXT", panel.tools),
+    "skill": Slash("[NAME [TEXT]]", "Invoke a skill, or list them. /NAME works too", invoking.skill),
+    "prompt": Slash("[SERVER [NAME ...]]", "Send a server's prompt, or list them", invoking.prompt),
+    "model": Slash("[PROVIDER/MODEL]", "Switch the model for this chat", _model),
+    "usage": Slash("", "Tokens used", _usage),
+    "attach": Slash("FILE", "Add a file or an image to the next message", _attach),
+    "new": Slash("", "Start a new conversation", _new),
+    "help": Slash("", "Commands and keys", _help),
+    "exit": Slash("", "Leave the chat", _exit),
+}
+
+
+async def handle(chat: Chat, line: str) -> None:
+    """Run a slash command, or send a message."""
+    if not (match := _COMMAND.fullmatch(line)):
+        return await chat.send(Text(line))
+    name, rest = match[1] or "help", (match[2] or "").strip()
+    if command := COMMANDS.get(name if name in chat.host.skills else _FAMILIAR.get(name, name)):
+        if not command.arguments.startswith("[") and bool(rest) != bool(command.arguments):
+            raise Fault(f"Write it as /{name} {command.arguments}".rstrip())
+        await command.run(chat, rest)
+    elif name in chat.host.skills:
+        await invoking.skill(chat, f"{name} {rest}")
+    else:
+        hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *chat.host.skills)], 0.7)
+        raise Fault(f"There is no command /{name}.{hint} See /help. To send it as a message, put a space first.")

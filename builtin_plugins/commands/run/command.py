@@ -1,0 +1,113 @@
+"""`agenthost run`."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text, user_message
+from agenthost.builtin_plugins.commands.run.lines import Lines
+from agenthost.builtin_plugins.history.store import Store
+from agenthost.builtin_plugins.support.wording import usage_text
+from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
+from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
+
+_STATUSES = {0: "ok", 2: "usage_error", 3: "incomplete", 4: "approval_needed", 130: "interrupted"}
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _echo_result(code: int, **fields: Any) -> None:
+    blank = {"text": "", "conversation": None, "usage": vars(Usage())}
+    echo_json({"type": "result", "status": _STATUSES.get(code, "error"), **blank, **fields}, indent=None)
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A script gets its result even where the command line itself is wrong."""
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                _echo_result(error.exit_code, error=error.format_message())
+            raise
+
+
+@click.command("run", cls=_RunCommand)
+@click.argument("prompt", required=False)
+@click.option("--model", metavar="PROVIDER/MODEL", help="Use this model.")
+@click.option("--continue", "latest", is_flag=True, help="Go on with this project's latest conversation.")
+@click.option("--resume", metavar="ID", help="Go on with this conversation.")
+@click.option("--attach", type=_FILE, multiple=True, help="Add this text file, image or PDF to the prompt.")
+@click.option("--schema", type=_FILE, help="Answer with JSON that fits this JSON Schema.")
+@click.option("--json", "as_json", is_flag=True, help="Print one event a line, and the result last.")
+@click.option("--yes", is_flag=True, help="Approve every call that would be asked about.")
+@click.option("--strict", is_flag=True, help="Fail if any plugin is broken.")
+@click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
+@click.option("--refresh", is_flag=True, help="Start every server, and list its tools afresh.")
+@host_command
+async def run(
+    cli: CommandLine,
+    prompt: str | None,
+    latest: bool,
+    resume: str | None,
+    attach: tuple[Path, ...],
+    schema: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run the agent on PROMPT and any piped input. With neither, open a chat."""
+
+    def conversation_for(host: Host) -> Conversation:
+        if latest and resume is not None:
+            raise UsageFault("Give --continue or --resume, not both.")
+        return host.shared(Store).resume(resume) if latest or resume is not None else Conversation()
+
+    to_terminal = sys.stdout.isatty() and not (as_json or schema)
+    if prompt is None and to_terminal and sys.stdin and sys.stdin.isatty():
+        from agenthost.builtin_plugins.commands.run.chat.session import chat
+
+        return await chat(cli, conversation_for, [attachment(path) for path in attach], options)
+
+    lines = Lines(cli, stream=to_terminal, as_json=as_json)
+    code, outcome = 130, dict[str, Any](error="Interrupted.")
+    try:
+        async with lines.open(**options) as host:
+            outcome |= await _answer(host, conversation_for, prompt or "", attach, schema)
+        code = 0
+        del outcome["error"]
+    except Exception as error:
+        code = error.exit_code if isinstance(error, Fault) else 1
+        outcome = {"error": explain(error), "text": error.text if isinstance(error, Incomplete) else ""}
+        raise
+    finally:
+        if as_json:
+            _echo_result(code, **outcome, conversation=lines.conversation, usage=vars(lines.usage))
+        elif not to_terminal and outcome.get("text") and not (code and schema):
+            echo_exact(outcome["text"])
+        if lines.usage != Usage():
+            notice(f"{usage_text(lines.usage)} · conversation {lines.conversation}")
+
+
+async def _answer(
+    host: Host,
+    conversation_for: Callable[[Host], Conversation],
+    prompt: str,
+    attach: Sequence[Path],
+    schema: Path | None,
+) -> Json:
+    attached = [attachment(path) for path in attach]
+    pieces = [Text(prompt), Text(await piped_text()), *attached]
+    if not user_message(pieces).parts:
+        raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
+    if schema is None:
+        if not (text := (await host.run(user_message(pieces), conversation_for(host))).text).strip():
+            host.warn("the model's answer was empty.")
+        return {"text": text}
+    from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
+
+    text = await AnswerSchema(schema).ask(host, pieces, conversation_for(host))
+    return {"text": text, "structured": json.loads(text)}

@@ -1,0 +1,77 @@
+"""Making one message of the prompt, piped input and attached files."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from agenthost.hookspecs import Media, Message, Text, UsageFault
+from agenthost.host import explain, notice
+
+MAX_BYTES = 20 << 20
+PIPE_PATIENCE = 2.0  # seconds
+
+
+def _limited(content: bytes, name: object) -> bytes:
+    if len(content) > MAX_BYTES:
+        raise UsageFault(f"{name} is over {MAX_BYTES >> 20} MiB. Give only the part that matters.")
+    return content
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return _limited(file.read(MAX_BYTES + 1), path)
+    except OSError as error:
+        raise UsageFault(f"{explain(error)}. Check the path.") from None
+
+
+def attachment(path: Path) -> Text | Media:
+    """Refuses what a provider would leave out, so that the model never answers without it."""
+    from agenthost.builtin_plugins.support.media import checked
+
+    content = read_file(path)
+    try:
+        return checked(content)
+    except ValueError as why:
+        with suppress(UnicodeDecodeError):
+            if b"\0" not in content and not content.startswith(b"%PDF-"):
+                return Text(f'<file name="{path.name}">\n{content.decode("utf-8-sig")}\n</file>')
+        raise UsageFault(f"{path} cannot be attached: it is not UTF-8 text, and {why}. Convert or shrink it.") from None
+
+
+def _read_to_end() -> bytes:
+    """Not through sys.stdin, whose lock an abandoned thread would still hold when Python exits."""
+    content = bytearray()
+    while len(content) <= MAX_BYTES and (chunk := os.read(sys.stdin.fileno(), 1 << 16)):
+        content += chunk
+    return bytes(content)
+
+
+async def piped_text() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+
+    async def remind() -> None:
+        await anyio.sleep(PIPE_PATIENCE)
+        notice("Waiting for piped input to end. If there is none, close it, as with `</dev/null`.")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(remind)
+        content = await anyio.to_thread.run_sync(_read_to_end, abandon_on_cancel=True)
+        tasks.cancel_scope.cancel()
+    if b"\0" in _limited(content, "The piped input"):
+        raise UsageFault("The piped input is not UTF-8 text. Convert it, or give an image with --attach.")
+    text = content.decode("utf-8-sig", "replace")  # a log has stray bytes, and `head -c` cuts a character in two
+    if "\ufffd" in text[:-1] and "\ufffd".encode() not in content:
+        notice("warning: some of the piped input is not UTF-8, and was replaced. Convert it, as with `iconv`.")
+    return text
+
+
+def user_message(pieces: Sequence[Text | Media]) -> Message:
+    """The texts become one, so that they stay apart however a provider joins a message's parts."""
+    text = "\n\n".join(piece.text for piece in pieces if isinstance(piece, Text) and piece.text.strip())
+    return Message("user", (*[Text(text)] * bool(text), *(piece for piece in pieces if isinstance(piece, Media))))

@@ -1,0 +1,84 @@
+"""One prompt's progress, as plain lines on standard error that read as well in a CI log as at a terminal."""
+
+import time
+from dataclasses import dataclass
+
+from agenthost.builtin_plugins.commands.run.display import Display
+from agenthost.builtin_plugins.support import wording
+from agenthost.builtin_plugins.support.json_events import event_json
+from agenthost.hookspecs import CallFinished, CallProgress, CallStarted, Delta, Discarded, Event, MessageAdded
+from agenthost.host import CommandLine, echo_json, notice, printable
+
+PROGRESS_BURST = 10  # of one call's reports, this many are shown as they come, and then one a second
+FIRST_REMINDER = 1.0  # seconds, before a server that is still starting is named
+NEXT_REMINDER = 10.0
+
+
+@dataclass
+class _Running:
+    name: str
+    reports: int = 0
+    shown_at: float = 0.0
+
+
+class Lines(Display):
+    def __init__(self, cli: CommandLine, *, stream: bool, as_json: bool) -> None:
+        super().__init__(cli)
+        self._stream, self._as_json = stream, as_json
+        self._streamed = False  # since the last message
+        self._mid_line = False
+        self._running: dict[str, _Running] = {}
+        self._remind_at = time.monotonic() + FIRST_REMINDER
+
+    def say(self, line: str) -> None:
+        self.step_aside()
+        notice(line)
+
+    def step_aside(self) -> None:
+        if self._mid_line:
+            self._mid_line = False
+            print(flush=True)
+
+    def tick(self) -> float:
+        now = time.monotonic()
+        if not (starting := self.starting):
+            self._remind_at = now + FIRST_REMINDER
+        elif now >= self._remind_at:
+            self._remind_at = now + NEXT_REMINDER
+            self.say(f"Waiting for {', '.join(starting)} to start…")
+        return 0.25
+
+    def show(self, event: Event) -> None:
+        if self._as_json and (data := event_json(event)):
+            echo_json(data, indent=None)
+        match event:
+            case Delta("text", text) if self._stream:
+                self._write(text)
+            case MessageAdded(message=message):
+                if self._stream and message.role == "assistant" and not self._streamed:
+                    self._write(message.text)  # from a provider that does not stream
+                self._streamed = False
+                self.step_aside()
+            case Discarded(reason):
+                self.say(wording.retry_text(reason, self._streamed))
+                self._streamed = False
+            case CallStarted(call):
+                self._running[call.id] = _Running(wording.one_line(call.name))
+                self.say(f"→ {wording.call_text(call)}")
+            case CallProgress(call_id) if running := self._running.get(call_id):
+                running.reports += 1
+                if running.reports <= PROGRESS_BURST or time.monotonic() - running.shown_at >= 1:
+                    running.shown_at = time.monotonic()
+                    self.say(f"… {running.name} {wording.progress_text(event)}")
+            case CallFinished(call, result, seconds):
+                self._running.pop(call.id, None)
+                mark, verb = ("✗", "failed in ") if result.is_error else ("✓", "")
+                outcome = f"({verb}{wording.duration_text(seconds)}) {wording.result_text(result)}"
+                self.say(f"{mark} {wording.one_line(call.name)} {outcome}".rstrip())
+            case _:
+                self.cli.show_problems(event, self.say)
+
+    def _write(self, text: str) -> None:
+        if text:
+            print(printable(text), end="", flush=True)
+            self._streamed, self._mid_line = True, not text.endswith("\n")

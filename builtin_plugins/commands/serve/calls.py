@@ -1,0 +1,130 @@
+"""A client's calls in flight: their progress goes back to it, and so do questions of approval."""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import anyio
+import mcp_types as types
+from anyio.streams.memory import MemoryObjectSendStream
+from mcp.server import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import TypeAdapter
+
+from agenthost.builtin_plugins.commands.serve.shapes import result_for_client
+from agenthost.hookspecs import (
+    ApprovalNeeded,
+    CallProgress,
+    Event,
+    Host,
+    StopRun,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+
+_ANSWERS = TypeAdapter(dict[str, types.ElicitResult])
+Check = Callable[[], Awaitable[object]]
+
+
+class _AskFirst(StopRun):
+    """Newer clients take no requests. They are answered with the question, and call again with its answer."""
+
+    def __init__(self, result: types.InputRequiredResult) -> None:
+        super().__init__("The call did not run: the client was asked for approval, and may send it again.")
+        self.result = result
+
+
+@dataclass(frozen=True)
+class _Request:
+    context: ServerRequestContext
+    params: types.CallToolRequestParams
+    progress: MemoryObjectSendStream[CallProgress]
+
+    async def elicit(self, form: types.ElicitRequestFormParams) -> types.ElicitResult:
+        session, capabilities = self.context.session, self.context.session.client_capabilities
+        modes = capabilities.elicitation if capabilities else None
+        if modes is None or (modes.form is None and modes.url is not None):
+            raise ApprovalNeeded
+        if self.context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            try:
+                return await session.elicit_form(form.message, form.requested_schema, self.context.request_id)
+            except (MCPError, ValueError):
+                raise ApprovalNeeded from None
+        key = hashlib.sha256(form.message.encode()).hexdigest()[:32]  # so an answer fits its own question only
+        answers = _ANSWERS.validate_json(self.params.request_state or "{}")  # to other checks, in earlier rounds
+        answers |= {at: it for at, it in (self.params.input_responses or {}).items() if type(it) is types.ElicitResult}
+        if key in answers:
+            return answers[key]
+        state = _ANSWERS.dump_json(answers).decode() if answers else None
+        raise _AskFirst(
+            types.InputRequiredResult(input_requests={key: types.ElicitRequest(params=form)}, request_state=state)
+        )
+
+
+class Calls:
+    """Relays progress and approval between the host and its MCP client."""
+
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self._requests: dict[str, _Request] = {}
+        self._approving: ContextVar[_Request | None] = ContextVar("approving", default=None)
+
+    async def run(
+        self, host: Host, context: ServerRequestContext, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        call = ToolCall(f"call_{next(self._ids)}", params.name, params.arguments or {})
+        progress, updates = anyio.create_memory_object_stream[CallProgress](math.inf)
+
+        async def relay() -> None:
+            with updates:
+                async for update in updates:
+                    await context.session.report_progress(update.done, update.total, update.message or None)
+
+        self._requests[call.id] = _Request(context, params, progress)
+        async with anyio.create_task_group() as group:
+            group.start_soon(relay)
+            try:
+                result = await host.call(call)
+            except _AskFirst as asking:
+                return asking.result
+            except StopRun as stop:
+                result = ToolResult.of(call, host.secrets.mask(str(stop)), is_error=True)
+            finally:
+                self._requests.pop(call.id).progress.close()
+        return result_for_client(result)
+
+    @hookimpl
+    def observe(self, event: Event) -> None:
+        if isinstance(event, CallProgress) and (request := self._requests.get(event.call_id)):
+            request.progress.send_nowait(event)
+
+    @hookimpl(wrapper=True)
+    def approve(self, call: ToolCall) -> Generator[None, list[Check], list[Check]]:
+        async def with_client(check: Check) -> object:
+            token = self._approving.set(self._requests.get(call.id))
+            try:
+                return await check()
+            finally:
+                self._approving.reset(token)
+
+        checks = yield
+        return [functools.partial(with_client, check) for check in checks]
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        """Any question but approval is declined, so that no server can pass off its own as the host's."""
+        if (request := self._approving.get()) is None:
+            return choices[-1]
+        field = {"type": "string", "title": "Answer", "enum": list(choices), "default": choices[0]}
+        schema = {"type": "object", "properties": {"answer": field}}
+        reply = await request.elicit(types.ElicitRequestFormParams(message=question, requested_schema=schema))
+        answer = (reply.content or {}).get("answer", choices[0])
+        return str(answer) if reply.action == "accept" and answer in choices else choices[-1]
+
+    async def enter(self, question: str, *, secret: bool = False) -> str:
+        return ""

@@ -1,0 +1,95 @@
+"""What the formats have in common: skill folders, and the rules for processes and remote endpoints."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sized
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.formats._common.shapes import skipped
+from agenthost.builtin_plugins.support.files import confined, subfolders
+from agenthost.builtin_plugins.support.web import is_header, is_loopback
+from agenthost.builtin_plugins.tools.skills.files import holds_skill, read_skill
+from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Skill
+
+MAX_SERVERS = 100
+
+
+def _skill_folders(folder: Path, depth: int) -> Iterator[Path]:
+    for inner in subfolders(folder):
+        if holds_skill(inner):
+            yield inner
+        elif depth > 1 and not inner.is_symlink():
+            yield from _skill_folders(inner, depth - 1)
+
+
+def read_skills(root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1) -> list[Skill]:
+    """The skills under a folder of the plugin, which may be absent."""
+    if not os.path.lexists(root / location):
+        return []
+    try:
+        confined(root / location, root)
+        folders = list(_skill_folders(root / location, depth))
+    except Fault as fault:
+        report(skipped("skills", fault, location))
+        return []
+    return [skill for folder in folders if (skill := read_skill(folder, report, root=root, strict=strict))]
+
+
+def check_count(declared: Sized) -> None:
+    if len(declared) > MAX_SERVERS:
+        raise Fault(f"`mcpServers` has more than {MAX_SERVERS} entries. Split the plugin.")
+
+
+def plugin_folders(bindings: Bindings) -> dict[str, str]:
+    """The variables that every process of a plugin gets."""
+    return {"PLUGIN_ROOT": str(bindings.root), "PLUGIN_DATA": str(bindings.data)}
+
+
+def as_text(value: Scalar) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def inside(path: Path, root: Path, field: str, folder: str = "the plugin's folder") -> str:
+    try:
+        return str(confined(path, root, folder))
+    except Fault as fault:
+        raise Fault(f"`{field}` {fault}") from None
+
+
+def check_url(url: str, field: str) -> None:
+    """No message repeats the URL, which may hold a secret by now."""
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host or parts.scheme not in ("http", "https") or re.search(r"[\x00-\x20\x7f\\]", url):
+        raise Fault(f"`{field}` should be an absolute URL, such as https://example.com/mcp.")
+    if "@" in parts.netloc or "#" in url:
+        raise Fault(f"`{field}` has user information or a fragment. Remove it.")
+
+
+def is_unencrypted(url: str) -> bool:
+    """Whether a URL that passed `check_url` is plain http to another machine."""
+    parts = urlsplit(url)
+    return parts.scheme == "http" and not is_loopback(parts.hostname)
+
+
+def review_url(url: str, field: str, file: str, report: Report) -> None:
+    """For formats that allow plain http. A URL with a placeholder is checked once that is filled."""
+    if "${" not in url:
+        check_url(url, field)
+        if is_unencrypted(url):
+            report(Diagnostic("warning", f"`{field}` is not encrypted. Use https.", file))
+
+
+def check_headers(headers: Mapping[str, str], field: str) -> None:
+    seen = set()
+    for name, value in headers.items():
+        if not is_header(name, value) or value != value.strip(" \t"):
+            raise Fault(f"`{field}.{name}` is not a valid HTTP header. Remove the characters that HTTP forbids.")
+        if name.lower() in seen:
+            raise Fault(f"`{field}` has `{name}` twice, in different case. Remove one.")
+        seen.add(name.lower())

@@ -1,0 +1,14 @@
+"""Reads Agent Plugins 1.0.0 packages: plugin.json, skills/ and mcp.json."""
+
+from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
+
+
+@hookimpl
+def validate(candidate: Candidate, report: Report) -> Plugin | None:
+    from agenthost.builtin_plugins.formats._common.manifests import find_manifest
+
+    if manifest := find_manifest(candidate, "agent-plugins"):
+        from agenthost.builtin_plugins.formats.agent_plugins.manifest import read_plugin
+
+        return read_plugin(manifest, report)
+    return None

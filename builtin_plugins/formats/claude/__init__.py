@@ -1,0 +1,14 @@
+"""Reads the skills and MCP servers of Claude Code, Codex and Cursor plugins."""
+
+from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
+
+
+@hookimpl
+def validate(candidate: Candidate, report: Report) -> Plugin | None:
+    from agenthost.builtin_plugins.formats._common.manifests import find_manifest
+
+    if manifest := find_manifest(candidate, "claude"):
+        from agenthost.builtin_plugins.formats.claude.manifest import read_plugin
+
+        return read_plugin(manifest, report)
+    return None

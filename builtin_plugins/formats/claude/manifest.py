@@ -1,0 +1,122 @@
+"""A Claude Code plugin, or its near twin for Codex or Cursor."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field
+
+from agenthost.builtin_plugins.formats._common.components import as_text, inside, read_skills
+from agenthost.builtin_plugins.formats._common.manifests import Manifest
+from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse_manifest, skipped
+from agenthost.builtin_plugins.formats.claude.servers import read_servers, server_sources, variables
+from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, holds_skill, read_skill
+from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
+
+CODEX_SKILL_DEPTH = 4  # only Codex looks for skills in folders of folders
+# By the manifest's key, with where each is found when the manifest is silent.
+_NOT_RUN = {
+    "hooks": ("hooks/hooks.json", "hooks.json"),
+    "commands": ("commands",),
+    "agents": ("agents",),
+    "apps": (".app.json",),
+    "rules": ("rules",),
+    "workflows": ("workflows",),
+    "lspServers": (".lsp.json",),
+    "outputStyles": ("output-styles",),
+    "monitors": ("monitors",),
+    "themes": ("themes",),
+    "channels": (),
+    "dependencies": (),
+}
+
+
+class Option(Shape):
+    type: str = "string"
+    title: str = ""
+    description: str = ""
+    sensitive: bool = False
+    required: bool = False
+    default: Any = None
+
+
+class Package(Shape):
+    """Three vendors add fields to this format, so one that is unknown here is no fault."""
+
+    name: Id
+    displayName: str = ""
+    version: str | None = None
+    description: str | None = None
+    userConfig: dict[str, Option] = Field(default_factory=dict)
+
+
+def read_plugin(manifest: Manifest, report: Report) -> Plugin:
+    package = parse_manifest(Package, manifest)
+    for part, places in _NOT_RUN.items():
+        found = next((place for place in places if os.path.exists(manifest.root / place)), None)
+        if found or manifest.data.get(part):
+            message = f"its `{part}` are not supported, and are ignored."
+            report(Diagnostic("info", message, found or manifest.file))
+    skills = _skills(manifest, report)
+    servers, declared = read_servers(manifest, report)
+    if not (manifest.file or skills or servers):
+        report(Diagnostic("warning", "it has no manifest, no skill and no server. Check that it is the right folder."))
+    return Plugin(
+        package.name,
+        manifest.format,
+        name=package.displayName or package.name,
+        version=package.version,
+        description=package.description or "",
+        servers=tuple(servers),
+        skills=tuple(skills),
+        config=tuple(_config_field(key, option) for key, option in package.userConfig.items()),
+        variables=variables(servers),
+        several_servers=declared > 1,
+        files=tuple(manifest.root / source for source in server_sources(manifest) if isinstance(source, str)),
+    )
+
+
+def _config_field(key: str, option: Option) -> ConfigField:
+    kind: Any = "password" if option.sensitive else option.type if option.type in ("number", "boolean") else "string"
+    default = None if option.default is None else as_text(option.default)
+    return ConfigField(key, option.title, kind, default, option.required, option.description)
+
+
+def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
+    """The manifest's paths add to skills/."""
+    root, declared = manifest.root, manifest.data.get("skills") or []
+    if not manifest.data.get("onlyListedSkills"):  # which the installer writes for a marketplace's entry
+        yield "." if not declared and not os.path.lexists(root / "skills") and holds_skill(root) else "skills"
+    for path in declared if isinstance(declared, list) else [declared]:
+        try:
+            if not isinstance(path, str):
+                raise Fault("`skills` should be a path, or an array of paths.")
+            if not os.path.exists(resolved := inside(root / path, root, "skills")):
+                raise Fault(f"`skills` names {path}, which does not exist. Correct the path.")
+            yield os.path.relpath(resolved, root)
+        except Fault as fault:
+            report(skipped("skills", fault, manifest.file))
+
+
+def _skills(manifest: Manifest, report: Report) -> list[Skill]:
+    root, depth = manifest.root, CODEX_SKILL_DEPTH if manifest.file.startswith(".codex") else 1
+    reported: dict[Diagnostic, None] = {}  # two locations may lead to one skill
+    found: dict[str, Skill] = {}
+    for location in dict.fromkeys(_skill_locations(manifest, report)):
+        if location != "skills" and holds_skill(root / location):
+            skills = [read_skill(root / location, reported.setdefault, root=root)]
+        else:
+            skills = [*read_skills(root, location, reported.setdefault, depth=depth)]
+        for skill in filter(None, skills):
+            if (winner := found.setdefault(skill.name, skill)).path != skill.path:
+                used, ignored = ((it.path.relative_to(root) / SKILL_FILE).as_posix() for it in (winner, skill))
+                reported.setdefault(
+                    skipped("skill", Fault(f"{used} is named `{skill.name}` too. Rename one."), ignored)
+                )
+    for diagnostic in reported:
+        report(diagnostic)
+    return [
+        replace(skill, placeholders={"${CLAUDE_PLUGIN_ROOT}": str(root), "${CLAUDE_SKILL_DIR}": str(skill.path)})
+        for skill in found.values()
+    ]

@@ -1,0 +1,148 @@
+"""The MCP servers of a Claude Code, Codex or Cursor plugin."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field
+
+from agenthost.builtin_plugins.formats._common.components import (
+    as_text,
+    check_count,
+    check_headers,
+    check_url,
+    plugin_folders,
+    review_url,
+)
+from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
+from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
+from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
+
+_TRANSPORTS = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "streamable-http",
+    "streamable-http": "streamable-http",
+    "sse": "sse",
+}
+_PLACEHOLDER = re.compile(r"\$\{(?P<name>user_config\.[\w-]+|[A-Za-z_]\w*)(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*))?\}")
+_FROM_HOST = re.compile(r"(CLAUDE_|CURSOR_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DIR|user_config\..*")
+
+
+class Entry(Shape):
+    type: str = ""
+    command: str = ""
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+    bearer_token_env_var: str = ""
+
+
+def read_servers(manifest: Manifest, report: Report) -> tuple[list[ServerSpec], int]:
+    """The valid servers, and how many were declared. A later entry replaces an earlier one of the same name."""
+    entries: dict[str, tuple[str, Any]] = {}
+    try:
+        for file, table in _tables(manifest, report):
+            entries |= {name: (file, entry) for name, entry in table.items()}
+            check_count(entries)
+    except Fault as fault:
+        report(skipped("all servers", fault, manifest.file))
+        return [], 0
+    servers = []
+    for name, (file, entry) in entries.items():
+        try:
+            servers.append(_server(name, entry, file, report))
+        except Fault as fault:
+            report(skipped(f"server `{name}`", fault, file))
+    return servers, len(entries)
+
+
+def server_sources(manifest: Manifest) -> list[Any]:
+    """Each is a file's path, or a table of servers."""
+    declared = manifest.data.get("mcpServers") or []
+    return declared if isinstance(declared, list) else [declared]
+
+
+def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
+    defaults = ("mcp.json", ".mcp.json") if manifest.file.startswith(".cursor") else (".mcp.json",)
+    sources = server_sources(manifest)
+    check_count(sources)
+    named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
+    for source in (*(it for it in defaults if it not in named and os.path.lexists(manifest.root / it)), *sources):
+        file = source.removeprefix("./") if isinstance(source, str) else manifest.file
+        try:
+            table = read_object(manifest.root, file) if isinstance(source, str) else source
+            table = table.get("mcpServers", table) if isinstance(table, dict) else table
+            if not isinstance(table, dict):
+                raise Fault("`mcpServers` should be an object that maps names to servers.")
+            yield file, {name: entry for name, entry in table.items() if name != "$schema"}
+        except Fault as fault:
+            report(skipped("its servers", fault, file))
+
+
+def _server(name: str, data: Any, file: str, report: Report) -> ServerSpec:
+    entry = parse(Entry, data, name)
+    transport = _TRANSPORTS.get(entry.type or ("http" if "url" in data and not entry.command else "stdio"))
+    if transport is None:
+        raise Fault(f'the type `{entry.type}` is not supported. Use "stdio", "http" or "sse".')
+    if not getattr(entry, field := "command" if transport == "stdio" else "url").strip():
+        raise Fault(f"`{name}.{field}` is missing or empty. Give it a value.")
+    if entry.model_extra:
+        ignored = ", ".join(f"`{key}`" for key in entry.model_extra)
+        report(Diagnostic("info", f"server `{name}`: ignored, as not supported: {ignored}.", file))
+    if transport == "stdio":
+        return ServerSpec(name, transport, entry.command, tuple(entry.args), entry.env, entry.cwd, bind=_bind)
+    review_url(entry.url, f"{name}.url", file, report)
+    token = {"Authorization": f"Bearer ${{{entry.bearer_token_env_var}}}"} if entry.bearer_token_env_var else {}
+    check_headers({key: value.strip() for key, value in (token | entry.headers).items()}, f"{name}.headers")
+    return ServerSpec(name, transport, url=entry.url, headers=token | entry.headers, bind=_bind)
+
+
+def variables(servers: Sequence[ServerSpec]) -> dict[str, bool]:
+    """Those that the user supplies. One is required unless each use of it has a default."""
+    required: dict[str, bool] = {}
+    for spec in servers:
+        for text in (spec.command, *spec.args, *spec.env.values(), spec.cwd, spec.url, *spec.headers.values()):
+            for match in _PLACEHOLDER.finditer(text):
+                if not _FROM_HOST.fullmatch(name := match["name"]):
+                    required[name] = required.get(name, False) or match["default"] is None
+                for inner in _PLACEHOLDER.finditer(match["default"] or ""):
+                    if not _FROM_HOST.fullmatch(inner["name"]):
+                        required.setdefault(inner["name"], False)
+    return required
+
+
+def _bind(spec: ServerSpec, bindings: Bindings) -> ServerSpec:
+    if missing := [name for name, required in variables([spec]).items() if required and name not in bindings.env]:
+        line = ", ".join(f'{name} = {{ env = "{name}" }}' for name in missing)
+        raise Fault(f"it needs {', '.join(missing)}. Add env = {{ {line} }} to [plugins.{bindings.plugin}].")
+    folders = plugin_folders(bindings)
+    folders |= {vendor + name: path for vendor in ("CLAUDE_", "CURSOR_") for name, path in folders.items()}
+    folders["CLAUDE_PROJECT_DIR"] = str(bindings.project)
+    options = {f"user_config.{key}": as_text(value) for key, value in bindings.config.items()}
+    values = {**bindings.env, **options, **folders}
+
+    def expand(text: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: values.get(match["name"]) or expand(match["default"] or ""), text)
+
+    if spec.url:
+        url = expand(spec.url)
+        # An optional key that is unset must not become an empty header, which would stand in the way of OAuth.
+        headers = {name: value for name, text in spec.headers.items() if (value := expand(text).strip())}
+        check_url(url, "url")
+        check_headers(headers, "headers")
+        return replace(spec, url=url, headers=headers)
+    root, command = bindings.root, expand(spec.command)
+    # These hosts start a server in the project, unless it is one that runs the plugin's files by relative paths.
+    at_home = spec.cwd or any(not os.path.isabs(arg) and os.path.isfile(root / arg) for arg in spec.args)
+    return replace(
+        spec,
+        command=str(root / command) if "/" in command else command,
+        args=tuple(map(expand, spec.args)),
+        env={name: expand(value) for name, value in spec.env.items()} | folders,
+        cwd=str(root / expand(spec.cwd) if at_home else bindings.project),
+    )

@@ -1,0 +1,14 @@
+"""Reads Spektral plugins: a plugin.json with a server, config fields and AI providers."""
+
+from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
+
+
+@hookimpl
+def validate(candidate: Candidate, report: Report) -> Plugin | None:
+    from agenthost.builtin_plugins.formats._common.manifests import find_manifest
+
+    if manifest := find_manifest(candidate, "spektral"):
+        from agenthost.builtin_plugins.formats.spektral.manifest import read_plugin
+
+        return read_plugin(manifest, report)
+    return None

@@ -1,0 +1,195 @@
+"""A Spektral plugin, from its plugin.json."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from agenthost.builtin_plugins.formats._common.components import (
+    as_text,
+    check_headers,
+    check_url,
+    plugin_folders,
+    review_url,
+)
+from agenthost.builtin_plugins.formats._common.manifests import ROOT_MANIFEST, Manifest
+from agenthost.builtin_plugins.formats._common.shapes import (
+    Filled,
+    Id,
+    Shape,
+    parse,
+    parse_manifest,
+    report_unknown,
+    skipped,
+)
+from agenthost.hookspecs import (
+    Bindings,
+    ConfigField,
+    Diagnostic,
+    Fault,
+    Plugin,
+    ProviderSpec,
+    Rejected,
+    Report,
+    ServerSpec,
+)
+from agenthost.host import convert
+
+S = TypeVar("S", bound=Shape)
+Spec = TypeVar("Spec", ServerSpec, ProviderSpec)
+_PLACEHOLDER = re.compile(r"\$\{config\.([^{}\"]*)\}")
+
+
+class Setting(Shape):
+    key: Filled
+    label: str = ""
+    type: Literal["string", "password", "number", "boolean"] = "string"
+    default: Any = None
+    required: bool = False
+    secret: bool = False
+    description: str = ""
+
+
+class Process(Shape):
+    command: Filled
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class Endpoint(Shape):
+    url: Filled
+    headers: dict[str, str] = Field(default_factory=dict)
+
+
+class Provider(Shape):
+    id: Id
+    name: str = ""
+    type: Literal["anthropic", "openai", "command"]
+    defaultModel: str = ""
+    models: list[str] = Field(default_factory=list)
+    request: dict[str, Any]
+
+
+class Package(Shape):
+    id: Id
+    name: Filled
+    version: str | None = None
+    description: str = ""
+    config: list[Setting] = Field(default_factory=list)
+    # Each of these is checked by itself, so that a broken one costs only itself.
+    server: Any = None
+    aiProviders: list[Any] = Field(default_factory=list)
+
+
+def read_plugin(manifest: Manifest, report: Report) -> Plugin:
+    package = parse_manifest(Package, manifest)
+    report_unknown(package, ROOT_MANIFEST, report)
+    try:
+        fields = _config_fields(package, report)
+    except Fault as fault:
+        raise Rejected(str(fault), format=manifest.format, path=ROOT_MANIFEST) from None
+    used = _PLACEHOLDER.findall(json.dumps([package.server, package.aiProviders], ensure_ascii=False))
+    for key in (key for key in dict.fromkeys(used) if key not in fields):
+        message = f"`${{config.{key}}}` is always empty, since `config` has no such field. Add it, or correct the key."
+        report(Diagnostic("warning", message, ROOT_MANIFEST))
+    if any(manifest.root.glob("skills/*/SKILL.md")):
+        report(Diagnostic("info", "not read: this format has no skills. Agent Plugins packages do.", "skills"))
+    return Plugin(
+        package.id,
+        manifest.format,
+        name=package.name,
+        version=package.version,
+        description=package.description,
+        servers=_servers(package, report),
+        providers=_providers(package, report),
+        config=tuple(fields.values()),
+    )
+
+
+def _read(shape: type[S], data: Any, where: str, report: Report) -> S:
+    parsed = parse(shape, data, where)
+    report_unknown(parsed, ROOT_MANIFEST, report, where)
+    return parsed
+
+
+def _config_fields(package: Package, report: Report) -> dict[str, ConfigField]:
+    fields: dict[str, ConfigField] = {}
+    for index, setting in enumerate(package.config):
+        where = f"config[{index}]"
+        report_unknown(setting, ROOT_MANIFEST, report, where)
+        if setting.key in fields:
+            raise Fault(f"`{where}.key` repeats `{setting.key}`. Rename or remove it.")
+        kind = "password" if setting.secret else setting.type
+        field = ConfigField(setting.key, setting.label, kind, None, setting.required, setting.description)
+        if setting.default is not None:
+            try:
+                field = replace(field, default=convert(field, setting.default, package.id))
+            except Fault:
+                raise Fault(f"`{where}.default` should be a {kind}, as its `type` says.") from None
+        fields[field.key] = field
+    return fields
+
+
+def _servers(package: Package, report: Report) -> tuple[ServerSpec, ...]:
+    if package.server is None:
+        return ()
+    try:
+        server = _read(Process, package.server, "server", report)
+    except Fault as fault:
+        report(skipped("server", fault, ROOT_MANIFEST))
+        return ()
+    return (ServerSpec(package.id, "stdio", server.command, tuple(server.args), server.env, bind=_bind_process),)
+
+
+def _providers(package: Package, report: Report) -> tuple[ProviderSpec, ...]:
+    providers: dict[str, ProviderSpec] = {}
+    for index, entry in enumerate(package.aiProviders):
+        where = f"aiProviders[{index}]"
+        try:
+            spec = _provider(entry, where, report)
+            if providers.setdefault(spec.name, spec) is not spec:
+                raise Fault(f"`{where}.id` repeats `{spec.name}`. Rename or remove it.")
+        except Fault as fault:
+            report(skipped("provider", fault, ROOT_MANIFEST))
+    return tuple(providers.values())
+
+
+def _provider(entry: Any, where: str, report: Report) -> ProviderSpec:
+    provider = _read(Provider, entry, where, report)
+    spec = ProviderSpec(provider.id, provider.type, provider.defaultModel, tuple(provider.models), bind=_bind_provider)
+    if provider.type == "command":
+        process = _read(Process, provider.request, f"{where}.request", report)
+        return replace(spec, command=process.command, args=tuple(process.args), env=process.env)
+    endpoint = _read(Endpoint, provider.request, f"{where}.request", report)
+    review_url(endpoint.url, f"{where}.request.url", ROOT_MANIFEST, report)
+    return replace(spec, url=endpoint.url, headers=endpoint.headers)
+
+
+def _expand(text: object, bindings: Bindings) -> str:
+    return _PLACEHOLDER.sub(lambda match: as_text(bindings.config.get(match[1], "")), str(text))
+
+
+def _bind_process(spec: Spec, bindings: Bindings) -> Spec:
+    if not (command := _expand(spec.command, bindings)):
+        raise Fault(f"its command, {spec.command}, is empty. Give it a value with `agenthost set {bindings.plugin}`.")
+    return replace(
+        spec,
+        command=str(bindings.root / command) if "/" in command else command,
+        args=tuple(_expand(arg, bindings) for arg in spec.args),
+        env={name: _expand(value, bindings) for name, value in spec.env.items()} | plugin_folders(bindings),
+        cwd=str(bindings.root),
+    )
+
+
+def _bind_provider(spec: ProviderSpec, bindings: Bindings) -> ProviderSpec:
+    models = tuple(_expand(model, bindings) for model in spec.models)
+    spec = replace(spec, default_model=_expand(spec.default_model, bindings), models=models)
+    if spec.command:
+        return _bind_process(spec, bindings)
+    url = _expand(spec.url, bindings)
+    headers = {_expand(name, bindings): _expand(value, bindings).strip() for name, value in spec.headers.items()}
+    check_url(url, "request.url")
+    check_headers(headers, "request.headers")
+    return replace(spec, url=url, headers=headers)

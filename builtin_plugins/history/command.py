@@ -1,0 +1,85 @@
+"""`agenthost history`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from agenthost.builtin_plugins.history import records
+from agenthost.builtin_plugins.history.store import Store, id_of
+from agenthost.builtin_plugins.support.json_events import message_json
+from agenthost.builtin_plugins.support.tables import echo_table, json_option
+from agenthost.builtin_plugins.support.wording import call_text, one_line
+from agenthost.hookspecs import Conversation, Fault, Host, Json, Media, Text, ToolCall, ToolResult, UsageFault
+from agenthost.host import CommandLine, echo, echo_json, host_command, notice
+
+
+@click.command("history")
+@click.argument("action", type=click.Choice(["list", "show", "delete"]), default="list")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--all", "every_project", is_flag=True, help="List every project's conversations.")
+@json_option
+@host_command
+async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_project: bool, as_json: bool) -> None:
+    """List this project's conversations, show one, or delete some.
+
+    `agenthost run --resume ID` goes on with one.
+    """
+    async with cli.host() as host:
+        store = host.shared(Store)
+        if action == "list" and not ids:
+            _list(host, store.paths(every_project=every_project), every_project, as_json)
+        elif action == "show" and len(ids) == 1 and not every_project:
+            _show(records.load(store.find(ids[0]), ids[0]), as_json)
+        elif action == "delete" and ids and not every_project:
+            for path in [store.find(id) for id in dict.fromkeys(ids)]:
+                store.delete(path)
+                notice(f"Deleted {id_of(path)}.")
+        else:
+            raise UsageFault("Use `history [--all]`, `history show ID` or `history delete ID...`.")
+
+
+def _summary(path: Path) -> Json:
+    lines = records.read(path)
+    header = next(lines, {})
+    prompt = next((record["message"].text for record in lines if "message" in record), "")
+    title = one_line(prompt.strip().partition("\n")[0], 60)
+    updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone().isoformat(timespec="seconds")
+    return {"id": id_of(path), "updated": updated, "project": header.get("project", ""), "title": title}
+
+
+def _list(host: Host, paths: list[Path], every_project: bool, as_json: bool) -> None:
+    found = []
+    for path in paths:
+        try:
+            found.append(_summary(path))
+        except Fault as fault:
+            host.warn(str(fault))
+    if as_json:
+        return echo_json(found)
+    keys = ["id", "updated", *["project"] * every_project, "title"]
+    shown = (item | {"updated": item["updated"][:16].replace("T", " ")} for item in found)
+    rows = [[item[key] for key in keys] for item in shown]
+    echo_table([key.upper() for key in keys], rows, "No conversations yet. `agenthost run` starts one.")
+
+
+def _show(conversation: Conversation, as_json: bool) -> None:
+    if as_json:
+        messages = [message_json(message) for message in conversation.messages]
+        return echo_json({"id": conversation.id, "usage": vars(conversation.usage), "messages": messages})
+    for message in conversation.messages:
+        echo(f"{message.role}:")
+        for part in message.parts:
+            match part:
+                case Text():
+                    text = part.text
+                case Media():
+                    text = f"[{part.media_type}]"
+                case ToolCall():
+                    text = f"→ {call_text(part, None)}"
+                case ToolResult():
+                    text = f"{'✗' if part.is_error else '✓'} {part.text}"
+                case _:
+                    continue
+            echo("  " + text.replace("\n", "\n  "))
+        echo()

@@ -1,0 +1,78 @@
+"""What kind of place a source names."""
+
+import os
+import re
+from pathlib import Path, PureWindowsPath
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.hookspecs import Candidate, Config, Host, PluginEntry
+from agenthost.host import short_hash
+
+_NAME = r"[^@/\\:~.\s][^@/\\:]*"
+_RELEASE = re.compile(
+    r"(?<![^/_-])(v\d+(\.\d+)*|\d+(\.\d+)+)"
+    r"([-._+]?(alpha|beta|build|dev|post|pre|rc|a|b)(\.?\d+)?){0,3}"
+    r"(-[0-9a-f]{8})?(?=/|\.zip\b)"  # with the hash that `pack` may add
+)
+
+
+def is_web(source: str) -> bool:
+    return source.lower().startswith(("https://", "http://"))
+
+
+def is_name(source: str) -> bool:
+    """NAME or NAME@MARKETPLACE, rather than a path."""
+    return bool(re.fullmatch(rf"{_NAME}(@{_NAME})?", source))
+
+
+def local_path(config: Config, source: str) -> Path:
+    if source.startswith("file://"):
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(urlsplit(source).path))
+    return config.resolve(source)
+
+
+def spelled_for(config: Config, typed: str) -> str:
+    """A path as it was typed in the current folder, as agent.toml must spell it. Anything else is unchanged."""
+    if typed.startswith("git+"):
+        return "git+" + spelled_for(config, typed[4:])
+    if ":" in os.path.splitdrive(typed)[1].partition("/")[0] or typed.startswith("~"):
+        return typed
+    path = Path(typed).resolve()
+    beside = not os.path.isabs(typed) and Path.cwd().is_relative_to(config.project)
+    if not (beside or path.is_relative_to(config.project)):
+        return path.as_posix()
+    relative = Path(os.path.relpath(path, config.project)).as_posix()
+    return relative if relative.partition("/")[0] in (".", "..") else f"./{relative}"
+
+
+def holds_plugin(host: Host, folder: Path) -> bool:
+    """Whether the folder has a manifest, valid or not."""
+    return os.path.lexists(folder / "plugin.json") or host.inspect(Candidate(folder, "")).format is not None
+
+
+def is_under_a_root(host: Host, entry: PluginEntry) -> bool:
+    return entry.candidate.path.parent in map(host.config.resolve, host.config.discovery.roots or ())
+
+
+def without_tokens(url: str) -> str:
+    """The same for one address before and after its credentials are renewed, and free of them."""
+    query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
+    kept = [it for it in query.split("&") if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", it)]
+    return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")
+
+
+def without_version(source: str) -> str:
+    """The same for each release of one zip. A bare number stays, and a site's first folder: they may name an owner."""
+    site, path = re.findall(r"(?s)^(\w+://[^/]*(?:/[^/]*(?=/))?|)(.*)", source)[0]
+    return f"{site}{_RELEASE.sub('*', path)}"
+
+
+def lock_form(source: str) -> str:
+    """Stands for a source or an origin in agent.lock: no credentials, and no path of this machine."""
+    place = re.sub(r"^(git\+|dir:|zip:|marketplace:)+", "", source)
+    if place.startswith("file://") or PureWindowsPath(place).root:
+        return f"local:{short_hash(source)}"
+    return without_tokens(source)

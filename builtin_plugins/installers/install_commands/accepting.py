@@ -1,0 +1,110 @@
+"""Putting a draft to the person, and switching to it: the part that `add` and `update` share."""
+
+import os
+import shutil
+from typing import Any
+
+import anyio.lowlevel
+
+from agenthost.builtin_plugins.installers._common.locations import lock_form
+from agenthost.builtin_plugins.installers._common.programs import NPM_INSTALL
+from agenthost.builtin_plugins.installers.install_commands import config_values
+from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
+from agenthost.builtin_plugins.installers.install_commands.review import (
+    HANDED_OVER,
+    new_variables,
+    show_review,
+    without_config,
+)
+from agenthost.builtin_plugins.installers.install_commands.switching import source_in, switch
+from agenthost.builtin_plugins.lock.pins.tool_pins import plugin_of
+from agenthost.builtin_plugins.lock.store import inventory
+from agenthost.builtin_plugins.lock.store.copies import pinned_copies
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
+from agenthost.builtin_plugins.support.config_edits import drop, put
+from agenthost.builtin_plugins.support.processes import COMES_WITH, base_environment
+from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
+from agenthost.host import notice
+
+
+async def _agreed(host: Host, question: str, yes: bool) -> bool:
+    if yes:
+        return True
+    if host.person is None:
+        raise UsageFault("Nothing was changed. Review the above, then run this again with --yes, or at a terminal.")
+    return await host.person.choose(question, ("yes", "no")) == "yes"
+
+
+def _comes_from_elsewhere(host: Host, draft: Draft, old: PluginEntry | None, pin: Pin | None) -> bool:
+    if old:
+        return old.candidate.origin != draft.entry.candidate.origin
+    if pin and pin.origin:
+        return pin.origin != draft.pin.origin
+    table = host.config.plugins.get(draft.entry.id)
+    return bool(table and table.source and lock_form(table.source) != draft.pin.source)
+
+
+async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | None, enable: bool) -> None:
+    """`dependencies` is None where the person is to be asked."""
+    name = draft.entry.id
+    table, old, pins = host.config.plugins.get(name), host.plugins.get(name), Pins(host.config)
+    old_pin = pins.get(name, table.source if table else None)
+    foreign = _comes_from_elsewhere(host, draft, old, old_pin)
+    moved = pins.tables.get(name, {}).get("origin") not in (None, draft.pin.origin)
+    entry = without_config(draft.entry) if foreign else draft.entry
+    show_review(host, draft, entry, old, old_pin)
+    if foreign:
+        notice(f"It replaces a `{name}` from somewhere else, and gets none of that one's config, secrets or data.")
+    elif moved:  # by an edit to agent.toml, which keeps the config that it has
+        notice(f"The `{name}` in agent.lock came from somewhere else. That one's passwords and data are not passed on.")
+    if (foreign or moved) and any(entry.data.parent.glob(f"{name}-*/*")):
+        notice(f"The old data stays under {entry.data.parent}.")
+    npm = f"`{' '.join(NPM_INSTALL)}`, which runs install scripts with your rights"
+    if draft.has_package and dependencies is not False:
+        notice(f"It has a package.json. Its dependencies come from {npm}.")
+    if not await _agreed(host, f"{'Add' if enable else 'Update'} {name}?", yes):
+        raise Fault("it was not accepted, so nothing was changed.")
+    if dependencies is None:
+        dependencies = draft.has_package and await _agreed(host, "Install its dependencies?", yes)
+    answers = {} if yes else await config_values.ask_missing(host, entry)
+    await draft.finish(host, dependencies)
+    await anyio.lowlevel.checkpoint()  # the last moment for Ctrl-C
+    replaced = pinned_copies(host).get(name)
+    draft.publish()
+
+    def edit(document: Any) -> None:
+        declared = source_in(document, name)
+        overtaken = declared != (table.source if table else None)  # by another command, since the review
+        if overtaken and not enable:
+            raise Fault("another command has just changed its source. Nothing was changed; run this one again.")
+        if declared != draft.source:
+            put(document, ("plugins", name, "source"), draft.source)
+        for key in HANDED_OVER if (declared != draft.source if overtaken else foreign) else ():
+            drop(document, ("plugins", name, key))
+        if enable and "enabled" in document["plugins"][name]:
+            put(document, ("plugins", name, "enabled"), True)
+        for variable in new_variables(entry):
+            put(document, ("plugins", name, "env", variable), {"env": variable})
+        for key, value in answers.items():
+            put(document, ("plugins", name, "config", key), value)
+
+    switch(host, name, draft.source, draft.pin, edit)
+    if replaced and not foreign:
+        inventory.report_left_behind(replaced, draft.folder)
+    if foreign and old:
+        config_values.forget_secrets(host, old)
+    notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.path}")
+    _show_next_steps(host, entry, set(answers))
+    if any(plugin_of(key) == name for key in pins.lock["tools"]):
+        notice("Its pinned tool definitions still hold: a tool that changed is withheld until `agenthost lock`.")
+
+
+def _show_next_steps(host: Host, entry: PluginEntry, answered: set[str]) -> None:
+    for field in config_values.missing(host, entry):
+        if field.key not in answered:
+            notice(f"It needs `{field.key}`: run `agenthost set {entry.id} {field.key}`.")
+    if unset := [name for name in new_variables(entry) if not os.environ.get(name)]:
+        notice(f"Before it runs, set {', '.join(unset)} in your environment.")
+    for command in sorted({spec.command for spec in entry.plugin.servers} & COMES_WITH.keys()):
+        if not shutil.which(command, path=base_environment()["PATH"]):
+            notice(f"It needs `{command}`, which is not on PATH. It comes with {COMES_WITH[command]}")

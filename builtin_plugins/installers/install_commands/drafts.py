@@ -1,0 +1,137 @@
+"""From a source to a validated plugin that nothing uses yet. Every kind of source passes through here."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agenthost.builtin_plugins.installers._common.locations import lock_form
+from agenthost.builtin_plugins.installers._common.programs import install_dependencies
+from agenthost.builtin_plugins.installers._common.sources import fetch
+from agenthost.builtin_plugins.installers.marketplace_source.feeds import FILES
+from agenthost.builtin_plugins.lock.store import inventory
+from agenthost.builtin_plugins.lock.store.copies import Copy, Store, find_copy, list_copies
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
+from agenthost.builtin_plugins.support import trees
+from agenthost.builtin_plugins.support.addresses import without_login
+from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, PluginEntry, SourceRequest
+
+
+@dataclass
+class Draft:
+    source: str  # for agent.toml
+    entry: PluginEntry
+    diagnostics: tuple[Diagnostic, ...]
+    pin: Pin
+    files: Mapping[str, str]
+    copy: Copy | None  # None where the folder is used in place
+
+    @property
+    def has_package(self) -> bool:
+        return (self.entry.candidate.path / "package.json").is_file()
+
+    @property
+    def folder(self) -> Path:
+        """Where the plugin will run."""
+        return self.copy.files if self.copy else self.entry.candidate.path
+
+    async def finish(self, host: Host, dependencies: bool) -> None:
+        """Complete the files. The copy is in its final place, because install scripts may write down their path."""
+        self.pin = self.pin._replace(dependencies=dependencies if self.has_package else None)
+        if self.copy is None:
+            if self.pin.dependencies:
+                await install_dependencies(host, self.entry.id, self.entry.candidate.path, installed=False)
+            return
+        twin = find_copy(list_copies(self.copy.folder.parent), self.entry.id, self.pin)
+        if twin and _can_stand_in(twin, self.copy):
+            self.copy = twin  # what its server has written there stays in reach
+        elif self.pin.dependencies:
+            self.copy = await add_dependencies(host, self.copy, self.files)
+        else:
+            inventory.record(self.copy.folder, self.files, {})
+
+    def publish(self) -> None:
+        if self.copy:
+            self.copy.publish()
+
+
+def _can_stand_in(twin: Copy, new: Copy) -> bool:
+    """The digest does not cover modes, so a release may differ from the last only by a file made executable."""
+    programs = (name for name in trees.walk(new.files) if os.access(new.files / name, os.X_OK))
+    runnable = all(os.access(twin.files / name, os.X_OK) for name in programs)
+    return runnable and twin.origin == new.origin and not inventory.altered(twin)
+
+
+async def add_dependencies(host: Host, copy: Copy, pinned: Mapping[str, str]) -> Copy:
+    """Run npm, and record what it wrote as installed. Whatever else is there stays the server's own."""
+    before = trees.hashes(copy.files)
+    await install_dependencies(host, copy.id, copy.files, installed=True)
+    after = trees.hashes(copy.files)
+    written = {name: after[name] for name in after if after[name] != before.get(name)}
+    pinned = {name: written.get(name, value) for name, value in pinned.items() if name in after or name not in before}
+    inventory.record(copy.folder, pinned, inventory.recorded(copy.folder, "dependencies") | written)
+    return copy._replace(dependencies=True)
+
+
+async def stage(host: Host, source: str, name: str | None = None, pin: Pin | None = None) -> Draft:
+    """With `name`, the source is that plugin's in agent.toml. With `pin`, the content must be what it pins."""
+    folder = host.shared(Store).new_folder()
+    into, root = folder / "staged", folder / "plugin"
+    into.mkdir()
+    staged = await fetch(host, SourceRequest(source, into, pin.resolved if pin else None))
+    spelled = source if name else without_login(staged.source or source)
+    if not staged.path.is_relative_to(into):
+        if pin and pin.digest:
+            raise Fault(f"it was pinned as a copy, but its source is now a folder. Run `agenthost update {name}`.")
+        if not host.config.may_read(staged.path):
+            raise Fault("it is outside `discovery.allow_paths`. Add its folder there.")
+        inspection = _validate(host, Candidate(staged.path, staged.origin), name)
+        return Draft(spelled, host.entry(inspection), inspection.diagnostics, Pin(lock_form(spelled)), {}, None)
+    _move(staged.path, root)
+    shutil.rmtree(into, ignore_errors=True)
+    files = trees.hashes(root)
+    digest = trees.digest(root, files, any_line_ending=staged.checked_out)
+    if pin and digest != pin.digest:
+        raise Fault(
+            f"the content behind its source has changed: the pin is {pin.digest[:19]}, and it is now {digest[:19]}. "
+            f"Nothing was installed. Review and take the new content with `agenthost update {name}`."
+        )
+    inspection = _validate(host, Candidate(root, staged.origin, installed=True), name)
+    entry = host.entry(inspection)
+    made = Pin(lock_form(spelled), lock_form(staged.origin), entry.plugin.version or "", digest, dict(staged.pin))
+    copy = Copy(folder, entry.id, made.source, digest, staged.origin)
+    return Draft(spelled, entry, inspection.diagnostics, made, files, copy)
+
+
+def _move(staged: Path, root: Path) -> None:
+    if staged.resolve() != staged:
+        raise Fault("its folder is a link. Tell the plugin's author.")
+    staged.rename(root)
+    trees.check_links(root)
+
+
+def _what_it_holds(folder: Path) -> str:
+    """Advice for a folder that is no plugin, but has some in it."""
+    if any(folder.glob("plugin.json")) or any(folder.glob(".*-plugin/plugin.json")):
+        return ""
+    if any((folder / file).is_file() for file in FILES):
+        return "it is a marketplace, not a plugin. Run `agenthost marketplace add NAME SOURCE`, then `search`."
+    manifests = (path for depth in (1, 2, 3) for path in sorted(folder.glob("*/" * depth + "plugin.json")))
+    if inner := next(manifests, None):
+        place = re.sub(r"(/\.\w+-plugin)?/plugin\.json$", "", inner.relative_to(folder).as_posix())
+        return f"it has no manifest, but `{place}` in it has. Name that folder; for git, end the source in #{place}."
+    return ""
+
+
+def _validate(host: Host, candidate: Candidate, name: str | None) -> Inspection:
+    inspection = host.inspect(candidate)
+    if inspection.plugin is None:
+        raise Fault(_what_it_holds(candidate.path) or str(inspection.diagnostics[-1]))
+    found = inspection.plugin.id
+    if name not in (None, found):
+        raise Fault(f"its manifest has the id `{found}`. Rename the table to [plugins.{found}].")
+    if found in host.config.servers:
+        raise Fault(f"its id `{found}` is taken by [servers.{found}]. Rename or remove that server.")
+    return inspection

@@ -1,0 +1,69 @@
+"""What a person sees before a plugin is switched on or moved to new content."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
+from agenthost.builtin_plugins.lock.store import inventory
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.hookspecs import Host, PluginEntry, PluginSettings, Reference
+from agenthost.host import notice
+
+MAX_FILES_SHOWN = 20
+HANDED_OVER = ("config", "env", "headers", "oauth")  # the keys that may give a plugin a secret
+
+
+def new_variables(entry: PluginEntry) -> list[str]:
+    """The variables that the plugin needs, and that its table does not give it."""
+    return [name for name, required in entry.plugin.variables.items() if required and name not in entry.settings.env]
+
+
+def without_config(entry: PluginEntry) -> PluginEntry:
+    blank = PluginSettings()
+    return replace(entry, settings=replace(entry.settings, **{key: getattr(blank, key) for key in HANDED_OVER}))
+
+
+def actions(host: Host, entry: PluginEntry) -> list[str]:
+    """The plugin's own folder is left out, since it is another for each copy."""
+    root, plugin = str(entry.candidate.path), entry.plugin
+    lines = [line.removesuffix(f" (in {root})").replace(root, "<plugin>") for line in host.preview(entry)]
+    return lines + [f"has the skills {', '.join(skill.name for skill in plugin.skills)}"] * bool(plugin.skills)
+
+
+def show_lines(lines: list[str]) -> None:
+    """One line each, whatever a manifest put in them."""
+    for line in lines:
+        notice(line.replace("\n", "\\n"))
+
+
+def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry | None, old_pin: Pin | None) -> None:
+    plugin, variables = entry.plugin, new_variables(entry)
+    settings = replace(entry.settings, env=entry.settings.env | {name: Reference(env=name) for name in variables})
+    now, before = actions(host, replace(entry, settings=settings)), actions(host, old) if old else []
+    lines = [" ".join(filter(None, (entry.id, plugin.version, f"({plugin.format}), from {shown(draft.source)}")))]
+    lines += [f"  {plugin.description[:300]}"] * bool(plugin.description)
+    lines += _pin_changes(old_pin, draft.pin) if old_pin and draft.copy else []
+    if old and old.candidate.installed and draft.copy:
+        lines += _file_changes(inventory.recorded(old.candidate.path.parent, "pinned"), draft.files)
+    lines += [f"- {line}" for line in before if line not in now]
+    lines += [f"{'+' if old and line not in before else ' '} {line}" for line in now or ["runs nothing"]]
+    if variables:
+        lines.append(f"It asks for these variables of yours, and accepting gives it them: {', '.join(variables)}")
+    if optional := [name for name in plugin.variables if name not in settings.env]:
+        lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
+    show_lines(lines + [f"{item.level}: {item}".replace("info:", "note:", 1) for item in draft.diagnostics])
+
+
+def _pin_changes(old: Pin, new: Pin) -> Iterator[str]:
+    before, after = ({"version": pin.version, **pin.resolved, "digest": pin.digest[:19]} for pin in (old, new))
+    for key, value in after.items():
+        if before.get(key, "") != value:
+            yield f"  {key}: {before.get(key) or 'none'} -> {value or 'none'}"
+
+
+def _file_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+    lines = [f"  {'added' if name not in old else 'changed' if name in new else 'removed'}: {name}" for name in names]
+    rest = len(lines) - MAX_FILES_SHOWN
+    return lines[:MAX_FILES_SHOWN] + [f"  and {rest} more files"] * (rest > 0)

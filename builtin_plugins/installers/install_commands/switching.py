@@ -1,0 +1,76 @@
+"""Changing agent.toml and agent.lock so that, wherever the command is killed, they agree on a whole plugin."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from copy import deepcopy
+from typing import Any
+
+from agenthost.builtin_plugins.lock._lockfile import write_lock
+from agenthost.builtin_plugins.lock.store.inventory import reclaim
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
+from agenthost.hookspecs import Host
+from agenthost.host import CommandLine
+
+
+@asynccontextmanager
+async def installing(cli: CommandLine) -> AsyncIterator[Host]:
+    """A host for a command that changes the store. However the command ends, what it left unused is reclaimed."""
+    host = None
+    try:
+        async with cli.host() as host:
+            yield host
+    finally:
+        if host:
+            reclaim(host)
+
+
+def source_in(document: Any, name: str) -> str | None:
+    source = document.get("plugins", {}).get(name, {}).get("source")
+    return None if source is None else str(source)
+
+
+@contextmanager
+def editing_pins(host: Host) -> Iterator[tuple[Any, Pins]]:
+    """agent.toml and agent.lock, fresh from disk and locked. agent.lock is saved first, if it changed."""
+    with host.editing() as document:
+        pins = Pins(host.config)
+        before = deepcopy(pins.lock)
+        yield document, pins
+        if pins.lock != before:
+            write_lock(host.config, pins.lock)
+
+
+def _store(pins: Pins, name: str, pin: Pin) -> None:
+    """A folder that is used in place has a pin only to say that `sync` runs npm in it."""
+    if pin.digest or pin.dependencies:
+        pins.tables[name] = pin.table()
+    else:
+        pins.tables.pop(name, None)
+
+
+def set_pin(host: Host, name: str, source: str, pin: Pin) -> None:
+    with editing_pins(host) as (document, pins):
+        if source_in(document, name) == source:  # otherwise a later command has replaced or removed it
+            _store(pins, name, pin)
+
+
+def switch(host: Host, name: str, source: str, pin: Pin, edit: Callable[[Any], None]) -> None:
+    """`edit` makes the plugin's table name `source`. The old pin stays in the lock until that is saved."""
+    with editing_pins(host) as (document, pins):
+        declared = source_in(document, name)
+        edit(document)
+        if old := pins.get(name, declared):
+            pins.tables[name] = old.table() | {"next": pin.table()}
+        else:
+            _store(pins, name, pin)
+    set_pin(host, name, source, pin)
+
+
+def tidy(host: Host) -> None:
+    """Drop from the lock what a killed command, or an edit by hand, left there."""
+    with editing_pins(host) as (document, pins):
+        for name in list(pins.tables):
+            if (source := source_in(document, name)) is None:
+                del pins.tables[name]
+            elif pin := pins.get(name, source):
+                _store(pins, name, pin)

@@ -1,0 +1,100 @@
+"""`marketplace` and `search`."""
+
+import click
+
+from agenthost.builtin_plugins.installers._common.locations import spelled_for
+from agenthost.builtin_plugins.installers._common.sources import blaming
+from agenthost.builtin_plugins.installers.marketplace_source.feeds import DEFAULT, Feed, Feeds, locations, read_feed
+from agenthost.builtin_plugins.support.addresses import shown, without_login
+from agenthost.builtin_plugins.support.config_edits import drop, put
+from agenthost.builtin_plugins.support.ranking import Index
+from agenthost.builtin_plugins.support.tables import echo_table, json_option
+from agenthost.hookspecs import Host, UsageFault
+from agenthost.host import CommandLine, echo_json, host_command, is_valid_id, nearest, notice
+
+
+def _warn_of_skipped(host: Host, name: str, feed: Feed) -> None:
+    for entry, cause in feed.skipped:
+        host.warn(f"marketplace `{name}`: `{entry}` was skipped: {cause}")
+
+
+@click.group("marketplace")
+def marketplace() -> None:
+    """Add, list and remove marketplaces."""
+
+
+@marketplace.command("add")
+@click.argument("name")
+@click.argument("url")
+@host_command
+async def add(cli: CommandLine, name: str, url: str) -> None:
+    """Add a marketplace. URL is a JSON feed's address or path, a folder, or git+URL[@ref]."""
+    if not is_valid_id(name):
+        raise UsageFault(f"`{name}` is not a usable name. Use letters, digits, '.' and '-'.")
+    if url != without_login(url):
+        raise UsageFault("A login in the URL would be saved in agent.toml. Put it in ~/.netrc or a credential helper.")
+    async with cli.host() as host:
+        location = spelled_for(host.config, url)
+        if locations(host).get(name, location) != location:
+            step = "Choose another name." if name == DEFAULT else "Remove it first, or choose another name."
+            raise UsageFault(f"The marketplace `{name}` is already {shown(locations(host)[name])}. {step}")
+        with blaming(url):
+            feed = await read_feed(host, location)
+        _warn_of_skipped(host, name, feed)
+        with host.editing() as document:
+            put(document, ("marketplaces", name), location)
+        notice(f"Added {name} in {host.config.path}. Plugins listed: {len(feed.entries)}; see `agenthost search`.")
+
+
+@marketplace.command("list")
+@json_option
+@host_command
+async def list_marketplaces(cli: CommandLine, as_json: bool) -> None:
+    """List the marketplaces."""
+    async with cli.host() as host:
+        rows = [(name, shown(location)) for name, location in locations(host).items()]
+        if as_json:
+            echo_json([{"name": name, "url": url} for name, url in rows])
+        else:
+            echo_table(("NAME", "URL"), rows, "")
+
+
+@marketplace.command("remove")
+@click.argument("name")
+@host_command
+async def remove(cli: CommandLine, name: str) -> None:
+    """Remove a marketplace. Plugins that were installed from it stay."""
+    async with cli.host() as host:
+        config = host.config
+        if name not in config.marketplaces:
+            why = "It is built in." if name == DEFAULT else nearest(name, config.marketplaces).strip()
+            raise UsageFault(f"{config.path} has no marketplace `{name}`. {why}".strip())
+        with host.editing() as document:
+            drop(document, ("marketplaces", name))
+        notice(f"Removed {name} from {config.path}")
+        if users := [id for id, table in config.plugins.items() if (table.source or "").endswith(f"@{name}")]:
+            host.warn(f"`sync` and `update` can no longer fetch {', '.join(users)}. Remove them, or add it again.")
+
+
+@click.command("search")
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@json_option
+@host_command
+async def search(cli: CommandLine, words: tuple[str, ...], as_json: bool) -> None:
+    """Search the marketplaces, or list all that they have. `agenthost add SOURCE` installs a result."""
+    async with cli.host() as host:
+        found = []
+        for name, feed in (await host.shared(Feeds).readable()).items():
+            _warn_of_skipped(host, name, feed)
+            for entry in feed.entries.values():
+                details = {key: entry.text(key) for key in ("name", "version", "description")}
+                found.append({"id": entry.name, "marketplace": name, "source": f"{entry.name}@{name}", **details})
+        if query := " ".join(words).strip():
+            ranked = Index([(it["id"], f"{it['name']} {it['description']}") for it in found]).search(query, len(found))
+            partial = [row for row, it in enumerate(found) if query.lower() in it["source"].lower()]
+            found = [found[row] for row in dict.fromkeys([*ranked, *partial])]
+        if as_json:
+            echo_json(found)
+        else:
+            rows = [(it["source"], it["version"], it["description"]) for it in found]
+            echo_table(("SOURCE", "VERSION", "DESCRIPTION"), rows, "Nothing matches. `agenthost search` lists all.")

@@ -1,0 +1,167 @@
+"""Reading marketplaces: Spektral's feeds, and the marketplace.json of Claude Code, Codex, Cursor and Copilot."""
+
+import io
+import json
+import posixpath
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urljoin
+
+from agenthost.builtin_plugins.installers._common.locations import is_name, is_web, local_path
+from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
+from agenthost.builtin_plugins.support.files import confined, read_bytes
+from agenthost.builtin_plugins.support.trees import inner_parts
+from agenthost.hookspecs import Fault, Host, Json, SourceRequest, StopRun, UsageFault
+from agenthost.host import nearest
+
+DEFAULT = "default"
+BUILT_IN = "built-in"
+MAX_BYTES = 16 << 20
+_FOLDERS = (".claude-plugin", ".agents/plugins", ".cursor-plugin", ".github/plugin")
+FILES = (*(f"{folder}/marketplace.json" for folder in _FOLDERS), "marketplace.json", "plugins.json")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of `download`, `folder` and `git` says where the plugin is."""
+
+    name: str
+    data: Json
+    download: str = ""  # an absolute URL
+    folder: str = ""  # within the marketplace
+    git: str = ""  # a git source
+
+    def text(self, key: str) -> str:
+        return _text(self.data, key)
+
+
+@dataclass
+class Feed:
+    url: str  # of the JSON file: a file:// URL where it is on disk
+    root: Path | None  # the folder that relative sources start from, where it is on disk
+    is_local: bool  # only then may it name files of this machine
+    commit: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # each bad entry's name, and its fault
+
+
+def locations(host: Host) -> dict[str, str]:
+    return {DEFAULT: BUILT_IN} | host.config.marketplaces
+
+
+class Feeds:
+    """The marketplaces of one host, each fetched once."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._read: dict[tuple[str, str], Feed] = {}
+
+    async def named(self, name: str, commit: str = "") -> Feed:
+        known = locations(self._host)
+        if name not in known:
+            raise Fault(
+                f"there is no marketplace `{name}`.{nearest(name, known)} Add it with `agenthost marketplace add`."
+            )
+        if (name, commit) not in self._read:
+            with blaming(f"marketplace `{name}`"):
+                self._read[name, commit] = await read_feed(self._host, known[name], commit)
+        return self._read[name, commit]
+
+    async def readable(self) -> dict[str, Feed]:
+        """One that cannot be read costs only itself."""
+        feeds = {}
+        for name in locations(self._host):
+            try:
+                feeds[name] = await self.named(name)
+            except (StopRun, UsageFault):
+                raise
+            except Fault as fault:
+                self._host.warn(str(fault))
+        return feeds
+
+
+async def read_feed(host: Host, location: str, commit: str = "") -> Feed:
+    if is_web(location):
+        from agenthost.builtin_plugins.installers._common.downloads import download
+
+        await host.require_trust()
+        body = io.BytesIO()
+        url = await download(location, body, MAX_BYTES)
+        return _fill(Feed(url, None, is_local=False), body.getvalue())
+    if location.startswith("git+"):
+        into = Path(host.resources.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-"))).resolve() / "files"
+        into.mkdir()
+        staged = await fetch(host, SourceRequest(location, into, {"commit": commit} if commit else None))
+        is_local = location.startswith(("git+file:", "git+/", "git+.", "git+~"))
+        return _read_folder(staged.path, is_local, staged.pin.get("commit", ""))
+    path = Path(__file__).resolve().with_name("default") if location == BUILT_IN else local_path(host.config, location)
+    if path.is_dir():
+        return _read_folder(path.resolve(), is_local=True)
+    nested = next((folder for folder in _FOLDERS if path.parent.match(folder)), "")
+    root = path.parents[len(inner_parts(nested))].resolve()
+    with blaming(str(path)):
+        return _fill(Feed(path.as_uri(), root, is_local=True), read_bytes(path, MAX_BYTES))
+
+
+def _read_folder(root: Path, is_local: bool, commit: str = "") -> Feed:
+    if not (file := next((file for file in FILES if (root / file).exists()), None)):
+        raise Fault(f"it has none of {', '.join(FILES)}. Check the location.")
+    with blaming(file):
+        content = read_bytes(confined(root / file, root, "the marketplace"), MAX_BYTES)
+        return _fill(Feed((root / file).as_uri(), root, is_local, commit), content)
+
+
+def _fill(feed: Feed, content: bytes) -> Feed:
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise Fault(f"not valid JSON: {error}. Check the location; a git repository needs `git+URL`.") from None
+    if not isinstance(data, dict) or not isinstance(data.get("plugins"), list):
+        raise Fault('not a marketplace: it should hold { "plugins": [...] }. Check the location.')
+    base = _text(data.get("metadata"), "pluginRoot")
+    for index, item in enumerate(data["plugins"]):
+        name = _text(item, "id") or _text(item, "name")
+        try:
+            if not is_name(name) or "@" in name:
+                raise Fault("it has no usable `id` or `name`.")
+            if name in feed.entries:
+                raise Fault("it is listed twice, and the first is used.")
+            feed.entries[name] = _entry(feed, name, item, base)
+        except (Fault, ValueError) as error:
+            feed.skipped.append((name or f"plugins[{index}]", str(error)))
+    return feed
+
+
+def _text(data: Any, key: str) -> str:
+    return value if isinstance(data, dict) and isinstance(value := data.get(key), str) else ""
+
+
+def _entry(feed: Feed, name: str, data: Json, base: str) -> Entry:
+    if link := _text(data, "downloadUrl"):
+        if not (_text(data, "id") and _text(data, "name")):
+            raise Fault("it needs both `id` and `name`.")
+        url = urljoin(feed.url, link)
+        in_feed = feed.root is not None and url.startswith(f"{feed.root.as_uri()}/")
+        if not (is_web(url) or (url.startswith("file://") and (feed.is_local or in_feed))):
+            raise Fault("its `downloadUrl` is not a web address.")
+        return Entry(name, data, download=url)
+    source = data.get("source")
+    kind = "local" if isinstance(source, str) else _text(source, "source")
+    path = source if isinstance(source, str) else _text(source, "path")
+    if kind == "local" and path:
+        folder = path if path.startswith("./") else posixpath.join(base, path)
+        return Entry(name, data, folder="/".join(inner_parts(folder)) or ".")
+    if kind not in ("url", "git-subdir", "github"):
+        raise Fault(f"the source `{kind}` is not supported." if kind else "it has no `downloadUrl` or `source`.")
+    url = _text(source, "repo" if kind == "github" else "url")
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", url):
+        url = f"https://github.com/{url.removesuffix('.git')}.git"
+    if not re.fullmatch(r"((https?|ssh)://|\w[\w.-]*@[\w.-]+:)[^#]+", url):
+        if not (url and feed.root and feed.is_local):
+            raise Fault("its source has no usable repository.")
+        url = urljoin(f"{feed.root.as_uri()}/", url)
+    ref = quote(_text(source, "sha") or _text(source, "ref") or "HEAD")
+    return Entry(name, data, git=f"git+{url}@{ref}#{quote(path)}")

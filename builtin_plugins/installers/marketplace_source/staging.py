@@ -1,0 +1,128 @@
+"""Staging a marketplace's entry, through the source that the entry names."""
+
+import io
+import json
+import posixpath
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urljoin
+
+from agenthost.builtin_plugins.installers._common.locations import holds_plugin, is_web, local_path, without_tokens
+from agenthost.builtin_plugins.installers._common.sources import fetch
+from agenthost.builtin_plugins.installers.git_source.staging import origin as git_origin
+from agenthost.builtin_plugins.installers.marketplace_source.feeds import MAX_BYTES, Entry, Feed, Feeds, locations
+from agenthost.builtin_plugins.support import trees
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.files import confined, read_text
+from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
+from agenthost.host import nearest
+
+_VERSION = re.compile(r".*\d\.\d.*|v?\d+|[0-9a-f]{7,}")
+_MANIFEST = ".claude-plugin/plugin.json"
+_PARTS = ("skills", "mcpServers", "hooks", "commands", "agents", "lspServers")
+_LISTING_ONLY = ("source", "strict", "category", "tags", "policy")
+
+
+async def stage(request: SourceRequest, host: Host) -> Staged:
+    name, _, marketplace = request.source.partition("@")
+    marketplace = marketplace or await _only_marketplace(host, name)
+    pin = request.pin or {}
+    feed = await host.shared(Feeds).named(marketplace, pin.get("marketplace_commit", ""))
+    if (entry := feed.entries.get(name)) is None:
+        if cause := dict(feed.skipped).get(name):
+            raise Fault(f"its entry cannot be used: {cause} Tell the marketplace's owner.")
+        raise Fault(f"`{marketplace}` does not list it.{nearest(name, feed.entries)} See `agenthost search`.")
+    if entry.download:
+        staged = await _stage_download(host, request, feed, entry.download)
+    elif entry.folder:
+        staged = _stage_folder(request, feed, entry.folder)
+    else:
+        staged = await _stage_repository(host, request, entry.git)
+    _complete_manifest(host, staged.path, entry)
+    location = locations(host)[marketplace]
+    place = git_origin(location) if location.startswith("git+") else without_tokens(location)
+    return replace(
+        staged,
+        origin=f"marketplace:{place}#{name}",
+        pin={**staged.pin, **({"marketplace_commit": feed.commit} if feed.commit else {})},
+        source=f"{name}@{marketplace}",
+    )
+
+
+async def _only_marketplace(host: Host, name: str) -> str:
+    feeds = await host.shared(Feeds).readable()
+    having = [marketplace for marketplace, feed in feeds.items() if name in feed.entries or name in dict(feed.skipped)]
+    if not having:
+        known = [name for feed in feeds.values() for name in feed.entries]
+        raise Fault(f"no marketplace lists it, and no folder of that name has a plugin.{nearest(name, known)}")
+    if len(having) > 1:
+        raise Fault(f"several marketplaces list it. Name one: {', '.join(f'{name}@{it}' for it in having)}.")
+    return having[0]
+
+
+def _leads_to(feed: Feed, listed: str, pinned: str) -> bool:
+    """Whether a pinned link could be an earlier release: it is under the feed, or beside the listed one."""
+    if ".." in unquote(pinned).replace("\\", "/").split("/"):
+        return False
+    return pinned.startswith(urljoin(shown(feed.url), ".")) or _release_folder(pinned) == _release_folder(listed)
+
+
+def _release_folder(url: str) -> list[str]:
+    """The site and the folders, with any that is named after a version left blank."""
+    steps = url.split("/")[:-1]
+    return steps[:3] + ["" if _VERSION.fullmatch(step) else step for step in steps[3:]]
+
+
+async def _stage_download(host: Host, request: SourceRequest, feed: Feed, url: str) -> Staged:
+    link = (request.pin or {}).get("url", "")
+    pinned = urljoin(shown(feed.url), link)
+    if link and pinned != shown(url) and _leads_to(feed, shown(url), pinned):
+        url = pinned
+    if is_web(url):
+        from agenthost.builtin_plugins.installers._common.downloads import check_secure
+
+        check_secure(url, feed.url)
+        link = shown(url)
+    else:
+        if feed.root and not feed.is_local:
+            confined(local_path(host.config, url), feed.root, "the marketplace")
+        link = posixpath.relpath(url, posixpath.dirname(feed.url))
+    return replace(await fetch(host, SourceRequest(url, request.into)), pin={"url": link})
+
+
+def _stage_folder(request: SourceRequest, feed: Feed, folder: str) -> Staged:
+    if feed.root is None:
+        raise Fault("its files are in the marketplace's repository. Add that marketplace as `git+URL` instead.")
+    pinned = (request.pin or {}).get("path", folder)
+    if feed.root.joinpath(*trees.inner_parts(pinned)).is_dir():
+        folder = pinned
+    path = confined(feed.root / folder, feed.root, "the marketplace")
+    if not path.is_dir():
+        raise Fault(f"the marketplace has no folder `{folder}`. Tell its owner.")
+    trees.copy_checkout(path, request.into, feed.root)
+    return Staged(request.into, "", {"path": folder}, checked_out=not feed.commit)
+
+
+async def _stage_repository(host: Host, request: SourceRequest, source: str) -> Staged:
+    if commit := (request.pin or {}).get("commit"):
+        # The entry may have moved on to a later commit, which would outrank the pin.
+        source = re.sub(r"@([0-9a-f]{40})#", lambda listed: listed[0] if listed[1] == commit else "@HEAD#", source)
+    return await fetch(host, replace(request, source=source))
+
+
+def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
+    """In Claude Code's marketplaces, the entry is the manifest of a folder that has none, and adds parts to another."""
+    file, manifest = folder / _MANIFEST, {key: it for key, it in entry.data.items() if key not in _LISTING_ONLY}
+    if holds_plugin(host, folder):
+        parts = {key: manifest[key] for key in _PARTS if key in manifest and not entry.download}
+        try:
+            manifest = parts | (own := json.loads(read_text(confined(file, folder), MAX_BYTES)))
+        except (Fault, ValueError, TypeError, RecursionError):
+            return  # it is in another format, or validation will say what is wrong with it
+        if manifest == own:
+            return
+        confined(file.parent, folder).joinpath(file.name).unlink()
+    elif entry.folder == "." and "skills" in entry.data:
+        manifest["onlyListedSkills"] = True  # several plugins share this skills/
+    trees.place(folder, _MANIFEST, io.BytesIO(json.dumps(manifest, sort_keys=True).encode()))

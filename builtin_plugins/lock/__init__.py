@@ -1,0 +1,1 @@
+"""agent.lock: `store` pins installed plugins, and `pins` the definitions of tools."""

@@ -1,0 +1,50 @@
+"""The `plugins` table of agent.lock."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from agenthost.builtin_plugins.installers._common.locations import lock_form
+from agenthost.builtin_plugins.lock._lockfile import damaged, read_lock
+from agenthost.hookspecs import Config
+
+_TYPES = {"source": str, "origin": str, "version": str, "digest": str, "resolved": dict, "dependencies": bool}
+
+
+def declared_sources(config: Config) -> dict[str, str]:
+    return {name: table.source for name, table in config.plugins.items() if table.source}
+
+
+class Pin(NamedTuple):
+    source: str  # the lock form of agent.toml's source
+    origin: str = ""  # likewise
+    version: str = ""
+    digest: str = ""  # none for a folder that is used in place
+    resolved: Mapping[str, str] = {}
+    dependencies: bool | None = None  # whether npm runs; None where there is no package.json
+
+    def table(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value or value is False}
+
+
+class Pins:
+    """While a switch is under way, an entry's `next` holds its successor: agent.toml's source says which counts."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.lock = read_lock(config) or {"plugins": {}, "tools": {}}
+        self.tables: dict[str, dict[str, Any]] = self.lock["plugins"]
+
+    def get(self, name: str, source: str | None) -> Pin | None:
+        """The pin, if it was made for this source."""
+        if not source or name not in self.tables:
+            return None
+        entry = self.tables[name]
+        pins = [self._parse(name, table) for table in (entry, entry.get("next", entry))]
+        return next((pin for pin in pins if pin.source == lock_form(source)), None)
+
+    def _parse(self, name: str, table: Any) -> Pin:
+        known = {key: table[key] for key in _TYPES if key in table} if isinstance(table, dict) else {}
+        typed = all(isinstance(value, _TYPES[key]) for key, value in known.items())
+        if not (typed and "source" in known and all(type(it) is str for it in known.get("resolved", {}).values())):
+            raise damaged(self._config, f"`plugins.{name}` is not a usable pin")
+        return Pin(**known)

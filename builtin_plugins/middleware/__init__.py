@@ -1,0 +1,1 @@
+"""What wraps a model request."""

@@ -1,0 +1,13 @@
+"""Leaves old material out of a request that nears the context limit, or that the provider refuses as too long."""
+
+from collections.abc import Generator
+
+from agenthost.builtin_plugins.support.wrapping import OpenModel, wrap_model
+from agenthost.hookspecs import Host, hookimpl
+
+
+@hookimpl(wrapper=True)
+def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    from agenthost.builtin_plugins.middleware.context.fitting import FittingModel
+
+    return wrap_model((yield), lambda inner: FittingModel(host, inner))

@@ -1,0 +1,142 @@
+"""A conversation as it is sent, with old material left out. Sizes are estimates, in tokens."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from agenthost.builtin_plugins.support.tokens import BYTES_PER_TOKEN, text_tokens
+from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
+
+MEDIA_TOKENS = 1600
+PART_TOKENS = 16  # for its role, its id and the marks around it
+STUB_TOKENS = 120  # what is kept of an old result
+KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
+_GAP = "\n[... left out to fit the context ...]\n"
+
+
+def _part_tokens(part: Part) -> int:
+    if isinstance(part, Media):
+        return MEDIA_TOKENS
+    if isinstance(part, ToolResult):
+        return sum(map(_part_tokens, part.parts)) + PART_TOKENS
+    text = part.name + json.dumps(part.arguments, ensure_ascii=False) if isinstance(part, ToolCall) else part.text
+    return text_tokens(text) + PART_TOKENS
+
+
+def tokens(messages: Iterable[Message]) -> int:
+    return sum(_part_tokens(part) for message in messages for part in message.parts)
+
+
+def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
+    """The start and the end of the text, since either may hold the point, or say how to read the rest."""
+    labels = [Text(f"[{part.media_type} left out]") if isinstance(part, Media) else part for part in parts]
+    data = "\n".join(part.text for part in labels if isinstance(part, Text)).encode(errors="replace")
+    half = ((size - 2 * PART_TOKENS) * BYTES_PER_TOKEN - len(_GAP)) // 2
+    data = data[:half] + _GAP.encode() + data[-half:] if len(data) > 2 * half + len(_GAP) else data
+    return (Text(data.decode(errors="ignore")),)
+
+
+def _clipped(message: Message, size: int) -> Message:
+    """A user's message, or each result, cut to its share of `size`. A model's own may be signed, so it stays."""
+    share = max(size // len(message.parts or [0]) if message.role == "tool" else size, STUB_TOKENS)
+    if message.role == "user":
+        return replace(message, parts=_clip(message.parts, share)) if tokens([message]) > share else message
+    parts = tuple(
+        replace(part, parts=_clip(part.parts, share), structured=None)
+        if isinstance(part, ToolResult) and _part_tokens(part) > share
+        else part
+        for part in message.parts
+    )
+    return message if parts == message.parts else replace(message, parts=parts)
+
+
+def _without_arguments(message: Message) -> Message:
+    """A last resort, for calls that have run, and whose arguments alone overflow the context."""
+    parts = tuple(
+        replace(part, arguments={"arguments": _clip([Text(json.dumps(part.arguments))], STUB_TOKENS)[0].text})
+        if isinstance(part, ToolCall) and _part_tokens(part) > 2 * STUB_TOKENS
+        else part
+        for part in message.parts
+    )
+    return replace(message, parts=parts)
+
+
+class Window:
+    """Follows one conversation. What is sent changes only at its end, until `shrink` is called."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.surplus = 0  # how many more tokens the provider counted than were estimated
+        self._kept: list[Message] = []
+        self._note: Message | None = None  # stands among `_kept` for what was dropped
+        self._dropped = 0
+        self._dropped_calls: Counter[str] = Counter()
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self._kept)
+
+    def extend(self, added: Sequence[Message]) -> None:
+        self._kept += added
+        self.size += tokens(added)
+
+    def shrink(self, room: float) -> bool:
+        """Get well under `room`, giving up the least useful first. False if there was nothing to give up."""
+        before, kept = self.size, self._kept
+        asked = [at for at, message in enumerate(kept) if message.role == "user" and message is not self._note]
+        tasks = {*asked[:1], *asked[-1:]}  # the first prompt and the latest
+        task_size = tokens(kept[at] for at in tasks)
+        spare = int(max(0, room - task_size) * KEPT_SHARE)
+        target, last = task_size + spare, len(kept) - 1
+
+        for at in range(last):
+            if kept[at].role == "tool":
+                self._clip_over(target, at, 0)
+        for at in range(last + 1):
+            if at not in tasks:
+                self._clip_over(target, at, spare // 2)
+        dropped: list[int] = []
+        for group in self._expendable(asked[1:-1], spare // 3):
+            if self.size > target:
+                self.size -= tokens(kept[at] for at in group)
+                dropped += group
+        if len(tasks) == 2 and task_size > room:
+            self._clip_over(room, asked[0], int((room - tokens([kept[asked[-1]]])) * KEPT_SHARE))
+        if self.size > room and kept[last].role == "tool":
+            self._replace(last - 1, _without_arguments(kept[last - 1]))
+        self._drop(set(dropped))
+        return bool(dropped) or self.size < before
+
+    def _expendable(self, prompts: list[int], allowance: int) -> list[list[int]]:
+        """Groups of positions to drop, oldest first, except that recent `prompts` within the allowance go last."""
+        kept = self._kept
+        unread = 2 if kept[-1].role == "tool" else 1
+        replies = [at for at, message in enumerate(kept[:-unread]) if message.role == "assistant"]
+        sizes = accumulate(tokens([kept[at]]) for at in reversed(prompts))
+        recent = {at for at, total in zip(reversed(prompts), sizes, strict=True) if total <= allowance}
+        order = sorted(replies + prompts, key=lambda at: (at in recent, at))
+        return [[at, at + 1] if kept[at].calls else [at] for at in order]
+
+    def _clip_over(self, target: float, at: int, size: int) -> None:
+        if self.size > target:
+            self._replace(at, _clipped(self._kept[at], size))
+
+    def _replace(self, at: int, message: Message) -> None:
+        self.size += tokens([message]) - tokens([self._kept[at]])
+        self._kept[at] = message
+
+    def _drop(self, positions: set[int]) -> None:
+        if not positions:
+            return
+        self._dropped += len(positions)
+        self._dropped_calls.update(call.name for at in positions for call in self._kept[at].calls)
+        # Names and counts only: text from a tool must not come back in the user's voice.
+        calls = ", ".join(f"{name[:64]} ({count})" for name, count in self._dropped_calls.most_common(10))
+        text = f"{self._dropped} earlier messages were left out to fit the context."
+        old, note = self._note, Message("user", (Text(f"[{text}{f' Calls made in them: {calls}.' if calls else ''}]"),))
+        gap = max(positions)
+        self._kept[gap] = self._note = note
+        self._kept = [it for at, it in enumerate(self._kept) if at == gap or not (at in positions or it is old)]
+        self.size = tokens(self._kept)

@@ -1,0 +1,48 @@
+"""Making a model request again. A reply's calls run only once it is whole, so nothing is done twice."""
+
+import random
+from dataclasses import dataclass, field
+
+import anyio
+
+from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.hookspecs import Model, ModelLimits, ProviderFault, Reply, Request, Stream, Table
+
+MAX_DELAY = 30
+
+
+@dataclass(frozen=True)
+class RetrySettings(Table):
+    """`[extensions.retry]`. No attempt begins later than `max_seconds` after the first failure."""
+
+    attempts: int = field(default=6, metadata={"gt": 0})
+    first_delay: float = field(default=0.5, metadata={"ge": 0})
+    max_seconds: float = field(default=300, metadata={"gt": 0})
+
+
+class RetryingModel:
+    def __init__(self, inner: Model, settings: RetrySettings) -> None:
+        self._inner, self._settings = inner, settings
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self._inner.limits
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        settings = self._settings
+        attempt, backoff, deadline = 1, settings.first_delay, 0.0
+        while True:
+            try:
+                return await self._inner.reply(request, stream)
+            except ProviderFault as fault:
+                if not fault.transient:
+                    raise
+                deadline = deadline or anyio.current_time() + settings.max_seconds
+                wait = max(fault.retry_after or 0, backoff * random.uniform(0.75, 1))
+                if attempt == settings.attempts or anyio.current_time() + wait > deadline:
+                    asked = f" It asks for a wait of {fault.retry_after:.0f} s." if fault.retry_after else ""
+                    tried = counted(attempt, "attempt")
+                    raise ProviderFault(f"{fault}{asked} Gave up after {tried}; try again later.") from None
+                attempt, backoff = attempt + 1, min(2 * backoff, MAX_DELAY)
+                stream.discard(f"{fault} Attempt {attempt} of {settings.attempts} follows in {wait:.1f} s.")
+            await anyio.sleep(wait)

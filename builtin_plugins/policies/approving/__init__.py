@@ -1,1 +1,0 @@
-"""The working parts of the approval extension."""

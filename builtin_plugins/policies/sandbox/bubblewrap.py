@@ -1,0 +1,180 @@
+"""A command line that runs a program inside bubblewrap, as a `sandbox` table asks."""
+
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from agenthost.builtin_plugins.lock._lockfile import lock_path, write_lock
+from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
+from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
+from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX
+from agenthost.builtin_plugins.support.processes import base_environment
+from agenthost.hookspecs import Fault, Host, Sandbox
+from agenthost.host import explain, private_folder, user_config
+
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/etc/resolv.conf", "/sys/devices/system/cpu"),
+    *("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"),
+)
+# These are never the machine's own, because a socket can be used through a read-only mount.
+_PRIVATE: Mapping[str, Access] = {"/tmp": "scratch", "/run": "hidden"}
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_CACHES = {"XDG_CACHE_HOME": "cache", "XDG_DATA_HOME": "share", "XDG_STATE_HOME": "state", "npm_config_cache": "npm"}
+_OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true"}
+# The C library would obey these in bwrap itself, which runs outside the sandbox.
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH")
+
+
+@dataclass(frozen=True)
+class Confined:
+    command: list[str]
+    env: dict[str, str]  # bwrap passes it on, which keeps secrets off the command line
+    view: FileView
+
+
+async def confine(
+    host: Host,
+    sandbox: Sandbox,
+    command: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    data: Path,
+    readable: Sequence[Path],
+) -> Confined:
+    """`readable` and `data` are shown besides what the table names. Raises `Fault` where no sandbox can be had."""
+    bwrap = await _working_bwrap()
+    inherited, folder = base_environment(), real(cwd or host.config.project)
+    search_path = env.get("PATH") or inherited["PATH"]
+    personal = (real(Path.home()), host.config.project)
+    programs = Installations(search_path, folder, personal)
+    if not programs.find(command[0]):
+        raise Fault(f"the command `{command[0]}` was not found, or is not executable. Install it, or correct it.")
+    programs.follow(command[0])
+
+    view = _base_view(host, _grants(host, sandbox), personal)
+    view.links |= programs.links
+    certificates = (Path(inherited[name]).absolute() for name in _CERTIFICATES if inherited.get(name))
+    for path in (*sorted(programs.paths), *readable, *certificates):
+        view.show(path)
+    view.set(private_folder(data), "write")
+    if not view.shows(folder):
+        view.set(folder, "hidden")
+    _protect_project(host, view)
+
+    env = {
+        **{name: str(data / ".sandbox" / leaf) for name, leaf in _CACHES.items()},
+        **({} if sandbox.network else _OFFLINE),
+        "TMPDIR": "/tmp",
+        **env,
+    }
+    if "uv" in programs.names:  # it would look for its Pythons under XDG_DATA_HOME
+        env["PATH"] = os.pathsep.join([search_path, *(str(python.parent) for python in uv_pythons())])
+    options = [*_ISOLATION, *(["--share-net"] if sandbox.network else []), *view.options(), "--chdir", str(folder)]
+    for name in [name for name in env if name.startswith(_LOADER_VARIABLES)]:
+        options += ["--setenv", name, env.pop(name)]
+    return Confined([bwrap, *options, "--", *command], env, view)
+
+
+async def _working_bwrap() -> str:
+    otherwise = "or remove the `sandbox` table to run with all of your rights."
+    if not CAN_SANDBOX:
+        raise Fault(f"the sandbox needs Linux. Use WSL 2 or a container, {otherwise}")
+    if not (bwrap := shutil.which("bwrap")):
+        raise Fault(f"the sandbox needs bwrap, which is not on PATH. Install the bubblewrap package, {otherwise}")
+    trial = [bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "--", "/bin/sh", "-c", ""]
+    done = await anyio.run_process(trial, stdin=subprocess.DEVNULL, env={}, check=False)
+    if done.returncode:
+        raise Fault(
+            f"the sandbox does not work on this machine ({done.stderr.decode(errors='replace').strip()}). "
+            f"Let bwrap make user namespaces, as a container or AppArmor may forbid, {otherwise}"
+        )
+    return bwrap
+
+
+def _grants(host: Host, sandbox: Sandbox) -> dict[Path, Access]:
+    """The table's paths as they are spelled, checked. A `write` folder that is missing is made."""
+    config = host.config
+    grants: dict[Path, Access] = {}
+    grants |= {config.project / os.path.expanduser(path): "read" for path in sandbox.read}
+    grants |= {config.project / os.path.expanduser(path): "write" for path in sandbox.write}
+    # A link there may have come with a clone, or from the process's last run.
+    doubtful = [config.project, *(real(path) for path, access in grants.items() if access == "write")]
+    for path, access in grants.items():
+        for link in links_to(path):
+            if any(folder in link.parents and not real(path).is_relative_to(folder) for folder in doubtful):
+                raise Fault(f"`sandbox.{access}`: {link} is a link to {real(link)}. If that is meant, name it instead.")
+    for path, access in sorted(grants.items(), key=lambda grant: grant[1] == "read"):
+        try:
+            if access == "write" and not (path.suffix or path.exists()):
+                path.mkdir(parents=True, exist_ok=True)
+            path.stat()
+        except (OSError, ValueError) as error:
+            raise Fault(f"`sandbox.{access}`: {explain(error)}. Create it, or correct {config.path.name}.") from None
+    return grants
+
+
+def _base_view(host: Host, grants: Mapping[Path, Access], personal: Sequence[Path]) -> FileView:
+    view, granted = FileView(), FileView()
+    for name in _SYSTEM:
+        view.show(Path(name))
+    if os.geteuid() == 0:  # root owns the system's secrets, and so needs no capability to read them
+        for path in _unreadable_to_others(Path("/etc")):
+            view.hide(path)
+    view.mounts |= {real(name): access for name, access in _PRIVATE.items() if os.path.isdir(name)}
+    for path, access in grants.items():
+        granted.set(path, access)
+    for folder in personal:  # either may lie in a system folder, as /usr/src/app does
+        if folder.is_dir() and str(folder) not in (*_SYSTEM, *_PRIVATE):
+            view.set(folder, granted.access(folder))
+    view.links.update(links_to(Path.home()))
+    for path, access in grants.items():
+        view.set(path, access)
+    view.mounts |= {Path("/proc"): "proc", Path("/dev"): "dev"}
+    for folder in (host.folders.state, host.folders.cache.parent):
+        view.set(private_folder(folder), "hidden")
+    return view
+
+
+def _unreadable_to_others(folder: Path) -> Iterator[Path]:
+    for entry in os.scandir(folder):
+        if not entry.is_symlink():
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield Path(entry.path)
+            elif entry.is_dir():
+                yield from _unreadable_to_others(Path(entry.path))
+
+
+def _protect_project(host: Host, view: FileView) -> None:
+    """A `write` path must not reach what decides, or what is, the code that later runs outside the sandbox."""
+    config = host.config
+    lock = lock_path(config)
+    for file in (config.path, lock):
+        if links := [link for link in links_to(file) if view.access(link) == "write"]:
+            raise Fault(f"`sandbox.write` covers {links[0]}, a link that it could replace. Name a narrower path.")
+    # Only what exists can be protected.
+    if view.access(lock) == "write" and not lock.exists():
+        with host.editing():
+            if not lock.exists():
+                write_lock(config, {})
+    roots = [config.resolve(root) for root in config.discovery.roots or ()]
+    for root in roots:
+        if view.access(root) == "write" and not root.exists():
+            root.mkdir(parents=True, exist_ok=True)
+    code = (
+        *roots,
+        *(entry.candidate.path for entry in host.plugins.values() if not entry.bare),
+        *(config.project / ".git" / name for name in ("config", "hooks")),
+        Path(sys.prefix),
+    )
+    unnamed = [path for path in code if real(path) not in view.mounts]  # what `write` names exactly stays writable
+    for path in (config.path, lock, user_config(), *unnamed):
+        view.protect(path)

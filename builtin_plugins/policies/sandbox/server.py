@@ -1,0 +1,83 @@
+"""A stdio server inside bubblewrap."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from agenthost.builtin_plugins.lock._lockfile import lock_path
+from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
+from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
+from agenthost.builtin_plugins.support.relaunch import relaunch
+from agenthost.hookspecs import (
+    Connection,
+    Host,
+    Link,
+    NotDelivered,
+    OnProgress,
+    Sandbox,
+    ServerSpec,
+    ToolCall,
+    ToolResult,
+)
+
+
+class _Guarded:
+    """Replacing a file, as an editor does, ends its read-only mount. The server then restarts before its next call."""
+
+    def __init__(self, inner: Connection, files: Sequence[tuple[Path, int]]) -> None:
+        self._inner, self._files = inner, files
+        self.list_tools, self.list_prompts, self.get_prompt = inner.list_tools, inner.list_prompts, inner.get_prompt
+
+    async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
+        for file, changed in self._files:
+            if _last_change(file) != changed:
+                raise NotDelivered(f"{file.name} changed, so its sandbox is made anew.")
+        return await self._inner.call_tool(call, on_progress)
+
+
+def _last_change(file: Path) -> int:
+    with suppress(OSError):
+        return file.stat().st_ctime_ns
+    return 0
+
+
+@asynccontextmanager
+async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: Host) -> AsyncIterator[Connection]:
+    entry = host.plugins[spec.plugin]
+    readable = _script(spec) if entry.bare else [entry.candidate.path]
+    command = [spec.command, *spec.args]
+    confined = await confine(host, sandbox, command, env=spec.env, cwd=spec.cwd, data=entry.data, readable=readable)
+    exposed = [
+        (file, _last_change(file))
+        for file in (host.config.path, lock_path(host.config))
+        if confined.view.access(real(file).parent) == "write"
+    ]
+    program, *args = confined.command
+    wrapped = replace(spec, command=program, args=tuple(args), env=confined.env, sandbox=None)
+    connection = None
+    try:
+        async with relaunch(wrapped, link, host) as connection:
+            yield _Guarded(connection, exposed)
+    finally:
+        if connection is None:
+            for line in _advice(spec, sandbox, confined.view):
+                link.log(line)
+
+
+def _script(spec: ServerSpec) -> list[Path]:
+    """The script that a `[servers]` entry hands to its interpreter is its program. The project around it is not."""
+    scripts = [Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)][:1]
+    return [path for script in scripts if script.is_file() for path in (*node_modules_around(real(script)), script)]
+
+
+def _advice(spec: ServerSpec, sandbox: Sandbox, view: FileView) -> Iterator[str]:
+    """What in the sandbox may have kept the server from starting."""
+    named = {real(Path(spec.cwd, arg)) for arg in ("", *spec.args) if arg != "/"}
+    if hidden := sorted(str(path) for path in named if os.path.exists(path) and not view.shows(path)):
+        yield f"sandbox: it cannot see into {', '.join(hidden)}. Add what it needs to `sandbox.read` or `write`."
+    if not sandbox.network:
+        yield "sandbox: it has no network. If it downloads itself, run `agenthost check` once with `network = true`."

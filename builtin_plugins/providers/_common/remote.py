@@ -1,0 +1,188 @@
+"""A model behind an HTTP endpoint, in any of the wire formats."""
+
+import email.utils
+import json
+import os
+import re
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+
+from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
+from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
+from agenthost.builtin_plugins.providers._common.requests import Encoder
+from agenthost.builtin_plugins.support.connections import httpx
+from agenthost.builtin_plugins.support.web import first_cause, is_loopback
+from agenthost.hookspecs import (
+    ContextFull,
+    Host,
+    Model,
+    ModelLimits,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+)
+
+STALL_SECONDS = 300
+KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
+TAIL_SECONDS = 5  # for the usage that follows the end of a reply, and for the text of an error
+DRAIN_SECONDS = 0.25  # for the end of the body, without which the connection cannot be used again
+MAX_SHORT_BYTES = 64 << 10
+
+
+class _Refusal(Exception):
+    """An error that may be about a part of the request."""
+
+    def __init__(self, fault: ProviderFault) -> None:
+        self.fault = fault
+
+
+def _may_be_refusal(fault: ProviderFault, status: int) -> bool:
+    # llama.cpp and OpenRouter use 404 and 500 for a request that the model cannot take.
+    about_request = status in (400, 422) or (status in (404, 500) and re.search("support|alternate", str(fault)))
+    return bool(about_request) and not isinstance(fault, ContextFull)
+
+
+async def short_body(response: httpx.Response) -> str:
+    """As much of a body that should be short as comes soon."""
+    body = b""
+    with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
+        async for chunk in response.aiter_bytes():
+            if len(body := body + chunk) > MAX_SHORT_BYTES:
+                break
+    return body[:MAX_SHORT_BYTES].decode("utf-8-sig", "replace")
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    with suppress(ValueError, OverflowError):
+        return max(0, email.utils.mktime_tz(date) - time.time()) if date else None
+    return None
+
+
+class RemoteModel:
+    def __init__(self, spec: ProviderSpec, endpoint: Endpoint, encoder: Encoder, assembler: type[Assembler]) -> None:
+        self._spec, self._endpoint, self._encoder, self._assembler = spec, endpoint, encoder, assembler
+        self._has_answered = False
+        self.limits = ModelLimits(spec.max_tools or encoder.max_tools)
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        while True:
+            try:
+                return self._encoder.restore(await self._exchange(self._encoder.body(request), stream))
+            except _Refusal as refusal:
+                if not self._encoder.concede(str(refusal.fault)):
+                    raise refusal.fault from None
+
+    async def _exchange(self, body: bytes, stream: Stream) -> Reply:
+        assembler = self._assembler(self._encoder.author, stream)
+        try:
+            response = await self._endpoint.send(body, stream.sent)
+            self._has_answered = True
+            try:
+                if not response.is_success:
+                    fault = await self._status_fault(response)
+                    raise _Refusal(fault) if _may_be_refusal(fault, response.status_code) else fault
+                await self._read(response, assembler)
+            finally:
+                await response.aclose()
+        except (httpx.RequestError, ssl.SSLError) as error:
+            if not assembler.complete:
+                raise self._network_fault(error) from None
+        return assembler.reply()
+
+    async def _read(self, response: httpx.Response, assembler: Assembler) -> None:
+        reader, patience = ReplyReader(assembler), KEEP_ALIVE_FACTOR * self._endpoint.stall_seconds
+        try:
+            with anyio.move_on_after(patience) as scope:
+                async for chunk in response.aiter_bytes():
+                    if reader.feed(chunk):
+                        wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
+                        scope.deadline = anyio.current_time() + wait
+                reader.close()
+        except ProviderFault as fault:
+            if assembler.may_be_refusal(fault):  # a router reports one after status 200
+                raise _Refusal(fault) from None
+            raise
+        if scope.cancelled_caught and not assembler.complete:
+            raise self._stalled(f"only keep-alives for {patience:g} s")
+
+    def _stalled(self, what: str) -> ProviderFault:
+        advice = "If the model is that slow, raise the provider's `stall_timeout`."
+        return ProviderFault(f"{self._endpoint.shown} sent {what}. {advice}", transient=True)
+
+    def _network_fault(self, error: Exception) -> ProviderFault:
+        url, first = self._endpoint.shown, first_cause(error)
+        words = os.strerror(first.errno) if isinstance(first, ConnectionError) and first.errno else str(error)
+        cause = words.rstrip(".") or type(error).__name__
+        if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+            return self._stalled(f"nothing for {self._endpoint.stall_seconds:g} s")
+        if isinstance(first, ssl.SSLCertVerificationError):
+            advice = "If it has a private CA, name that CA's file in SSL_CERT_FILE."
+            return ProviderFault(f"The certificate of {url} is not trusted: {first.verify_message}. {advice}")
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            way = " through the proxy" if self._endpoint.proxied else ""
+            advice = "Check that it is running, and the provider's `base_url`."
+            # A server on this machine that has never answered is not running, and waiting will not start it.
+            absent = is_loopback(self._endpoint.url.host) and not self._has_answered
+            denied = isinstance(error, httpx.ProxyError) and cause.startswith("4")
+            return ProviderFault(f"Cannot connect to {url}{way}: {cause}. {advice}", transient=not (absent or denied))
+        return ProviderFault(f"The connection to {url} was lost: {cause}.", transient=True)
+
+    async def _status_fault(self, response: httpx.Response) -> ProviderFault:
+        error: Any = await short_body(response)
+        with suppress(ValueError, RecursionError):
+            error = json.loads(error)
+        if not error or "html" in response.headers.get("content-type", ""):
+            error = response.reason_phrase
+        status = response.status_code
+        fault = provider_fault(error, status, _retry_after(response.headers), self._advice(status))
+        if (hint := response.headers.get("x-should-retry")) and not isinstance(fault, ContextFull):
+            fault.transient = hint == "true"
+        return fault
+
+    def _advice(self, status: int) -> str:
+        spec = self._spec
+        if status == 404:
+            return f"Check the model's name, `{spec.model}`, and the address, {self._endpoint.shown}."
+        if status not in (401, 403):
+            return ""
+        if spec.plugin:
+            return f"Check the plugin's config with `agenthost show {spec.plugin}`."
+        if spec.api_key or spec.headers:
+            return f"Check the key of the provider `{spec.name}`."
+        return f'No key was sent. Add api_key = {{ env = "NAME" }} to [providers.{spec.name}].'
+
+
+@asynccontextmanager
+async def open_remote(
+    spec: ProviderSpec,
+    host: Host,
+    path: str,
+    headers: Mapping[str, str],
+    encoder: type[Encoder],
+    assembler: type[Assembler],
+) -> AsyncIterator[Model]:
+    """`path` follows the `base_url`."""
+    base, mark, query = spec.base_url.partition("?")
+    url = spec.url or f"{base.rstrip('/').removesuffix(path)}{path}{mark}{query}"
+    endpoint = Endpoint(spec, url, headers, spec.stall_timeout or STALL_SECONDS)
+    try:
+        has_secret = spec.api_key or host.secrets.mask(spec.headers) != spec.headers
+        if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.host):
+            host.warn(f"The key of the provider `{spec.name}` goes to {endpoint.shown} unencrypted. Use https://.")
+        yield RemoteModel(spec, endpoint, encoder(spec, host.warn), assembler)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await endpoint.aclose()

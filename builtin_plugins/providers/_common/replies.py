@@ -1,0 +1,208 @@
+"""What the three reply formats share: events in, one `Reply` out."""
+
+import json
+import math
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from agenthost.builtin_plugins.providers._common.faults import excerpt, provider_fault
+from agenthost.builtin_plugins.providers._common.sse import SseDecoder, SseEvent
+from agenthost.hookspecs import ContextFull, Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
+
+MAX_ARGUMENT_DEPTH = 100
+MAX_REPLY_BYTES = 128 << 20
+Stop = Literal["end", "length", "refused"]
+# By their roots, because each vendor has its own words, and gateways pass on those of others.
+_FAILED = re.compile("error|fail|abort|cancel|timeout|insufficient|malformed")
+_REFUSED = re.compile("filter|refus|safety|guardrail|block|recitation|prohibited|spii|sensitive|censor|moderat")
+_CUT = re.compile("length|max_|limit|exceed|truncat|incomplete|pause")
+_KEEP_ALIVES = ("ping", "keepalive")
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+class NotJson(ProviderFault):
+    """From an endpoint, this is most often a stream that was cut."""
+
+
+def depth(value: Any) -> int:
+    """How deeply JSON data is nested."""
+    count, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        count += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return count
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) -> ToolCall:
+    """`arguments` is JSON text, or data. If it is not an object, the call is marked so that it does not run."""
+    call = ToolCall(str(id or ""), str(name or ""), {}, opaque=opaque)
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    if text.strip() in ("", "null"):
+        return call
+    try:
+        parsed = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        if not isinstance(parsed, dict):
+            raise ValueError("it is another kind of value")
+        if depth(parsed) > MAX_ARGUMENT_DEPTH:
+            raise ValueError(f"it is nested over {MAX_ARGUMENT_DEPTH} deep")
+    except (ValueError, RecursionError) as error:
+        return replace(
+            call, malformed=f"its arguments are not a valid JSON object ({error}). They were: {excerpt(text)}"
+        )
+    return replace(call, arguments=parsed)
+
+
+def whole_text(pieces: Iterable[str]) -> str:
+    """Joins deltas, which may each hold half of a surrogate pair."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count(usage: Any, *path: str) -> int:
+    """A number of tokens, or 0 where the provider gave none."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if isinstance(usage, int | float) else 0
+
+
+class Assembler(ABC):
+    """Builds one reply from its events, and reports text to `stream` on the way. Raises only `ProviderFault`."""
+
+    def __init__(self, author: str, stream: Stream) -> None:
+        self._author, self._stream = author, stream
+        self.complete = False  # the reply is whole, though its usage may still follow
+        self.ended = False  # nothing more will follow
+        self._has_shown = False
+        self._calls_promised = False
+        self._stop: Stop = "end"
+        self._detail = ""
+        self._usage = Usage()
+
+    @abstractmethod
+    def _take(self, kind: str, event: Json) -> None:
+        """One event of a stream, or the whole of a reply that was not streamed."""
+
+    @abstractmethod
+    def _parts(self) -> Iterable[Part]: ...
+
+    def _show(self, *, reasoning: Any = None, text: Any = None) -> None:
+        for delta, show in ((reasoning, self._stream.reasoning), (text, self._stream.text)):
+            if not isinstance(delta, str | None):
+                raise TypeError
+            if delta:
+                self._has_shown = True
+                show(delta)
+
+    def may_be_refusal(self, fault: ProviderFault) -> bool:
+        """Whether an error in the stream may be about a part of the request, which could be sent again without it."""
+        return not (fault.transient or self._has_shown or isinstance(fault, ContextFull))
+
+    def _judge(self, reason: str) -> None:
+        """Take the provider's word for why the reply ended."""
+        self.complete = True
+        if _FAILED.search(reason.lower()):
+            raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
+        if _REFUSED.search(reason.lower()):
+            self._stop, self._detail = "refused", reason
+        elif _CUT.search(reason.lower()):
+            self._stop, self._detail = "length", reason
+
+    def _begin(self, has_content: bool) -> None:
+        """A gateway that retries in mid-stream would double the answer."""
+        if has_content:
+            raise ProviderFault("The provider's reply broke off, and began again.", transient=True)
+
+    def _take_end_marker(self) -> None:
+        self.ended = True
+
+    def feed(self, event: SseEvent) -> bool:
+        """False if the event only keeps the connection alive."""
+        if self.ended or event.name in _KEEP_ALIVES:
+            return False
+        if event.data.strip() == "[DONE]":
+            self._take_end_marker()
+            return True
+        try:
+            data = json.loads(event.data)
+        except (ValueError, RecursionError):
+            if event.name == "error":
+                raise provider_fault(event.data) from None
+            message = f"The provider sent something that is not JSON: {excerpt(event.data)}"
+            raise NotJson(message, transient=True) from None
+        try:
+            if event.name == "error" or data.get("error") or "error" in (data.get("type"), data.get("object")):
+                raise provider_fault(data)
+            self._take(data.get("type") or event.name, data)
+        except _WRONG_SHAPE:
+            raise _unreadable(excerpt(event.data)) from None
+        return data.get("type") not in _KEEP_ALIVES
+
+    def reply(self) -> Reply:
+        if not self.complete:
+            raise ProviderFault("The provider's reply broke off before its end.", transient=True)
+        try:
+            parts = [part for part in self._parts() if part != Text("")]
+        except _WRONG_SHAPE as error:
+            raise _unreadable(str(error)) from None
+        if self._calls_promised and self._stop == "end" and not any(isinstance(part, ToolCall) for part in parts):
+            raise ProviderFault("The provider announced a tool call, and sent none.", transient=True)
+        message = Message("assistant", tuple(_with_distinct_calls(parts)), self._author)
+        return Reply(message, self._stop, self._usage, self._detail)
+
+
+def _with_distinct_calls(parts: Iterable[Part]) -> Iterator[Part]:
+    """A call that is sent again under its id counts once. Other calls that share an id, or have none, get their own."""
+    seen: dict[str, list[str]] = {}
+    for part in parts:
+        if isinstance(part, ToolCall):
+            content = json.dumps([part.name, part.arguments], sort_keys=True)
+            earlier = seen.setdefault(part.id, [])
+            if part.id and content in earlier:
+                continue
+            if earlier or not part.id:
+                part = replace(part, id=f"call_{os.urandom(8).hex()}")
+            earlier.append(content)
+        yield part
+
+
+class ReplyReader:
+    """Feeds an assembler from bytes: an event stream, or one JSON document from a server that does not stream."""
+
+    def __init__(self, assembler: Assembler) -> None:
+        self._assembler, self._decoder = assembler, SseDecoder()
+        self._size = 0
+        self._document: bytearray | None = bytearray()  # all of the bytes, until an event shows them to be a stream
+
+    def feed(self, chunk: bytes) -> bool:
+        """Whether the reply moved on."""
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise ProviderFault(f"The reply is over {MAX_REPLY_BYTES >> 20} MiB. Set `agent.max_tokens`.")
+        events = self._decoder.feed(chunk)
+        if events:
+            self._document = None
+        elif self._document is not None:
+            self._document += chunk
+        return sum(map(self._assembler.feed, events)) > 0
+
+    def close(self) -> None:
+        """At the end of the bytes, which also ends the last event."""
+        events = self._decoder.close()
+        text = (self._document or b"").decode("utf-8-sig", "replace").strip()
+        if not events and text.startswith("<"):
+            raise ProviderFault("The provider answered with a web page. Check its `base_url`, and any proxy.")
+        for event in events or ([SseEvent("", text)] if text and not text.startswith(":") else []):
+            self._assembler.feed(event)
+
+
+def _unreadable(sample: str) -> ProviderFault:
+    return ProviderFault(f"The provider's reply is not in the format of its `type`. Check that setting: {sample}")

@@ -1,0 +1,185 @@
+"""A tool's input schema, made into one that providers take.
+
+Providers check every schema before they answer, and one bad schema fails the whole request. A change here only
+loosens a schema or respells it, so that arguments keep the shape that the server expects, and the server checks them.
+"""
+
+import json
+from typing import Any
+from urllib.parse import unquote
+
+from agenthost.builtin_plugins.providers._common.replies import depth
+from agenthost.hookspecs import Json
+
+MAX_DEPTH = 64
+MAX_ROOT_BRANCHES = 1000
+_TYPES = {name: name for name in ("string", "number", "integer", "boolean", "object", "array", "null")}
+_TYPES |= {"str": "string", "float": "number", "int": "integer", "bool": "boolean", "dict": "object", "list": "array"}
+_ONE_SCHEMA = {"items", "contains", "not", "if", "then", "else", "propertyNames", "additionalProperties"}
+_LIST_OF_SCHEMAS = {"oneOf", "anyOf", "allOf", "prefixItems"}
+_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_KIND_OF_VALUE: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("description", "title", "format", "pattern"), (str,)),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), (int,)),
+    **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), (bool,)),
+    **dict.fromkeys(("required", "enum", "examples", *_LIST_OF_SCHEMAS), (list,)),
+    **dict.fromkeys(_NAMED_SCHEMAS, (dict,)),
+    **dict.fromkeys(_ONE_SCHEMA, (dict, bool)),
+    **dict.fromkeys(("$schema", "$id", "additionalItems"), ()),
+}
+_REFUSED_AT_ROOT = {"oneOf", "anyOf", "allOf", "not", "enum", "const", "if", "then", "else", "$ref"}
+
+
+class Unadaptable(Exception):
+    """The message says why."""
+
+
+def adapt(schema: Json) -> Json:
+    if depth(schema) > MAX_DEPTH:
+        raise Unadaptable(f"it is nested over {MAX_DEPTH} deep")
+    try:
+        json.dumps(schema, allow_nan=False)
+        return _Adapter(schema).adapted()
+    except ValueError:
+        raise Unadaptable("it holds a number that JSON does not have") from None
+    except RecursionError:
+        raise Unadaptable("its references go round in a circle, or too deep") from None
+
+
+def _target(root: Json, reference: Any) -> Any:
+    found: Any = root
+    try:
+        start, *steps = unquote(reference).split("/")
+        for step in steps:
+            found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
+        if start == "#" and isinstance(found, dict | bool):
+            return found
+    except (LookupError, TypeError, ValueError, AttributeError):
+        pass
+    raise Unadaptable(f"the reference {reference} leads to nothing inside it")
+
+
+def _type(given: Any) -> str | list[str]:
+    names = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
+    if unknown := [name for name in names if name not in _TYPES]:
+        raise Unadaptable(f"`{unknown[0]}` is not a JSON Schema type")
+    known = list(dict.fromkeys(_TYPES[name] for name in names))
+    return known[0] if len(known) == 1 else known
+
+
+def _in_todays_draft(schema: Json) -> Json:
+    schema = dict(schema)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if schema.get(flag) is True:
+            schema[flag] = schema.pop(bound, None)
+    if isinstance(schema.get("required"), list):
+        schema["required"] = list(dict.fromkeys(name for name in schema["required"] if isinstance(name, str)))
+    if schema.get("type") in ("any", "", None, []):
+        schema.pop("type", None)
+    return schema
+
+
+class _Adapter:
+    def __init__(self, source: Json) -> None:
+        self._source = source
+        self._moved: Json = {}  # what references point to outside `$defs`, where the root's changes could displace it
+        self._names: dict[str, str] = {}
+        self._branches = 0
+
+    def adapted(self) -> Json:
+        root: Json = self._clean(self._source)
+        if self._moved:
+            root["$defs"] = root.get("$defs", {}) | self._moved
+        if not _may_be_object(root):
+            raise Unadaptable("it does not describe an object")
+        if not _REFUSED_AT_ROOT.isdisjoint(root):
+            notes = [root["description"]] if root.get("description") else []
+            properties, required = self._flatten(root, root, notes)
+            root = {key: value for key, value in root.items() if key not in _REFUSED_AT_ROOT}
+            root |= {"properties": properties, "required": [name for name in required if name in properties]}
+            root |= {"description": "\n".join(notes)} if notes else {}
+        return root | {"type": "object", "properties": root.get("properties", {})}
+
+    def _clean(self, schema: Any) -> Any:
+        if isinstance(schema, bool):
+            return schema
+        if not isinstance(schema, dict):
+            raise Unadaptable(f"it has {json.dumps(schema)[:40]} where a schema belongs")
+        cleaned: Json = {}
+        for key, value in _in_todays_draft(schema).items():
+            if type(value) not in _KIND_OF_VALUE.get(key, (type(value),)) or (key in _LIST_OF_SCHEMAS and not value):
+                continue
+            if key in _ONE_SCHEMA:
+                value = self._clean(value)
+            elif key in _LIST_OF_SCHEMAS:
+                value = [self._clean(item) or {} for item in value]
+            elif key in _NAMED_SCHEMAS:
+                value = {name: {} if item is True else self._clean(item) for name, item in value.items()}
+            elif key == "type":
+                value = _type(value)
+            elif key == "$ref":
+                value = self._reference(value)
+            cleaned[key] = value
+        if "array" in cleaned.get("type", ""):
+            cleaned.setdefault("items", {})
+        return cleaned
+
+    def _reference(self, reference: Any) -> str:
+        target = _target(self._source, reference)
+        if reference == "#" or reference.rpartition("/")[0] in ("#/$defs", "#/definitions"):
+            return str(reference)
+        if reference not in self._names:
+            self._names[reference] = name = f"moved.{len(self._names)}"
+            self._moved[name] = self._clean(target)
+        return f"#/$defs/{self._names[reference]}"
+
+    def _flatten(self, root: Json, schema: Any, notes: list[str]) -> tuple[Json, list[str]]:
+        """Every property that any branch has, and those that are required whichever branch is taken."""
+        self._branches += 1
+        if self._branches > MAX_ROOT_BRANCHES:
+            raise Unadaptable(f"its root has over {MAX_ROOT_BRANCHES} branches")
+        if not isinstance(schema, dict):
+            return {}, []
+        properties, required = dict(schema.get("properties", {})), list(schema.get("required", ()))
+        referred = [_target(root, schema["$ref"])] if "$ref" in schema else []
+        groups = [[part] for part in (*referred, *schema.get("allOf", ()))]
+        for group in groups + [schema[key] for key in ("oneOf", "anyOf") if key in schema]:
+            forms = [self._flatten(root, branch, notes) for branch in group if _may_be_object(branch)]
+            if not forms:
+                raise Unadaptable("it does not describe an object")
+            for name, merged in _alternatives([form for form, _ in forms]).items():
+                base = properties.get(name)
+                properties[name] = merged | base if isinstance(base, dict) and isinstance(merged, dict) else merged
+            required += [name for name in forms[0][1] if all(name in needed for _, needed in forms)]
+            if len(forms) > 1:
+                notes.append(f"Use one of these forms, where ? is optional: {' or '.join(map(_describe, forms))}.")
+        for branch in ("then", "else"):
+            properties = self._flatten(root, schema.get(branch), [])[0] | properties if branch in schema else properties
+        return properties, list(dict.fromkeys(required))
+
+
+def _may_be_object(schema: Any) -> bool:
+    return not isinstance(schema, dict) or "object" in schema.get("type", "object")
+
+
+def _alternatives(forms: list[Json]) -> Json:
+    variants: dict[str, list[Any]] = {}
+    for form in forms:
+        for name, schema in form.items():
+            if schema not in variants.setdefault(name, []):
+                variants[name].append(schema)
+    return {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in variants.items()}
+
+
+def _describe(form: tuple[Json, list[str]]) -> str:
+    properties, required = form
+    words = []
+    for name in dict.fromkeys((*required, *properties)):
+        schema = properties.get(name) or {}
+        values = [schema["const"]] if "const" in schema else schema.get("enum", ())
+        fixed = f"={json.dumps(values[0])}" if len(values) == 1 else ""
+        words.append(f"{name}{'' if name in required else '?'}{fixed}")
+    return f"({', '.join(words)})"

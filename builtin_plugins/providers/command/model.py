@@ -1,0 +1,168 @@
+"""A model behind a program, which reads one JSON request and writes Anthropic's event stream."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import anyio
+from anyio.abc import ByteSendStream, Process
+
+from agenthost.builtin_plugins.providers._common.child_log import ChildLog
+from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJson, ReplyReader
+from agenthost.builtin_plugins.providers._common.requests import encode
+from agenthost.builtin_plugins.providers.anthropic.reply import MessagesAssembler
+from agenthost.builtin_plugins.providers.anthropic.request import MessagesEncoder
+from agenthost.builtin_plugins.support.platforms import describe_exit
+from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.hookspecs import (
+    ContextFull,
+    Fault,
+    Host,
+    ModelLimits,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+    Table,
+    UsageFault,
+)
+from agenthost.host import make_data_folder, root_cause
+
+PROTOCOL = "spektral.ai-provider.v1"
+EXIT_SECONDS = 5  # for the exit status, once the output has ended
+DRAIN_SECONDS = 1  # for the output, once the program has exited: a child of its own may hold the pipes open
+
+
+@dataclass(frozen=True)
+class Deadlines(Table):
+    """[extensions.command]"""
+
+    login_timeout: float = field(default=600, metadata={"gt": 0})
+    stall_timeout: float = field(default=300, metadata={"gt": 0})
+
+
+async def _write(pipe: ByteSendStream, data: bytes) -> None:
+    with suppress(anyio.BrokenResourceError, OSError):  # it need not read; its exit says whether it failed
+        await pipe.send(data)
+        await pipe.aclose()
+
+
+class _Generation:
+    """One run of the program. Its three pipes are served at once, so that none can block another."""
+
+    def __init__(self, process: Process, assembler: Assembler, log: ChildLog, deadlines: Deadlines) -> None:
+        self._process, self._assembler, self._log, self._deadlines = process, assembler, log, deadlines
+        self._reader = ReplyReader(assembler)
+        self._scope = anyio.CancelScope()
+        self._last_chance = math.inf
+        self.has_begun = False
+        self.timed_out = True
+        self.fault: ProviderFault | None = None
+
+    def _allow(self, seconds: float, *, at_most: bool = False) -> None:
+        self._scope.deadline = min(anyio.current_time() + seconds, self._last_chance)
+        if at_most:
+            self._last_chance, self.timed_out = self._scope.deadline, False
+
+    async def _watch_exit(self) -> None:
+        await self._process.wait()
+        self._allow(DRAIN_SECONDS, at_most=True)
+
+    async def _read(self) -> None:
+        assert self._process.stdout
+        with self._keeping_fault():
+            async for chunk in self._process.stdout:
+                if self._reader.feed(chunk):
+                    self.has_begun = True
+                    ended = self._assembler.ended
+                    self._allow(EXIT_SECONDS if ended else self._deadlines.stall_timeout, at_most=ended)
+        self._allow(EXIT_SECONDS, at_most=True)
+
+    @contextmanager
+    def _keeping_fault(self) -> Iterator[None]:
+        """A fault in the stream waits for the exit status, which may overrule it."""
+        try:
+            yield
+        except ProviderFault as fault:
+            self.fault = self.fault or fault
+
+    async def run(self, envelope: bytes) -> None:
+        assert self._process.stdin and self._process.stderr
+        self._allow(self._deadlines.login_timeout)
+        with self._scope:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_write, self._process.stdin, envelope)
+                tasks.start_soon(self._log.follow, self._process.stderr)
+                tasks.start_soon(self._watch_exit)
+                await self._read()
+        with self._keeping_fault():
+            self._reader.close()
+
+
+class CommandModel:
+    def __init__(self, spec: ProviderSpec, host: Host) -> None:
+        if not spec.command:
+            raise UsageFault(f"{host.config.path}: [providers.{spec.name}] needs `command`, the program to run.")
+        self._spec, self._host = spec, host
+        deadlines = host.settings("command", Deadlines)
+        self._deadlines = replace(deadlines, stall_timeout=spec.stall_timeout or deadlines.stall_timeout)
+        always_sent = {"system": "", "tools": [], **spec.options}
+        self._encoder = MessagesEncoder(replace(spec, options=always_sent), host.warn, cache=False)
+        self.limits = ModelLimits(spec.max_tools)
+
+    def _envelope(self, request: Request) -> bytes:
+        spec = self._spec
+        own_id = spec.name.removeprefix(f"plugin:{spec.plugin}:")
+        provider = {"id": spec.name, "pluginId": spec.plugin, "pluginProviderId": own_id, "type": "command"}
+        head = encode({"protocol": PROTOCOL, "provider": provider, "config": dict(spec.config)})
+        return b'%s,"request":%s}\n' % (head[:-1], self._encoder.body(request))
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        spec, host = self._spec, self._host
+        if spec.plugin:
+            make_data_folder(host.plugins[spec.plugin], spec)
+        assembler = MessagesAssembler(self._encoder.author, stream)
+        log = ChildLog(host, f"plugin:{spec.plugin}" if spec.plugin else f"provider:{spec.name}", urgent=True)
+        env = {name: str(value) for name, value in spec.env.items()}
+        try:
+            async with spawn([spec.command, *spec.args], env=env, cwd=spec.cwd, terminal=True) as process:
+                generation = _Generation(process, assembler, log, self._deadlines)
+                stream.sent()
+                await generation.run(self._envelope(request))
+                status = process.returncode  # read here, since leaving the block ends a program that lingers
+        except ExceptionGroup as errors:
+            raise root_cause(errors) from None
+        except Fault as fault:
+            raise ProviderFault(f"The provider `{spec.name}` did not start: {fault}") from None
+        if status:
+            raise self._failure(status, log.tail.strip() or str(generation.fault or ""))
+        if generation.timed_out and not assembler.complete:
+            raise self._too_slow(generation.has_begun)
+        if generation.fault and (generation.has_begun or not isinstance(generation.fault, NotJson)):
+            if assembler.may_be_refusal(generation.fault) and self._encoder.concede(str(generation.fault)):
+                return await self.reply(request, stream)
+            raise generation.fault
+        if not (generation.has_begun or assembler.complete):
+            raise ProviderFault(
+                f"The provider `{spec.name}` ended with no reply. Its standard output should hold Anthropic's "
+                "server-sent events, from `message_start` to `message_stop`."
+            )
+        return self._encoder.restore(assembler.reply())
+
+    def _failure(self, status: int, said: str) -> ProviderFault:
+        reason = f":\n{said}" if said else ", and gave no reason."
+        message = f"The provider `{self._spec.name}` {describe_exit(status)}{reason}"
+        meaning = provider_fault(said)
+        return ContextFull(message, meaning.limit) if isinstance(meaning, ContextFull) else ProviderFault(message)
+
+    def _too_slow(self, has_begun: bool) -> ProviderFault:
+        key = "stall_timeout" if has_begun else "login_timeout"
+        table = f"providers.{self._spec.name}" if has_begun and self._spec.stall_timeout else "extensions.command"
+        return ProviderFault(
+            f"The provider `{self._spec.name}` sent no event for {getattr(self._deadlines, key):g} s. "
+            f"If it needs longer, raise `{key}` in [{table}].",
+            transient=has_begun,  # a login that nobody finished is not put to them again
+        )

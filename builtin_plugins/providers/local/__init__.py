@@ -1,0 +1,19 @@
+"""Runs a model on this machine, with no key and no server."""
+
+from contextlib import AbstractAsyncContextManager
+
+from agenthost.hookspecs import Host, Model, ProviderSpec, hookimpl
+
+
+@hookimpl
+def discover() -> list[ProviderSpec]:
+    return [ProviderSpec("local", "local", default_model="Qwen/Qwen3-4B-Instruct-2507")]
+
+
+@hookimpl
+def provide_model(spec: ProviderSpec, host: Host) -> AbstractAsyncContextManager[Model] | None:
+    if spec.type != "local":
+        return None
+    from agenthost.builtin_plugins.providers.local.model import open_local
+
+    return open_local(spec, host)

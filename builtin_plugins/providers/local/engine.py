@@ -1,0 +1,127 @@
+"""The host's end of the process that holds a local model."""
+
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from agenthost.builtin_plugins.providers._common.child_log import ChildLog
+from agenthost.builtin_plugins.providers.local import worker
+from agenthost.builtin_plugins.support.platforms import describe_exit
+from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
+from agenthost.host import nearest, ungrouped
+
+_NUMBER = ("a number", int | float)
+OPTIONS: dict[str, tuple[str, Any]] = {
+    "quantize": ('a type such as "Q4K", or false', str | bool),
+    "top_k": ("a whole number", int),
+    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty"), _NUMBER),
+}
+_PASSED = ("HF_", "XDG_CACHE_HOME", "MISTRALRS_", "RAYON_", "CANDLE_", "CUDA_", "RUST_LOG", "PYTHONPATH")
+_NAMING = "Name a chat model with safetensors weights, as local/OWNER/NAME on Hugging Face or as local/./FOLDER."
+_NOT_INSTALLED = (
+    'The local provider needs the extra `local`. In a checkout of agenthost, run: pip install ".[local]"\n'
+    'From its git repository: pip install "agenthost[local] @ git+URL"'
+)
+
+
+class Refusal(ProviderFault):
+    """The engine lives, and would not do what was asked. The message is its own."""
+
+
+class Engine:
+    context_tokens: int | None
+    knows_tools: bool  # whether the chat template has a place for tools, as that of a model trained on them has
+    call_token: str
+
+    def __init__(self, process: Process, log: ChildLog, host: Host) -> None:
+        assert process.stdin and process.stdout
+        self._process, self._log, self._host = process, log, host
+        self._requests, self._replies = process.stdin, BufferedByteReceiveStream(process.stdout)
+        self._id = 0
+        self._turn = anyio.Lock()
+
+    async def _send(self, **request: object) -> None:
+        self._id += 1
+        with anyio.CancelScope(shield=True), suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            await self._requests.send(json.dumps({"id": self._id, **request}).encode() + b"\n")
+
+    async def _receive(self) -> Json:
+        while True:
+            try:
+                reply: Json = json.loads(await self._replies.receive_until(b"\n", sys.maxsize))
+            except anyio.IncompleteRead:
+                raise ProviderFault(
+                    f"The local model's process {describe_exit(await self._process.wait())}. If it ran out of "
+                    f"memory, choose a smaller model, or set `options.quantize`.\n{self._log.tail[-500:]}".strip()
+                ) from None
+            if "progress" in reply:
+                self._host.emit(Log("local", reply["progress"], urgent=True))
+            elif reply["id"] == self._id:
+                if "error" in reply:
+                    raise Refusal(reply["error"])
+                return reply
+
+    async def wait_until_loaded(self, model: str) -> None:
+        try:
+            loaded = await self._receive()
+        except Refusal as refusal:
+            raise Fault(f"Cannot load the model `{model}`: {str(refusal).strip().rstrip('.')}.\n{_NAMING}") from None
+        self.context_tokens, self.knows_tools = loaded["context_tokens"], loaded["knows_tools"]
+        self.call_token = loaded["call_token"]
+
+    async def generate(
+        self, messages: list[Json], grammar: str, max_tokens: int | None, on_text: Callable[[str], object]
+    ) -> Json:
+        """Returns the last chunk, which has `finish` and `usage`."""
+        async with self._turn:
+            await self._send(messages=messages, grammar=grammar, max_tokens=max_tokens)
+            try:
+                while True:
+                    chunk = await self._receive()
+                    on_text(chunk["text"])
+                    if chunk["finish"]:
+                        return chunk
+            finally:
+                await self._send()  # stops a reply that nobody waits for
+
+
+def _settings(spec: ProviderSpec, host: Host) -> Json:
+    for name, value in spec.options.items():
+        key = f"providers.{spec.name}.options.{name}"
+        if name not in OPTIONS:
+            raise UsageFault(f"{host.config.path}: unknown key `{key}`.{nearest(name, OPTIONS)}")
+        if value is True or not isinstance(value, OPTIONS[name][1]):
+            raise UsageFault(f"{host.config.path}: `{key}` should be {OPTIONS[name][0]}.")
+    # Only a name that is spelled as a path is one, so that no folder can pass itself off as a model on the hub.
+    is_path = spec.model.startswith((".", "~")) or os.path.isabs(spec.model)
+    folder = host.config.resolve(spec.model) if is_path else None
+    if folder and not folder.is_dir():
+        raise UsageFault(f"{folder}: no such folder. Correct the model's path, which is relative to agent.toml.")
+    return {"model": spec.model, "folder": folder, "options": spec.options}
+
+
+@asynccontextmanager
+async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
+    if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
+        raise Fault(_NOT_INSTALLED)
+    command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(_settings(spec, host), default=str)]
+    env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
+    env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
+    with ungrouped():
+        async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
+            assert process.stderr
+            log = ChildLog(host, "local", urgent=False)
+            tasks.start_soon(log.follow, process.stderr)
+            engine = Engine(process, log, host)
+            await engine.wait_until_loaded(spec.model)
+            yield engine
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,123 @@
+"""A model on this machine, whose every tool call is made to fit its schema while it is decoded."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from agenthost.builtin_plugins.providers._common.replies import tool_call
+from agenthost.builtin_plugins.providers.local.engine import Engine, Refusal, start_engine
+from agenthost.builtin_plugins.providers.local.prompt import LESSONS, OPENING, certain_text, chat, grammar
+from agenthost.hookspecs import (
+    ContextFull,
+    Host,
+    Message,
+    Model,
+    ModelLimits,
+    Part,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+    Text,
+    Tool,
+    Usage,
+)
+
+_BAD_GRAMMAR = "Invalid grammar"
+_TOO_LONG = "Prompt sequence length is greater than"
+
+
+class LocalModel:
+    def __init__(self, spec: ProviderSpec, engine: Engine, host: Host) -> None:
+        self._author, self._engine, self._host = f"{spec.name}/{spec.model}", engine, host
+        self._unusable: set[str] = set()  # grammars that the engine refused
+        self.limits = ModelLimits(spec.max_tools, engine.context_tokens)
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        stream.sent()
+        try:
+            try:
+                return await self._generate(self._usable(request), stream)
+            except Refusal as refusal:
+                if not str(refusal).startswith(_BAD_GRAMMAR):
+                    raise
+            await self._find_unusable(self._usable(request))
+            return await self._generate(self._usable(request), stream)
+        except Refusal as refusal:
+            if str(refusal).startswith(_TOO_LONG):
+                limit = self.limits.context_tokens
+                message = f"The prompt is over the model's {limit} tokens. Send less, or choose another model."
+                raise ContextFull(message, limit) from None
+            raise ProviderFault(f"The local model failed: {refusal}") from None
+
+    def _usable(self, request: Request) -> Request:
+        tools = [tool for tool in request.tools if grammar([tool]) not in self._unusable]
+        schema = None if grammar((), request.answer_schema) in self._unusable else request.answer_schema
+        return replace(request, tools=tools, answer_schema=schema)
+
+    async def _objection(self, rules: str) -> str:
+        """Why the engine cannot take this grammar, if it cannot. It has no way to ask but to write one token."""
+        try:
+            await self._engine.generate([{"role": "user", "content": "."}], rules, 1, len)
+        except Refusal as refusal:
+            if not str(refusal).startswith(_BAD_GRAMMAR):
+                raise
+            return str(refusal).splitlines()[0].partition("JSON schema: ")[2] or "it is too complex"
+        return ""
+
+    async def _find_unusable(self, request: Request) -> None:
+        async def search(tools: Sequence[Tool]) -> None:
+            if not tools or not (why := await self._objection(grammar(tools))):
+                return
+            if len(tools) > 1:
+                await search(tools[: len(tools) // 2])
+                await search(tools[len(tools) // 2 :])
+                return
+            self._unusable.add(grammar(tools))
+            message = f"the local model is not offered `{tools[0].name}`, whose schema it cannot be held to: {why}"
+            self._host.warn(message, tools[0].plugin)
+
+        await search(request.tools)
+        if request.answer_schema and (why := await self._objection(rules := grammar((), request.answer_schema))):
+            self._unusable.add(rules)
+            self._host.warn(f"the local model cannot be held to the answer's schema while it writes: {why}")
+
+    async def _generate(self, request: Request, stream: Stream) -> Reply:
+        if request.tools and not self._engine.knows_tools:
+            request = replace(request, messages=(*LESSONS, *request.messages))
+        written = shown = ""
+
+        def text_so_far(whole: bool = False) -> str:
+            if not request.tools or (request.answer_schema is not None and not written.startswith(OPENING[0])):
+                return written
+            return written.partition(OPENING)[0] if whole else certain_text(written)
+
+        def show(text: str) -> None:
+            nonlocal shown
+            if delta := text[len(shown) :]:
+                shown = text
+                stream.text(delta)
+
+        def take(piece: str) -> None:
+            nonlocal written
+            written += piece
+            show(text_so_far())
+
+        rules = grammar(request.tools, request.answer_schema, self._engine.call_token)
+        last = await self._engine.generate(chat(request), rules, request.max_tokens, take)
+        show(text := text_so_far(whole=True))
+        parts: list[Part] = [Text(text)] if text else []
+        is_whole = last["finish"] == "stop"
+        if is_whole and written != text:
+            name, _, arguments = written[len(text) + len(OPENING) :].partition(">")
+            parts.append(tool_call(f"call_{os.urandom(8).hex()}", name, arguments))
+        message, usage = Message("assistant", tuple(parts), self._author), Usage(*last["usage"] or ())
+        return Reply(message, "end", usage) if is_whole else Reply(message, "length", usage, last["finish"])
+
+
+@asynccontextmanager
+async def open_local(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
+    async with start_engine(spec, host) as engine:
+        yield LocalModel(spec, engine, host)

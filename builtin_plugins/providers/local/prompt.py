@@ -1,0 +1,135 @@
+"""A request as plain chat turns and a grammar, so that tools work whatever the model's chat template knows."""
+
+import itertools
+import json
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from agenthost.builtin_plugins.providers._common.requests import result_text
+from agenthost.builtin_plugins.support.media import left_out
+from agenthost.hookspecs import Json, Media, Message, Request, Text, Tool, ToolCall, ToolResult
+
+OPENING = "<function="  # a call is <function=NAME>{ARGUMENTS}, and ends the reply
+_HOW_TO_CALL = (
+    f'To call one, write {OPENING}NAME>{{"argument": "value"}} and stop. Its result comes in the next message. '
+    "When you have what you need, answer the user in plain words."
+)
+# Where whitespace is free, a weak model writes it without end.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_FORMATS = {"date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_NAME_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", "$ref", "allOf", "anyOf", "oneOf"}
+
+
+def _lesson(question: str, name: str, arguments: Json, result: Json, answer: str) -> list[Message]:
+    call = ToolCall("", name, arguments)
+    return [
+        Message("user", (Text(question),)),
+        Message("assistant", (call,)),
+        Message("tool", (ToolResult.of(call, json.dumps(arguments | result, separators=(",", ":"))),)),
+        Message("assistant", (Text(answer),)),
+    ]
+
+
+# A model that was never trained on tools calls one only after it has seen that done.
+LESSONS = (
+    *_lesson(
+        "What is the weather in Oslo?",
+        "get_weather",
+        {"city": "Oslo"},
+        {"weather": "light rain"},
+        "The weather in Oslo is light rain.",
+    ),
+    *_lesson(
+        "What is the latest commit in Acme/Web_Shop?",
+        "get_latest_commit",
+        {"repository": "Acme/Web_Shop"},
+        {"commit": "7f3a-0c91-be42", "signed": False},
+        "The latest commit in Acme/Web_Shop is 7f3a-0c91-be42.",
+    ),
+)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _readable(part: Text | Media) -> Text:
+    return left_out(part, "this model reads only text") if isinstance(part, Media) else part
+
+
+def _system(request: Request) -> str:
+    sections = [request.system]
+    if request.tools:
+        listed = (
+            _json({"name": tool.name, "description": tool.description, "parameters": tool.input_schema})
+            for tool in request.tools
+        )
+        sections += ["\n".join(("You can call these functions:", *listed)), _HOW_TO_CALL]
+    return "\n\n".join(filter(None, sections))
+
+
+def chat(request: Request) -> list[Json]:
+    """Turns that alternate between the user and the assistant, as some chat templates demand."""
+    said = [("system", _system(request))]
+    calls: dict[str, str] = {}
+    for message in request.messages:
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                calls[part.id] = part.name
+                said.append(("assistant", f"{OPENING}{part.name}>{_json(part.arguments)}"))
+            elif isinstance(part, ToolResult):
+                text = result_text(replace(part, parts=tuple(map(_readable, part.parts))))
+                said.append(("user", f"Result of {calls[part.call_id]}:\n{text}"))
+            elif isinstance(part, Text | Media):
+                said.append((message.role, _readable(part).text))
+    turns = itertools.groupby((item for item in said if item[1]), operator.itemgetter(0))
+    return [{"role": role, "content": "\n\n".join(text for _, text in items)} for role, items in turns]
+
+
+def _without_remarks(schema: Any) -> Any:
+    """The engine refuses two common keywords that rule no value out."""
+    if isinstance(schema, list):
+        return [_without_remarks(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("const", "enum") else _without_remarks(value)
+        for key, value in schema.items()
+        if not (key == "format" and isinstance(value, str) and value not in _FORMATS)
+        and (key, value) != ("propertyNames", {"type": "string"})
+    }
+
+
+def _rule(schema: Json) -> str:
+    return f"%json {json.dumps(_without_remarks(schema) | {'x-guidance': _LAYOUT})}"
+
+
+def _arguments(schema: Json) -> Json:
+    """Where the schema lists its keys, the model may invent no others."""
+    listed, required = schema.get("properties"), schema.get("required", [])
+    complete = isinstance(listed, dict) and isinstance(required, list) and all(str(key) in listed for key in required)
+    closed = {"additionalProperties": False} if complete and not _NAME_MORE_KEYS & schema.keys() else {}
+    return schema | {"type": "object"} | closed
+
+
+def grammar(tools: Sequence[Tool], answer_schema: Json | None = None, call_token: str = "") -> str:
+    """In llguidance's dialect of Lark: an answer, or one call whose arguments fit the tool's schema.
+
+    A model that starts a call by habit, with the `call_token` that it was trained on, is led into the same form.
+    """
+    answer, lead = ("TEXT", "TEXT") if answer_schema is None else (_rule(answer_schema), "")
+    rules = [f"start: {answer}", r"TEXT: /(.|\n)*/"]
+    if tools:
+        calls = (f"{json.dumps(f'{tool.name}>')} {_rule(_arguments(tool.input_schema))}" for tool in tools)
+        rules[0] += " | opening call" + (f" | {lead} {call_token} {json.dumps(OPENING)} call" if call_token else "")
+        rules += [f"opening[lazy]: {lead} {json.dumps(OPENING)}", f"call: {' | '.join(calls)}"]
+    return "\n".join(rules)
+
+
+def certain_text(written: str) -> str:
+    """The start of an unfinished reply that cannot turn out to be part of a call."""
+    text, opening, _ = written.partition(OPENING)
+    start = text.rfind(OPENING[0], -len(OPENING))
+    return text[:start] if not opening and start >= 0 and OPENING.startswith(text[start:]) else text

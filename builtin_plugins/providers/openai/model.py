@@ -1,0 +1,50 @@
+"""A Chat Completions model. OpenAI's newer models take tools only through the Responses API, so it can move there."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+from agenthost.builtin_plugins.providers._common.presets import bearer
+from agenthost.builtin_plugins.providers._common.remote import open_remote
+from agenthost.builtin_plugins.providers.openai.reply import ChatAssembler
+from agenthost.builtin_plugins.providers.openai.request import ChatEncoder
+from agenthost.builtin_plugins.support.wrapping import OpenModel
+from agenthost.hookspecs import Host, Model, ProviderFault, ProviderSpec, Reply, Request, Stream
+
+PATH = "/chat/completions"
+
+
+def _as_responses(spec: ProviderSpec, host: Host) -> OpenModel:
+    from agenthost.builtin_plugins.providers.openai_responses.model import open_responses
+
+    options = dict(spec.options)
+    if effort := options.pop("reasoning_effort", None):
+        options["reasoning"] = {"effort": effort}
+    moved = replace(spec, url=spec.url.replace(PATH, "/responses"), base_url=spec.base_url.replace(PATH, ""))
+    return open_responses(replace(moved, options=options), host)
+
+
+class _ChatModel:
+    def __init__(self, chat: Model, spec: ProviderSpec, host: Host, stack: AsyncExitStack) -> None:
+        self._chat = self._current = chat
+        self._spec, self._host, self._stack = spec, host, stack
+        self.limits = chat.limits
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        if self._current is self._chat:
+            try:
+                return await self._chat.reply(request, stream)
+            except ProviderFault as fault:
+                if fault.transient or "v1/responses" not in str(fault):
+                    raise
+            self._current = await self._stack.enter_async_context(_as_responses(self._spec, self._host))
+        return await self._current.reply(request, stream)
+
+
+@asynccontextmanager
+async def open_chat(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
+    async with (
+        open_remote(spec, host, PATH, bearer(spec), ChatEncoder, ChatAssembler) as chat,
+        AsyncExitStack() as stack,
+    ):
+        yield _ChatModel(chat, spec, host, stack)

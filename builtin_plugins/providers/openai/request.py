@@ -1,0 +1,94 @@
+"""Writing a Chat Completions request."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from agenthost.builtin_plugins.providers._common.requests import Encoder, array, data_url, elements, encode, result_text
+from agenthost.builtin_plugins.support.media import PDF
+from agenthost.hookspecs import Json, Media, Message, Part, Reasoning, Request, Text, Tool, ToolResult
+
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Gemini's value for a foreign call
+
+
+def _part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if part.media_type == PDF:
+        return {"type": "file", "file": {"filename": "document.pdf", "file_data": data_url(part)}}
+    return {"type": "image_url", "image_url": {"url": data_url(part)}}
+
+
+def _user(parts: Sequence[Part]) -> Json:
+    if any(isinstance(part, Media) for part in parts):
+        return {"role": "user", "content": [_part(part) for part in parts if isinstance(part, Text | Media)]}
+    return {"role": "user", "content": "\n\n".join(part.text for part in parts if isinstance(part, Text))}
+
+
+def _assistant(message: Message, quirks: set[str]) -> Json:
+    sent: Json = {"role": "assistant", "content": message.text or None}
+    for part in message.parts:
+        if isinstance(part, Reasoning) and "no reasoning" not in quirks:
+            sent |= part.opaque or {}
+    for call in message.calls:
+        function = {"name": call.name, "arguments": encode(call.arguments).decode()}
+        sent.setdefault("tool_calls", []).append(
+            {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
+        )
+    if message.calls and "reasoning with calls" in quirks:
+        sent["reasoning_content"] = sent.get("reasoning_content") or " "
+    if message.calls and "signed calls" in quirks:
+        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    return sent
+
+
+def _results(message: Message) -> tuple[list[Json], list[Part]]:
+    """The tool messages, and the media that they cannot hold."""
+    sent: list[Json] = []
+    attached: list[Part] = []
+    for result in (part for part in message.parts if isinstance(part, ToolResult)):
+        if media := [part for part in result.parts if isinstance(part, Media)]:
+            attached += [Text(f"Attachments in the result of the call {result.call_id}:"), *media]
+        text = "(see the attachments below)" if media and not result.text else result_text(result)
+        sent.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
+    return sent, attached
+
+
+class ChatEncoder(Encoder):
+    format = "chat"
+    quirks: ClassVar = {
+        "max_completion_tokens": "max_completion_tokens",
+        "no stream_options": "stream_options|include_usage",
+        "short descriptions": r"\.description.{0,20}too long",
+        "no reasoning": r"(property|field|key) .{0,40}\breasoning(_content)?\W.{0,20}(unsupported|not permitted)",
+        "reasoning with calls": r"reasoning_content.{0,40}(is missing|must be passed)|missing .?reasoning_content",
+        "signed calls": "missing a .?thought_signature",
+        "short ids": "tool call ids? .*length (of )?9",
+        "alternating roles": "roles must alternate|unexpected role .user.",
+    }
+
+    def body(self, request: Request) -> bytes:
+        system = encode({"role": "system", "content": request.system}) if request.system else b""
+        renamed = "max_completion_tokens" in self._needed or "max_completion_tokens" in self._spec.options
+        usage = self._spec.options.get("stream", True) and "no stream_options" not in self._needed
+        fields = {
+            "stream_options": {"include_usage": True} if usage else None,
+            "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
+        }
+        messages = array([system, *self._history(request.messages)])
+        return self._object(fields, tools=self._tool_list(request.tools), messages=messages)
+
+    def _message(self, message: Message, after: str) -> bytes:
+        if message.role == "assistant":
+            return encode(_assistant(message, self._needed))
+        results, parts = _results(message) if message.role == "tool" else ([], list(message.parts))
+        apart = "alternating roles" in self._needed and (results or after in ("user", "tool"))
+        pause = [{"role": "assistant", "content": "(no reply)"}] if apart else []
+        return elements([*results, *pause, _user(parts)] if parts else results)
+
+    def _tool(self, tool: Tool, schema: Json) -> Json:
+        description = tool.description[:1024] if "short descriptions" in self._needed else tool.description
+        function = {"name": tool.name, "description": description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def _is_legal_id(self, id: str) -> bool:
+        return len(id) == 9 and id.isalnum() if "short ids" in self._needed else super()._is_legal_id(id)

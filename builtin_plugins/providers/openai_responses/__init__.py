@@ -1,0 +1,19 @@
+"""The provider type `openai-responses`, for any Responses API endpoint, and the preset of that name."""
+
+from agenthost.builtin_plugins.providers._common.presets import openai_preset
+from agenthost.builtin_plugins.support.wrapping import OpenModel
+from agenthost.hookspecs import Config, Host, ProviderSpec, hookimpl
+
+
+@hookimpl
+def discover(config: Config) -> list[ProviderSpec]:
+    return [openai_preset(config, "openai-responses")]
+
+
+@hookimpl
+def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
+    if spec.type != "openai-responses":
+        return None
+    from agenthost.builtin_plugins.providers.openai_responses.model import open_responses
+
+    return open_responses(spec, host)

@@ -1,0 +1,80 @@
+"""Writing a request for OpenAI's Responses API. The whole history is sent, and the provider is asked to store none."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+from agenthost.builtin_plugins.providers._common.requests import Encoder, array, data_url, elements, encode, result_text
+from agenthost.builtin_plugins.support.media import PDF
+from agenthost.hookspecs import Json, Media, Message, Reasoning, Reply, Request, Text, Tool, ToolCall, ToolResult
+
+
+def _input(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if part.media_type == PDF:
+        return {"type": "input_file", "filename": "document.pdf", "file_data": data_url(part)}
+    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+
+
+def _output(result: ToolResult) -> Json:
+    has_media = any(isinstance(part, Media) for part in result.parts)
+    parts = (Text("Error:"), *result.parts) if result.is_error else result.parts
+    output = [_input(part) for part in parts] if has_media else result_text(result)
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _assistant(message: Message) -> Iterator[Json]:
+    envelope: Json = {}  # the id and the phase of the text that comes next
+    for part in message.parts:
+        if isinstance(part, Reasoning) and part.opaque:
+            if part.opaque.get("type") == "message":
+                envelope = part.opaque
+            else:
+                yield part.opaque
+        elif isinstance(part, Text):
+            content = [{"type": "output_text", "text": part.text, "annotations": []}] if "id" in envelope else part.text
+            yield {"type": "message", "role": "assistant", **envelope, "content": content}
+            envelope = {}
+        elif isinstance(part, ToolCall):
+            call = {"call_id": part.id, "name": part.name, "arguments": encode(part.arguments).decode()}
+            yield {"type": "function_call", **(part.opaque or {}), **call}
+
+
+class ResponsesEncoder(Encoder):
+    format = "responses"
+    quirks: ClassVar = {"no include": "encrypted content is not supported|parameter:? .?include"}
+
+    _max_tokens: int | None = None
+
+    def restore(self, reply: Reply) -> Reply:
+        # llama.cpp calls a reply completed even when the limit cut it short.
+        cut = reply.stop == "end" and reply.usage.output_tokens == self._max_tokens
+        return replace(reply, stop="length", detail="max_output_tokens") if cut else reply
+
+    def body(self, request: Request) -> bytes:
+        self._max_tokens = self._spec.options.get("max_output_tokens", request.max_tokens)
+        fields = {
+            "store": False,
+            "include": None if "no include" in self._needed else ["reasoning.encrypted_content"],
+            "max_output_tokens": request.max_tokens,
+        }
+        return self._object(
+            fields,
+            tools=self._tool_list(request.tools),
+            instructions=encode(request.system) if request.system else b"",
+            input=array(self._history(request.messages)),
+        )
+
+    def _message(self, message: Message, after: str) -> bytes:
+        if message.role == "assistant":
+            return elements(list(_assistant(message)))
+        if message.role == "tool":
+            return elements([_output(part) for part in message.parts if isinstance(part, ToolResult)])
+        content = [_input(part) for part in message.parts if isinstance(part, Text | Media)]
+        return encode({"type": "message", "role": "user", "content": content})
+
+    def _tool(self, tool: Tool, schema: Json) -> Json:
+        # Left unsaid, `strict` is on, and that makes every optional argument required.
+        function = {"name": tool.name, "description": tool.description, "parameters": schema, "strict": False}
+        return {"type": "function", **function}

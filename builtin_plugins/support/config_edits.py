@@ -1,0 +1,57 @@
+"""Edits to agent.toml, in whichever way the person spelled its tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tomlkit
+from tomlkit.items import InlineTable
+
+from agenthost.builtin_plugins.support.lookup import unknown_plugin
+from agenthost.hookspecs import Host
+
+
+def _inline(value: Any) -> str:
+    """Spaced as people write it, which tomlkit does not keep up when it adds a key."""
+    if not isinstance(value, dict):
+        return str(tomlkit.item(value).as_string())
+    return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_inline(value[key])}" for key in value) + " }"
+
+
+def _with(table: Any, keys: Sequence[str], value: Any) -> Any:
+    return {**table, keys[0]: _with(table.get(keys[0], {}), keys[1:], value)} if keys else value
+
+
+def put(document: Any, keys: Sequence[str], value: Any) -> None:
+    """Set a value in the document that `host.editing()` yields, and make the tables above it that are missing."""
+    # Among dotted keys, a new [header] would take over the keys that follow it.
+    dotted = any(key and key.key == keys[0] and key.is_dotted() for key, _ in document.body)
+    table, depth = document, 0
+    while depth < len(keys) - 1 and keys[depth] in table and not isinstance(table[keys[depth]], InlineTable):
+        table, depth = table[keys[depth]], depth + 1
+    headers = 0 if dotted or keys[depth] in table else max(0, min(2, len(keys) - 1) - depth)
+    value = _with(table.get(keys[depth], {}), keys[depth + headers + 1 :], value)
+    value = tomlkit.value(_inline(value)) if isinstance(value, dict) else value
+    for key in reversed(keys[depth + 1 : depth + headers + 1]):
+        value, inner = tomlkit.table(), value
+        value[key] = inner
+    table[keys[depth]] = value
+
+
+def drop(document: Any, keys: Sequence[str]) -> None:
+    """Delete a key, if it is there, and the `config` or `env` that it leaves empty of keys and comments."""
+    table = document
+    for key in keys[:-1]:
+        table = table.get(key, {})
+    if keys[-1] in table:
+        del table[keys[-1]]
+        if len(keys) > 3 and not table and "#" not in table.as_string():
+            drop(document, keys[:-1])
+
+
+def set_enabled(host: Host, id: str, enabled: bool) -> None:
+    """Turn a plugin or a `[servers]` entry on or off. The host itself sees the change after `reload`."""
+    with host.editing() as document:
+        section = "servers" if id in document.get("servers", {}) else "plugins"
+        if id not in document.get(section, {}) and id not in host.plugins:
+            raise unknown_plugin(host, id)
+        put(document, (section, id, "enabled"), enabled)

@@ -1,0 +1,97 @@
+"""Child processes that get a minimal environment and never outlive the host."""
+
+import errno
+import os
+import re
+import shutil
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import Process
+
+from agenthost.builtin_plugins.support.platforms import (
+    FAMILY_VARIABLE,
+    SYSTEM_VARIABLES,
+    guard,
+    hide_from_children,
+    process_options,
+)
+from agenthost.hookspecs import Fault
+
+SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
+GRACE_SECONDS = 0.5  # to exit by itself once its input is closed
+
+_PASSED = re.compile(
+    f"{SYSTEM_VARIABLES}|PATH|TERM|TZ|TMPDIR|TEMP|TMP|LANG|LANGUAGE"
+    "|LC_(ALL|ADDRESS|COLLATE|CTYPE|IDENTIFICATION|MEASUREMENT|MESSAGES|MONETARY|NAME|NUMERIC|PAPER|TELEPHONE|TIME)"
+    "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
+    "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
+)
+_READABLE = re.compile(
+    f"{SYSTEM_VARIABLES}|PATH|TZ|LANG|LC_.*|LD_.*|{FAMILY_VARIABLE}"
+)  # the C library points into some
+COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
+    ("uv", "uvx"), "uv: https://docs.astral.sh/uv/"
+)
+
+
+def base_environment() -> dict[str, str]:
+    """The part of the host's environment that every child gets. PATH ends with what is installed beside the host."""
+    passed = {name: os.environ[name] for name in os.environ if _PASSED.fullmatch(name)}
+    folders, beside = os.get_exec_path(), os.path.dirname(sys.executable)
+    return passed | {"PATH": os.pathsep.join(folders if beside in folders else [*folders, beside])}
+
+
+def _why_not_started(error: OSError | ValueError, program: str, env: Mapping[str, str], cwd: str) -> str:
+    if isinstance(error, ValueError):
+        return f"`{program}` cannot be given its arguments or `env`: {error}. Correct them."
+    if cwd and not os.path.isdir(cwd):
+        return f"the folder {cwd}, in which `{program}` should run, does not exist. Create it, or correct `cwd`."
+    if isinstance(error, PermissionError):
+        return f"`{program}` is not executable. Run `chmod +x` on it, or name its interpreter as the command."
+    if isinstance(error, FileNotFoundError):
+        if not shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=env.get("PATH")):
+            advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
+            advice = f"It comes with {COMES_WITH[program]}" if program in COMES_WITH else advice
+            return f"the command `{program}` was not found. {advice}"
+    elif error.errno != errno.ENOEXEC:
+        return f"`{program}` could not be started: {error.strerror}."
+    return f"`{program}` names no interpreter that exists here. Check its #! line, which must not end in CRLF."
+
+
+async def _close(process: Process) -> None:
+    with anyio.CancelScope(shield=True):
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+        await process.aclose()
+
+
+@asynccontextmanager
+async def spawn(
+    command: Sequence[str], *, env: Mapping[str, str], cwd: str, terminal: bool = False
+) -> AsyncIterator[Process]:
+    """Start a child with three pipes, and end it and its descendants with the block.
+
+    `env` is added to the base environment. With `terminal`, the child may open the user's terminal.
+    If the block ends normally, the child's input is closed and it has a moment to exit. Then come TERM and KILL.
+    """
+    hide_from_children(_READABLE)
+    family = os.urandom(8).hex()
+    env = {**base_environment(), **env, FAMILY_VARIABLE: family}
+    async with AsyncExitStack() as afterwards, guard(family, terminal=terminal) as watch:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        try:
+            with anyio.CancelScope(shield=True):  # a child that has started must reach its guard
+                process = await anyio.open_process(cwd=cwd or None, **process_options(command, env, cwd, terminal))
+        except (OSError, ValueError) as error:
+            raise Fault(_why_not_started(error, command[0], env, cwd)) from None
+        afterwards.push_async_callback(_close, process)
+        watch(process.pid)
+        yield process
+        assert process.stdin
+        with anyio.move_on_after(GRACE_SECONDS):
+            await process.stdin.aclose()
+            await process.wait()

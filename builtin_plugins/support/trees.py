@@ -1,0 +1,136 @@
+"""A plugin's files: writing them within limits, and their digest."""
+
+import hashlib
+import json
+import os
+import stat
+import unicodedata
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from agenthost.builtin_plugins.support.files import confined
+from agenthost.hookspecs import Fault
+
+MAX_BYTES = 512 << 20
+MAX_ENTRIES = 50_000
+MAX_DEPTH = 64
+MAX_LINK_BYTES = 4096
+MAX_HOPS = 4  # links that are followed within folders that links led to
+_LOCAL = {".git", ".env", ".venv", "node_modules", "__pycache__"}
+_CLUTTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
+
+
+def is_clutter(name: str) -> bool:
+    """What macOS and Windows add to a folder or an archive."""
+    return name.lower() in _CLUTTER or name.startswith("._")
+
+
+def check_size(entries: int, size: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise Fault(f"it has more than {MAX_ENTRIES:,} entries. Ask its author for a smaller one.")
+    if size > MAX_BYTES:
+        raise Fault(f"it unpacks to more than {MAX_BYTES >> 20} MiB. Ask its author for a smaller one.")
+
+
+def inner_parts(name: str) -> list[str]:
+    """The steps of a path that somebody else wrote, which must stay in its folder on every platform."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    if name.startswith(("/", "\\")) or "\0" in name or any(it == ".." or PureWindowsPath(it).drive for it in parts):
+        raise Fault(f"the path `{name}` would leave its folder. Tell the plugin's author.")
+    if len(parts) > MAX_DEPTH:
+        raise Fault(f"`{parts[0]}` is nested more than {MAX_DEPTH} folders deep. Tell the plugin's author.")
+    return parts
+
+
+def place(root: Path, name: str, content: IO[bytes] | str, mode: int = 0) -> None:
+    """Make a new file, or a link if `content` is its target. Of `mode`, only being executable counts."""
+    path = root.joinpath(*inner_parts(name))
+    try:
+        if Path(os.path.realpath(path.parent)) != path.parent:
+            raise Fault(f"`{name}` would be written through a link. Tell the plugin's author.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            path.symlink_to(content)
+            return
+        with path.open("xb") as file:
+            while chunk := content.read(1 << 20):
+                file.write(chunk)
+        path.chmod(0o755 if mode & 0o111 else 0o644)
+    except (FileExistsError, NotADirectoryError):
+        raise Fault(f"`{name}` clashes with another entry. Tell the plugin's author.") from None
+
+
+def walk(root: Path, prefix: str = "") -> Iterator[str]:
+    """All but the folders, by their paths within `root`. Links are not followed."""
+    with os.scandir(root) as found:
+        entries = list(found)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from walk(Path(entry.path), f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name
+
+
+def _checked_out(folder: Path, around: Path, prefix: str = "", hops: int = MAX_HOPS) -> Iterator[tuple[str, Path]]:
+    """A link from the folder to elsewhere in `around` stands for its target, as plugins share files that way."""
+    for name in walk(folder):
+        path, target = folder / name, Path(os.path.realpath(folder / name))
+        if _is_local(name):
+            continue
+        if not (hops and target.is_relative_to(around) and target.exists()) or target.is_relative_to(folder):
+            yield prefix + name, path
+        elif not _is_local(target.relative_to(around).as_posix()):
+            name = prefix + name
+            yield from _checked_out(target, around, f"{name}/", hops - 1) if target.is_dir() else [(name, target)]
+
+
+def _is_local(name: str) -> bool:
+    return name in ("agent.toml", "agent.lock") or any(it in _LOCAL or is_clutter(it) for it in name.split("/"))
+
+
+def copy_checkout(folder: Path, into: Path, around: Path) -> None:
+    """Copy a folder of a work tree, without what only this machine or this project has there."""
+    files = dict(islice(_checked_out(folder, around), MAX_ENTRIES + 1))
+    check_size(len(files), sum(path.lstat().st_size for path in files.values()))
+    for name, path in files.items():
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            place(into, name, os.readlink(path))
+        elif stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                place(into, name, file, mode)
+
+
+def check_links(root: Path) -> None:
+    for name in walk(root):
+        if (root / name).is_symlink():
+            try:
+                confined(root / name, root)
+            except Fault:
+                raise Fault(f"the link `{name}` leads outside the plugin. Tell the plugin's author.") from None
+
+
+def file_hash(path: Path) -> str:
+    """Empty where there is neither a file nor a link."""
+    if path.is_symlink():
+        return f"link:{Path(os.readlink(path)).as_posix()}"
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hashes(root: Path) -> dict[str, str]:
+    return {name: file_hash(root / name) for name in walk(root)}
+
+
+def digest(root: Path, files: Mapping[str, str], *, any_line_ending: bool) -> str:
+    """Covers names and content. Modes, times and empty folders differ between platforms, so they do not count."""
+    listing = []
+    for name, value in files.items():
+        if any_line_ending and not (root / name).is_symlink() and b"\0" not in (data := (root / name).read_bytes()):
+            value = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+        listing.append((unicodedata.normalize("NFC", name), value))
+    return "sha256:" + hashlib.sha256(json.dumps(sorted(listing)).encode()).hexdigest()

@@ -1,0 +1,82 @@
+"""Remembers each server's tools, so that it starts only when one of them is called."""
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from agenthost.hookspecs import Event, Host, Json, Phase, Server, ServerChanged, Tool, hookimpl
+from agenthost.host import short_hash, write_atomically
+
+FORMAT = 1
+LOCAL_SECONDS = 24 * 3600
+REMOTE_SECONDS = 3600  # nothing on this machine shows that a remote server changed
+FAILURE_SECONDS = 15 * 60
+SLOW_FAILURE_SECONDS = 5
+_FIELDS = ("name", "description", "input_schema", "annotations", "output_schema")
+
+
+def _seal(fingerprint: str, body: str) -> str:
+    """One check for both a changed server and a damaged file."""
+    return hashlib.sha256(f"{FORMAT}{fingerprint}{body}".encode()).hexdigest()
+
+
+class _Memory:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._fingerprints: dict[str, str | None] = {}
+        self._fresh: dict[str, Json] = {}  # records that need no rewriting if they are confirmed
+        self._starts: dict[str, float] = {}
+
+    def _file(self, server: Server) -> Path:
+        return self._host.folders.cache / "servers" / short_hash(server.key)
+
+    def recall(self, server: Server) -> None:
+        from agenthost.builtin_plugins.tools.lazy_start.fingerprints import fingerprint
+
+        # Taken before the start, so that an edit during the run shows at the next one.
+        current = self._fingerprints[server.key] = fingerprint(server)
+        self._fresh.pop(server.key, None)
+        try:
+            seal, _, body = self._file(server).read_text("ascii").partition("\n")
+        except (OSError, ValueError):
+            return
+        if current is None or seal != _seal(current, body):
+            return
+        record = json.loads(body)
+        server.hints.update(record["hints"])
+        age = time.time() - record.pop("saved")
+        lifetime = FAILURE_SECONDS if record["error"] else REMOTE_SECONDS if server.spec.url else LOCAL_SECONDS
+        if 0 <= age < lifetime and (record["tools"] or record["error"]):
+            server.defer([Tool(**tool) for tool in record["tools"]], record["error"])
+            if age < lifetime / 2:
+                self._fresh[server.key] = record
+
+    def remember(self, server: Server) -> None:
+        """Only what a start gave: tools that a call added will not be there in the next process."""
+        if server.state == "starting":
+            self._starts[server.key] = time.monotonic()
+            return
+        began, current = self._starts.pop(server.key, None), self._fingerprints.get(server.key)
+        if began is None or current is None:
+            return
+        ready = server.state == "ready"
+        # A remote server's slow failure is most often a person declining to log in.
+        costly = server.timed_out or (not server.spec.url and time.monotonic() - began > SLOW_FAILURE_SECONDS)
+        tools = [{name: getattr(tool, name) for name in _FIELDS} for tool in server.tools.values() if ready]
+        record = {"tools": tools, "hints": server.hints, "error": server.error if costly and not ready else ""}
+        if record != self._fresh.pop(server.key, None):
+            body = json.dumps({**self._host.secrets.mask(record), "saved": time.time()})
+            with suppress(OSError):  # with no cache the next run is slower, and no less right
+                write_atomically(self._file(server), f"{_seal(current, body)}\n{body}")
+
+
+@hookimpl
+def observe(event: Event, host: Host) -> None:
+    if isinstance(event, Phase) and event.name == "starting":
+        for server in host.servers.values():
+            if server.state == "idle":
+                host.shared(_Memory).recall(server)
+    elif isinstance(event, ServerChanged) and event.server in host.servers:
+        host.shared(_Memory).remember(host.servers[event.server])

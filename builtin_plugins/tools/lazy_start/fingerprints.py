@@ -1,0 +1,65 @@
+"""A digest of all that could change what a server offers, short of starting it."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES, base_environment
+from agenthost.hookspecs import Server
+
+MAX_FILES = 20_000
+_ENTRY_POINTS = ("__main__.py", "index.js", "package.json", "pyproject.toml")  # a folder may also be mere data
+_UNWATCHED = {".git", "__pycache__"}
+# Installing or removing a package shows at the top of these, and walking them would cost more than a start.
+_DEPENDENCIES = {"node_modules", "site-packages"}
+
+
+def _stamp(path: str) -> tuple[object, ...]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return (path,)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _files(root: str) -> Iterator[str]:
+    for folder, folders, files in os.walk(root, followlinks=True):
+        folders[:] = sorted(set(folders) - _UNWATCHED)
+        if os.path.basename(folder) in _DEPENDENCIES:
+            files += folders
+            folders.clear()
+        yield from (os.path.join(folder, name) for name in sorted(files))
+
+
+def _watched(server: Server, search_path: str | None) -> Iterator[str]:
+    spec = server.spec
+    if not server.entry.bare:
+        yield from _files(str(server.entry.candidate.path))
+    if not spec.command:
+        return
+    yield shutil.which(spec.command, path=search_path) or ""
+    # In a line for `sh -c`, any other file is as likely to be a log, which would change with every start.
+    within = [word for arg in spec.args for word in re.split(r"[\s'\";&|]", arg) if word.endswith(SCRIPT_SUFFIXES)]
+    for previous, word in pairwise(("", spec.command, *spec.args, *within)):
+        paths = [os.path.join(spec.cwd, text) for text in (word, word.partition("=")[2]) if text]
+        paths += [os.path.join(folder, name) for folder in filter(os.path.isdir, paths) for name in _ENTRY_POINTS]
+        if previous == "-m":  # a Python module beside the project
+            module = os.path.join(spec.cwd, word.partition(".")[0])
+            paths += [f"{module}.py", *islice(_files(module), MAX_FILES)]
+        yield from filter(os.path.isfile, paths)
+
+
+def fingerprint(server: Server) -> str | None:
+    """None where there are too many files to watch."""
+    spec = server.spec
+    env = {**base_environment(), **spec.env}
+    stamps = list(map(_stamp, islice(_watched(server, env.get("PATH")), MAX_FILES)))
+    if len(stamps) == MAX_FILES:
+        return None
+    launch = (spec.transport, spec.command, spec.args, spec.cwd, spec.url, spec.headers, spec.sandbox)
+    settings = server.entry.settings
+    described = ascii((launch, sorted(env.items()), settings.oauth, settings.start_timeout, stamps))
+    return hashlib.sha256(described.encode()).hexdigest()

@@ -1,0 +1,74 @@
+"""Running one command for shell__run."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import ByteReceiveStream
+
+from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
+from agenthost.builtin_plugins.support.platforms import describe_exit, shell_command
+from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.hookspecs import Fault, Host, ToolCall, ToolResult
+
+KEPT_BYTES = 512 << 10  # from each end of each stream
+_SEAM = 8 << 10  # dropped beside a cut, which may have split a secret so that masking misses it
+_DRAIN_SECONDS = 1  # how long a process in the background may hold the pipes after the shell has exited
+
+
+class _Output:
+    """The start and the end of a stream."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    async def read(self, stream: ByteReceiveStream) -> None:
+        with suppress(anyio.ClosedResourceError):
+            async for chunk in stream:
+                self._kept += chunk
+                excess = max(0, len(self._kept) - 2 * KEPT_BYTES)
+                del self._kept[KEPT_BYTES : KEPT_BYTES + excess]
+                self._dropped += excess
+
+    def text(self, mask: Callable[[str], str]) -> str:
+        if not self._dropped:
+            return self._kept.decode(errors="replace")
+        start, end = (
+            mask(half.decode(errors="replace")) for half in (self._kept[:KEPT_BYTES], self._kept[KEPT_BYTES:])
+        )
+        return f"{start[:-_SEAM]}\n[About {self._dropped + 2 * _SEAM} bytes are left out here.]\n{end[_SEAM:]}"
+
+
+async def run_command(host: Host, call: ToolCall) -> ToolResult:
+    script, settings, cwd = call.arguments.get("command"), host.config.shell, str(host.config.project)
+    if not isinstance(script, str) or not script.strip():
+        raise Fault("`command` should be the text of a command line.")
+    command = shell_command(script)
+    env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
+    if settings.sandbox:
+        # A plugin's skills may share scripts that lie elsewhere in the plugin.
+        skills = [host.plugins[it.plugin].candidate.path if it.plugin else it.path for it in host.skills.values()]
+        data = host.folders.project / "shell"
+        confined = await confine(host, settings.sandbox, command, env=env, cwd=cwd, data=data, readable=skills)
+        command, env = confined.command, confined.env
+
+    output, errors, status = _Output(), _Output(), None
+    with anyio.move_on_after(settings.call_timeout) as deadline:
+        async with spawn(command, env=env, cwd=cwd) as process, anyio.create_task_group() as readers:
+            assert process.stdin and process.stdout and process.stderr
+            readers.start_soon(output.read, process.stdout)
+            readers.start_soon(errors.read, process.stderr)
+            await process.stdin.aclose()
+            status = await process.wait()
+            deadline.deadline = anyio.current_time() + _DRAIN_SECONDS
+
+    sections = [output.text(host.secrets.mask)]
+    if complaints := errors.text(host.secrets.mask):
+        sections.append(f"[Standard error]\n{complaints}")
+    if status is None:
+        sections.append(f"[The command was ended at its `call_timeout` of {settings.call_timeout:g} s.]")
+    elif status:
+        sections.append(f"[The command {describe_exit(status)}.]")
+    text = "\n".join(section.removesuffix("\n") for section in sections if section)
+    return ToolResult.of(call, text or "[The command printed nothing.]", is_error=status != 0)

@@ -1,0 +1,152 @@
+"""The skills that the model may use: their index in the prompt, and the tools that fetch the rest."""
+
+import base64
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agenthost.builtin_plugins.support.files import confined, may_hold_secrets, read_bytes
+from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, skill_text
+from agenthost.hookspecs import Config, Fault, Handler, Media, Skill, Text, Tool, ToolCall, ToolResult
+from agenthost.host import nearest
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.support.ranking import Index
+
+MAX_FULL_INDEX = 16_000  # characters
+MAX_SHORT_INDEX = 4_000
+MAX_FILE_BYTES = 8 << 20
+MAX_LISTED_FILES = 100
+RESULTS = 8
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+
+
+def _tool(name: str, description: str, /, **arguments: str) -> Tool:
+    properties = {key: {"type": "string", "description": text} for key, text in arguments.items()}
+    schema = {"type": "object", "properties": properties, "required": list(arguments)}
+    return Tool(name, description, schema, annotations={"readOnlyHint": True}, never_asks=True)
+
+
+LOAD = _tool("skills__load", "Get a skill's instructions and a list of its files.", name="The skill's name.")
+READ = _tool(
+    "skills__read",
+    "Read a file of a skill, or list one of its folders.",
+    name="The skill's name.",
+    path="Relative to the skill's folder.",
+)
+SEARCH = _tool("skills__search", "Find skills by what they do, or by name.", query="Keywords for the task.")
+_USE = "Skills are instructions for particular tasks."
+
+
+class Library:
+    def __init__(self, skills: Mapping[str, Skill]) -> None:
+        self.source = skills
+        self._skills = {name: skills[name] for name in sorted(skills) if not skills[name].by_person_only}
+
+    def tools(self, config: Config) -> list[Tool]:
+        if not self._skills:
+            return []
+        index = "\n".join(map(_line, self._skills.values()))
+        limit = min(MAX_FULL_INDEX, config.agent.context_tokens or MAX_FULL_INDEX)
+        if config.tools.search == "never" or (config.tools.search == "auto" and len(index) <= limit):
+            advice = f"{_USE} When one of these fits, call {LOAD.name} and follow it."
+            return [replace(LOAD, instructions=f"{advice}\n{index}"), READ]
+        advice = (
+            f"{_USE} There are {len(self._skills)}. Before you start a task, look for one with {SEARCH.name}; "
+            f"if one fits, call {LOAD.name} and follow it."
+        )
+        return [LOAD, READ, replace(SEARCH, instructions=f"{advice}\n{self._short_index(min(limit, MAX_SHORT_INDEX))}")]
+
+    def _short_index(self, size: int) -> str:
+        groups = defaultdict(list)
+        for skill in self._skills.values():
+            groups[skill.plugin or skill.scope].append(skill.name)
+        room = size // len(groups)
+        lines = []
+        for group, names in groups.items():
+            line = f"- {group} ({len(names)})"
+            lines.append(_cut(f"{line}: {', '.join(names)}", room - 2) if room > len(line) + 20 else line)
+        return _cut("\n".join(lines), size)
+
+    def handler(self, tool: Tool) -> Handler | None:
+        return {LOAD.name: self._load, READ.name: self._read, SEARCH.name: self._search}.get(tool.name)
+
+    def _named(self, call: ToolCall) -> Skill:
+        name = _argument(call, "name")
+        if name not in self._skills:
+            raise Fault(f"There is no skill `{name}`.{nearest(name[:200], self._skills)}")
+        return self._skills[name]
+
+    async def _load(self, call: ToolCall) -> ToolResult:
+        skill = self._named(call)
+        # The folder comes first, so that it is not lost where a long result is cut.
+        header = f"The skill `{skill.name}` is in {skill.path}, and its paths are relative to that folder."
+        if files := _listing(skill, skill.path):
+            header += f" Read its files with {READ.name}, and run its scripts by their full paths:\n{files}"
+        return ToolResult.of(call, f"{header}\n\n{skill_text(skill)}")
+
+    async def _read(self, call: ToolCall) -> ToolResult:
+        skill, given = self._named(call), _argument(call, "path")
+        try:
+            path = confined(skill.path / given, skill.path, "the skill's folder")
+            if any(map(may_hold_secrets, path.relative_to(skill.path).parts)):
+                raise Fault("may hold credentials, so it is not read.")
+            if os.path.isdir(path):
+                return ToolResult.of(call, _listing(skill, path) or "There are no files.")
+            return ToolResult(call.id, (_content(path),))
+        except Fault as fault:
+            raise Fault(f"{given}: {fault}") from None
+
+    @cached_property
+    def _index(self) -> "Index":
+        from agenthost.builtin_plugins.support.ranking import Index
+
+        return Index([(skill.name, f"{skill.plugin} {skill.description}") for skill in self._skills.values()])
+
+    async def _search(self, call: ToolCall) -> ToolResult:
+        skills = list(self._skills.values())
+        found = [_line(skills[position]) for position in self._index.search(_argument(call, "query"), RESULTS)]
+        return ToolResult.of(call, "\n".join(found) or "No skill matches. Try other words, or go on without one.")
+
+
+def _line(skill: Skill) -> str:
+    return f"- {skill.name}: {skill.description}"
+
+
+def _cut(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[:size]}…"
+
+
+def _argument(call: ToolCall, key: str) -> str:
+    if not isinstance(value := call.arguments.get(key), str):
+        raise Fault(f"Give `{key}`, as a string.")
+    return value
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", "node_modules")))
+        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+
+
+def _listing(skill: Skill, folder: Path) -> str:
+    paths = (path.relative_to(skill.path).as_posix() for path in _files(folder) if not may_hold_secrets(path.name))
+    lines = [f"- {path}" for path in itertools.islice((it for it in paths if it != SKILL_FILE), MAX_LISTED_FILES + 1)]
+    if len(lines) > MAX_LISTED_FILES:
+        lines[-1] = f"There are more. Give {READ.name} a folder to list it."
+    return "\n".join(lines)
+
+
+def _content(path: Path) -> Text | Media:
+    data = read_bytes(path, MAX_FILE_BYTES)
+    if kind := _IMAGES.get(path.suffix.lower()):
+        return Media(f"image/{kind}", base64.b64encode(data).decode())
+    try:
+        return Text(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Fault(f"neither UTF-8 text nor an image. A script can use it at {path}.") from None

@@ -1,0 +1,167 @@
+"""A server's own questions. They are put to the person, if there is one, and otherwise declined."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+from mcp_types import ElicitRequestParams, ElicitRequestURLParams, ElicitResult
+
+from agenthost.builtin_plugins.transports._mcp.connecting import Line
+from agenthost.hookspecs import Fault, Host, Json, Person
+
+MAX_WAITING = 20
+MAX_FIELDS = 50
+MAX_TEXT = 4000
+TRIES = 3  # the end of the input reads as an empty answer, again and again
+_RULES = ("type", "format", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+
+
+def _one_at_a_time(host: Host) -> anyio.Lock:
+    return anyio.Lock()
+
+
+def _one_line(text: Any) -> str:
+    return " ".join(str(text).split())[:MAX_TEXT]
+
+
+def _options(field: Json) -> dict[str, str]:
+    """Each value that a choice allows, with its title."""
+    field = field.get("items", field)
+    if titled := field.get("oneOf") or field.get("anyOf"):
+        return {option["const"]: option.get("title", option["const"]) for option in titled}
+    values = field.get("enum", [])
+    return dict(zip(values, values, strict=True)) | dict(zip(values, field.get("enumNames", []), strict=False))
+
+
+def _label(name: str, field: Json, required: bool) -> str:
+    hints = [field.get("description"), " / ".join(map(str, _options(field).values())), field.get("format")]
+    hints.append({"boolean": "yes / no", "array": "several, with commas"}.get(field.get("type", "")))
+    if field.get("default") is not None:
+        hints.append(f"default {json.dumps(field['default'], ensure_ascii=False)}")
+    elif not required:
+        hints.append("optional")
+    shown = "; ".join(map(str, filter(None, hints)))
+    return _one_line(f"{field.get('title') or name}{f' ({shown})' if shown else ''}")
+
+
+def _parse(typed: str, field: Json) -> Any:
+    """Raises ValueError, with what is wrong."""
+    import jsonschema
+
+    options = _options(field)
+
+    def chosen(word: str) -> str:
+        named = {str(title).lower(): value for value, title in options.items()}
+        if word in options or word.lower() in named:
+            return word if word in options else named[word.lower()]
+        raise ValueError(f"{word!r} is not one of the choices")
+
+    value: Any = typed
+    if field.get("type") == "array":
+        value = [chosen(word.strip()) for word in typed.split(",")]
+    elif options:
+        value = chosen(typed)
+    elif field.get("type") == "boolean":
+        value = _TRUTH.get(typed.lower(), typed)
+    elif field.get("type") in ("integer", "number"):
+        with suppress(ValueError):
+            value = json.loads(typed, parse_constant=str)
+    rules = {key: field[key] for key in _RULES if key in field}
+    validator = jsonschema.Draft202012Validator(rules, format_checker=jsonschema.FormatChecker())
+    for error in validator.iter_errors(value):
+        raise ValueError(error.message)
+    return value
+
+
+async def _fill(person: Person, server: str, schema: Json) -> Json | None:
+    """None if a field got no valid answer."""
+    content = {}
+    for name, field in schema["properties"].items():
+        required, problem = name in (schema.get("required") or ()), ""
+        for _ in range(TRIES):
+            typed = (await person.enter(f"{problem}[{server}] {_label(name, field, required)}")).strip()
+            try:
+                value = _parse(typed, field) if typed else field.get("default")
+                if value is not None:
+                    content[name] = value
+                elif required:
+                    raise ValueError("This needs an answer")
+                break
+            except ValueError as error:
+                problem = f"{error}. "
+        else:
+            return None
+    return content
+
+
+async def _ask(person: Person, server: str, question: ElicitRequestParams) -> ElicitResult:
+    # Each of the server's lines is marked, so that none can pass for the host's own.
+    quoted = textwrap.indent(question.message[:MAX_TEXT], "  | ", lambda _: True)
+    intro = f"The server `{server}` asks:\n{quoted}"
+    declined = ElicitResult(action="decline")
+    if isinstance(question, ElicitRequestURLParams):
+        address = urlsplit(question.url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            return declined
+        site = address.hostname.encode("idna").decode()  # shows up a look-alike name
+        visit = f"{intro}\nIf you trust {site}, open this page, and come back when you are done:\n  "
+        done = await person.choose(visit + _one_line(question.url), ("done", "no")) == "done"
+        return ElicitResult(action="accept") if done else declined
+    schema = question.requested_schema
+    if len(schema["properties"]) > MAX_FIELDS or await person.choose(intro, ("yes", "no")) != "yes":
+        return declined
+    if not schema["properties"]:
+        return ElicitResult(action="accept", content={})
+    while (content := await _fill(person, server, schema)) is not None:
+        review = f"Send this to `{server}`?\n  {json.dumps(content, ensure_ascii=False)}"
+        if (choice := await person.choose(review, ("yes", "edit", "no"))) != "edit":
+            return ElicitResult(action="accept", content=content) if choice == "yes" else declined
+    return ElicitResult(action="cancel")
+
+
+class Questions:
+    """A server may ask only while the host has a request open with it. Its questions end with the last of those."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._requests: set[anyio.CancelScope] = set()
+        self._waiting: set[anyio.CancelScope] = set()
+        self._interruption = Fault()
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        with anyio.CancelScope() as request:
+            self._requests.add(request)
+            try:
+                yield
+            finally:
+                self._requests.remove(request)
+                for question in () if self._requests else self._waiting:
+                    question.cancel()
+        if request.cancelled_caught:
+            raise self._interruption
+
+    async def answer(self, context: object, params: ElicitRequestParams) -> ElicitResult:
+        host, server = self._line.host, self._line.spec.plugin
+        if not (host.person and self._requests) or len(self._waiting) >= MAX_WAITING:
+            why = "it came at the wrong time" if host.person else "nobody is at a terminal to answer it"
+            host.warn(f"a question from the server was declined, because {why}.", server)
+            return ElicitResult(action="decline")
+        masked = type(params).model_validate(host.secrets.mask(params.model_dump()))
+        with anyio.CancelScope() as question, self._line.link.waiting_for_person():
+            self._waiting.add(question)
+            try:
+                async with host.shared(_one_at_a_time):
+                    return await _ask(host.person, server, masked)
+            except Fault as fault:  # such as Ctrl-C, which the SDK would only pass on to the server
+                self._interruption = fault
+                for request in self._requests:
+                    request.cancel()
+            finally:
+                self._waiting.remove(question)
+        return ElicitResult(action="cancel")

@@ -1,0 +1,240 @@
+"""A `Connection` over the SDK's client."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, UrlElicitationRequiredError
+from mcp.client import MCPMessage, NotificationFilter, SendNext
+from mcp.client.subscriptions import SubscriptionLost
+from mcp_types import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, Implementation
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from agenthost.builtin_plugins.transports._mcp.connecting import HandshakeFailed, Line, fault_behind
+from agenthost.builtin_plugins.transports._mcp.content import to_message, to_result, to_tools
+from agenthost.builtin_plugins.transports._mcp.elicitation import Questions
+from agenthost.builtin_plugins.transports._mcp.wire import mended
+from agenthost.hookspecs import (
+    ConnectionLost,
+    Fault,
+    Json,
+    Message,
+    NotDelivered,
+    OnProgress,
+    Prompt,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+
+if TYPE_CHECKING:
+    from mcp.client._transport import TransportStreams
+
+MAX_PAGES = 10_000
+MAX_LISTED = 10_000
+MAX_LIST_BYTES = 32 << 20
+LISTEN_SECONDS = 1.0
+_CLIENT = Implementation(name="agenthost", version=version("agenthost"))
+
+# The SDK refuses a whole reply over one bad item, so the replies that we can read item by item go around it.
+_reply: ContextVar[Json] = ContextVar("reply")
+
+
+class Session:
+    def __init__(self, streams: "TransportStreams", line: Line) -> None:
+        self._line, self._questions = line, Questions(line)
+        self.client = Client(
+            nullcontext(streams),
+            client_info=_CLIENT,
+            cache=None,
+            validate_tool_results=False,  # by then the tool has run, and the model should have what it said
+            elicitation_callback=self._questions.answer,
+            middleware=[self._send, NotificationFilter(self._notified)],
+        )
+
+    @property
+    def is_new_era(self) -> bool:
+        return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def announces_changes(self) -> bool:
+        tools = self.client.server_capabilities.tools
+        return bool(tools and tools.list_changed)
+
+    async def _send(self, message: MCPMessage[Any], send: SendNext) -> Json:
+        self._line.greeted = True
+        if message.method == "server/discover" and not self._line.probed:
+            return await self._probe(message, send)
+        result = await send(message)
+        if message.method not in ("tools/list", "tools/call") or result.get("resultType") == "input_required":
+            return result
+        _reply.set(result)
+        # The new era mirrors some arguments in headers, which the SDK learns from the schemas.
+        tools = to_tools(result) if self.is_new_era else []
+        schemas = [{"name": it.name, "inputSchema": it.input_schema} for it in tools if isinstance(it, Tool)]
+        return {"content": [], "tools": schemas, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+    async def _probe(self, message: MCPMessage[Any], send: SendNext) -> Json:
+        """On an error the SDK sends `initialize`, and comes back to probe if the server refuses that as too old."""
+        try:
+            if self._line.probe:
+                with anyio.move_on_after(self._line.probe_seconds):
+                    return await send(message)
+        finally:
+            self._line.probed = True
+        raise MCPError(METHOD_NOT_FOUND, "no answer")
+
+    def _notified(self, message: MCPMessage[Any]) -> MCPMessage[Any] | None:
+        """Unlike a handler, this runs before any result that follows the notification."""
+        if message.method == "notifications/tools/list_changed":
+            self._line.link.tools_changed()
+        elif message.method == "notifications/message":
+            self._line.link.log(f"{message.params.get('level')}: {message.params.get('data')}")
+        return message if message.method == "notifications/progress" else None
+
+    async def listen(self, listening: anyio.Event) -> None:
+        """In the new era, changes are announced only to those who ask."""
+        pause = LISTEN_SECONDS
+        while True:
+            with suppress(MCPError, SubscriptionLost, Fault):
+                async with self.client.listen(tools_list_changed=True) as subscription:
+                    if listening.is_set():
+                        self._line.link.tools_changed()  # one may have been missed
+                    listening.set()
+                    async for _ in subscription:
+                        pass
+            listening.set()
+            await anyio.sleep(pause)
+            pause = min(60, pause * 2)
+
+    def fault(self, error: BaseException) -> BaseException:
+        """The SDK's exception as a `Fault`, whose kind says whether the server may have run the request."""
+        line, error = self._line, fault_behind(error)
+        if isinstance(error, SessionNotFoundError):
+            return NotDelivered(f"it no longer knows the session: {error}")
+        if isinstance(error, ConnectionClosedError | ConnectionLost):
+            if line.opened and not line.fault:  # only this request's own HTTP stream broke
+                return Fault(f"{str(error).rstrip('.')}. The outcome is unknown, and the request was not sent again.")
+            return ConnectionLost(str(line.fault or error))
+        kind = Fault if self._line.opened else HandshakeFailed
+        if isinstance(error, MCPError):
+            return kind(f"the server answered with an error: {error}{f' ({error.data})' if error.data else ''}")
+        if isinstance(error, ValidationError):
+            first = error.errors(include_input=False)[0]
+            return kind(
+                f"the server's answer does not follow MCP: `{'.'.join(map(str, first['loc']))}`: {first['msg']}."
+            )
+        return kind(str(error)) if isinstance(error, RuntimeError) else error
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        if self._line.fault:
+            raise NotDelivered(str(self._line.fault))
+        token = _reply.set({})
+        try:
+            with self._questions.allowed():
+                yield
+        except Exception as error:
+            raise self.fault(error) from None
+        finally:
+            _reply.reset(token)
+
+    async def _all_pages(self, what: str, fetch: Callable[[str | None], Awaitable[tuple[list[Any], Any]]]) -> list[Any]:
+        items: list[Any] = []
+        seen: set[str] = set()
+        cursor, size = None, 0
+        with self._request():
+            for _ in range(MAX_PAGES):
+                try:
+                    page, cursor = await fetch(cursor)
+                except MCPError as error:
+                    if error.code == METHOD_NOT_FOUND and not seen:  # it has none
+                        return []
+                    raise
+                items += page
+                size += len(repr((page, cursor)))
+                if len(items) > MAX_LISTED or size > MAX_LIST_BYTES:
+                    break
+                if not isinstance(cursor, str) or not cursor or cursor in seen:
+                    return items
+                seen.add(cursor)
+        raise Fault(
+            f"its list of {what} is over the limit of {MAX_LISTED} items, {MAX_PAGES} pages or "
+            f"{MAX_LIST_BYTES >> 20} MiB. Configure it to offer fewer."
+        )
+
+    async def list_tools(self) -> Sequence[Tool]:
+        async def fetch(cursor: str | None) -> tuple[list[Tool | str], Any]:
+            kept = {tool.name for tool in (await self.client.list_tools(cursor=cursor)).tools}
+            page = _reply.get()
+            return [
+                f"`{it.name}` has an invalid `x-mcp-header`"
+                if isinstance(it, Tool) and self.is_new_era and it.name not in kept
+                else it
+                for it in to_tools(page)
+            ], page.get("nextCursor")
+
+        listed = await self._all_pages("tools", fetch)
+        if problems := [it for it in listed if isinstance(it, str)]:
+            reasons = "; ".join(problems)[:1000]
+            self._line.host.warn(f"{len(problems)} of its tools cannot be offered: {reasons}.", self._line.spec.plugin)
+        return [it for it in listed if isinstance(it, Tool)]
+
+    async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
+        async def progressed(progress: float, total: float | None, message: str | None) -> None:
+            on_progress(progress, total, message or "")
+
+        arguments = json.loads(mended(json.dumps(call.arguments).encode()))
+        with self._request():
+            try:
+                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
+            except MCPError as error:
+                if error.code != URL_ELICITATION_REQUIRED:
+                    raise
+                # By this error, the server says that it will not run the call until a page has been visited.
+                for visit in UrlElicitationRequiredError.from_error(error.error).elicitations:
+                    if (await self._questions.answer(None, visit)).action != "accept":
+                        raise Fault(f"a person must first visit {visit.url} ({visit.message}).") from None
+                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
+            if self.announces_changes and not self._line.ordered:
+                self._line.link.tools_changed()  # an announcement may still be on its way
+            return to_result(call.id, _reply.get())
+
+    async def list_prompts(self) -> Sequence[Prompt]:
+        async def fetch(cursor: str | None) -> tuple[list[Prompt], Any]:
+            page = await self.client.list_prompts(cursor=cursor)
+            return [
+                Prompt(it.name, it.description or "", {arg.name: bool(arg.required) for arg in it.arguments or ()})
+                for it in page.prompts
+            ], page.next_cursor
+
+        return await self._all_pages("prompts", fetch) if self.client.server_capabilities.prompts else []
+
+    async def get_prompt(self, name: str, arguments: Mapping[str, str]) -> Sequence[Message]:
+        with self._request():
+            prompt = await self.client.get_prompt(name, dict(arguments))
+        return [to_message(message.model_dump(mode="json", by_alias=True)) for message in prompt.messages]
+
+
+@asynccontextmanager
+async def open_session(streams: "TransportStreams", line: Line) -> AsyncIterator[Session]:
+    session = Session(streams, line)
+    try:
+        async with session.client, anyio.create_task_group() as tasks:
+            if session.is_new_era and session.announces_changes:
+                listening = anyio.Event()
+                tasks.start_soon(session.listen, listening)
+                with anyio.move_on_after(LISTEN_SECONDS):
+                    await listening.wait()
+                listening.set()
+            yield session
+            tasks.cancel_scope.cancel()
+    except Exception as error:
+        raise session.fault(error) from None
+    finally:
+        line.closing = True

@@ -1,0 +1,195 @@
+"""The user's account at one remote server: the SDK's OAuth client, set up from agent.toml."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from mcp.client.oauth import (
+    AuthorizationHandler,
+    Challenge,
+    Discovery,
+    OAuthApp,
+    OAuthError,
+    OAuthSteps,
+    PendingAuthorization,
+    PreRegistrationRequiredError,
+    RegisteredClient,
+    ServerSettings,
+    StepContext,
+    authorize_in_browser,
+    client_credentials,
+)
+
+from agenthost.builtin_plugins.transports.oauth.token_store import TokenStore
+from agenthost.hookspecs import Fault, Host, Log, OAuthSettings, ServerSpec
+from agenthost.host import explain
+
+LOGIN_SECONDS = 300
+_ASSERTION_SECONDS = 60
+# Where the SDK's messages go on to advise a programmer, in terms of its own classes.
+_SDK_ADVICE = re.compile(r"\. [^.]*ServerSettings.*", re.S)
+
+
+class _Steps(OAuthSteps):
+    page = ""  # of the latest login, which `authorize_in_browser` does not pass on
+
+    async def discover(self, ctx: StepContext, /) -> Discovery:
+        """A server of 2025-03-26 is its own issuer, under any name. Within one origin, nothing can be mixed up."""
+        try:
+            return await super().discover(ctx)
+        except OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(ctx, settings=lenient))
+            server = found.authorization_server
+            urls = (ctx.server_url, server.issuer, server.token_endpoint, server.authorization_endpoint or "")
+            if len({urlsplit(url)[:2] for url in urls}) > 1:
+                raise
+            return found
+
+    async def start_authorization(
+        self,
+        ctx: StepContext,
+        discovery: Discovery,
+        client: RegisteredClient,
+        scopes: Sequence[str],
+        /,
+        **params: str | None,
+    ) -> PendingAuthorization:
+        pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
+        self.page = pending.url
+        return pending
+
+
+class Account:
+    def __init__(self, host: Host, spec: ServerSpec, handler: AuthorizationHandler | None = None) -> None:
+        entry = host.plugins[spec.plugin]
+        self.key = entry.server_key(spec)
+        self.table = entry.settings.oauth or OAuthSettings()
+        self.store = TokenStore(host, entry, spec.url)
+        self._host, self._steps = host, _Steps()
+        self._where = f"[{'servers' if entry.bare else 'plugins'}.{entry.id}] in {host.config.path.name}"
+        try:
+            app = OAuthApp(
+                "agenthost",
+                store=self.store,
+                authorization_handler=handler,
+                client_metadata_url=self.table.client_metadata_url,
+                server_settings={spec.url: self._settings()},
+                steps=self._steps,
+            )
+            self.auth = app.auth(spec.url, user_id="local")
+        except (ValueError, OAuthError) as error:
+            raise Fault(f"{error}. Correct `url` or `oauth` of {self._where}.") from None
+
+    def _settings(self) -> ServerSettings:
+        table = self.table
+        unattended = table.grant == "client_credentials"
+        if (unattended or table.client_secret or table.private_key) and not table.client_id:
+            raise ValueError("`client_id` is missing")
+        if table.client_id and not table.issuer:
+            raise ValueError(
+                "`client_id` needs `issuer`, the URL of the authorization server that gave it out. Without `oauth`, "
+                f"`agenthost login {self.key}` prints it"
+            )
+        # With one issuer, a code cannot be mistaken for another's, so the path need not tell them apart.
+        path = "callback" if table.issuer else "{issuer_hash}/callback"
+        return ServerSettings(
+            client=self._client(table.issuer, table.client_id) if table.issuer and table.client_id else None,
+            issuer=table.issuer,
+            resource=table.resource,
+            grant=client_credentials if unattended else None,
+            scopes=table.scopes if table.scopes or unattended else None,
+            redirect_uri=f"http://127.0.0.1:{table.redirect_port or 0}/{path}",
+            allow_fixed_redirect_uri=bool(table.issuer),
+        )
+
+    def _client(self, issuer: str, client_id: str) -> RegisteredClient:
+        secret, key = self._secret("client_secret"), self._secret("private_key")
+        signer = functools.partial(_sign, client_id, key, _algorithm(key)) if key else None
+        return RegisteredClient(issuer=issuer, client_id=client_id, client_secret=secret, assertion_provider=signer)
+
+    def _secret(self, name: str) -> str | None:
+        value = getattr(self.table, name)
+        return self._host.secrets.resolve(value, name, f"`oauth.{name}`", secret=True) if value else None
+
+    async def log_in(self, challenge: Challenge | None = None, scopes: Sequence[str] = ()) -> None:
+        if scopes:  # as if the server had asked for them, which keeps those granted so far
+            params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
+            challenge = Challenge(server_url=self.auth.server_url, params=params)
+        await authorize_in_browser(self.auth, challenge, open_url=self._open, timeout=LOGIN_SECONDS)
+
+    async def _open(self, local_url: str) -> None:
+        """The browser gets a loopback address that redirects, so no text of a server's reaches a command line."""
+        for line in (
+            f"To log in at {urlsplit(self._steps.page).netloc}, open this address, unless a browser does:",
+            self._steps.page,
+            "A browser on another machine ends at a page that does not load. Fetch its address here: curl 'ADDRESS'",
+        ):
+            self._host.emit(Log(f"login:{self.key}", line, urgent=True))
+        mask = self._host.secrets.mask  # a server could read the browser's variables
+        env = {name: value for name, value in os.environ.items() if mask({name: value}) == {name: value}}
+        threading.Thread(target=_browse, args=(local_url, env), daemon=True).start()
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns the SDK's errors into ones for users."""
+        try:
+            yield
+        except OAuthError as error:
+            if isinstance(error.__cause__, Fault):  # ours, from the store or the handler
+                raise error.__cause__ from None
+            raise Fault(self._explanation(error)) from None
+
+    def _explanation(self, error: OAuthError) -> str:
+        if isinstance(error, PreRegistrationRequiredError):
+            port = self.table.redirect_port or urlsplit(error.redirect_uri).port
+            return (
+                f"{error.issuer} does not register clients by itself. Register one there with the redirect URI "
+                f"http://127.0.0.1:{port}/callback, and add to {self._where}: "
+                f'oauth = {{ issuer = "{error.issuer}", client_id = "...", redirect_port = {port} }}'
+            )
+        cause = _SDK_ADVICE.sub("", str(error))
+        if detail := error.description or (error.__cause__ and explain(error.__cause__)):
+            cause += f" ({detail[:300]})"
+        again = "Try again" if self.table.grant == "client_credentials" else f"Run `agenthost login {self.key}` again"
+        return f"authorization failed: {cause}. {again}, or check {self._where}."
+
+
+def _browse(url: str, env: dict[str, str]) -> None:
+    """In a process of its own, as a browser may print, take over the terminal, or block until it is closed."""
+    command, nowhere = [sys.executable, "-I", "-m", "webbrowser", url], subprocess.DEVNULL
+    subprocess.run(command, env=env, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+
+
+def _algorithm(pem: str) -> str:
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    try:
+        key = load_pem_private_key(pem.encode(), password=None)
+    except (ValueError, TypeError):
+        key = None
+    if isinstance(key, rsa.RSAPrivateKey):
+        return "RS256"
+    if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1):
+        return "ES256"
+    raise ValueError("`private_key` should be an RSA or P-256 key in PEM form, with no password")
+
+
+async def _sign(client_id: str, key: str, algorithm: str, audience: str) -> str:
+    """A client assertion, as in RFC 7523."""
+    import jwt
+
+    now = int(time.time())
+    claims = {"iss": client_id, "sub": client_id, "aud": audience, "iat": now, "exp": now + _ASSERTION_SECONDS}
+    return jwt.encode({**claims, "jti": os.urandom(16).hex()}, key, algorithm)

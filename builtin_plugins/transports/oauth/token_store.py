@@ -1,0 +1,111 @@
+"""Where one server's tokens are kept: in the keyring, or where there is none, in a private file.
+
+The file always exists once there are tokens. It names the keyring's entries, so a server with no file costs no
+keyring. New entries are written before the file is switched to them, so a crash loses nothing.
+"""
+
+import hashlib
+import json
+import os
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from mcp.client.oauth import InMemoryOAuthStore, StoredTokens, StoreKey
+
+from agenthost.builtin_plugins.support.platforms import KEYRING_ENTRY_CHARACTERS
+from agenthost.hookspecs import Fault, Host, PluginEntry
+from agenthost.host import private_folder, write_atomically
+
+VERSION = 1
+LOCK_SECONDS = 10
+
+
+class TokenStore:
+    """The SDK's `OAuthStore`. The SDK builds the lock around a refresh on `compare_and_set`."""
+
+    def __init__(self, host: Host, entry: PluginEntry, url: str) -> None:
+        self._secrets, self._entry = host.secrets, entry
+        name = hashlib.sha256(url.encode()).hexdigest()  # in full, or a crafted URL could get another's tokens
+        self.file = host.folders.project / "oauth" / entry.data.name / f"{name}.json"
+        self._passing = InMemoryOAuthStore()  # for a login that is under way, and tokens that need no person
+        self._seen: tuple[dict[str, Any], str | None] = ({}, None)  # the file as last read, and its value
+
+    @property
+    def in_keyring(self) -> bool:
+        return "keyring" in self._record()
+
+    async def get(self, key: StoreKey, /) -> str | None:
+        if key.kind != "tokens":
+            return await self._passing.get(key)
+        if self._record() == self._seen[0]:
+            return self._seen[1]
+        with self._locked():
+            return self._load()
+
+    async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
+        if key.kind == "grant_tokens":
+            self._mask(value)
+        if key.kind != "tokens":
+            return await self._passing.compare_and_set(key, expected, value, ttl)
+        with self._locked():
+            if self._load() != expected:
+                return False
+            self._save(value)
+            return True
+
+    def forget(self) -> None:
+        """Deletes even what cannot be read now."""
+        with self._locked():
+            self._save(None)
+
+    def _locked(self) -> AbstractContextManager[object]:
+        import filelock
+
+        return filelock.FileLock(private_folder(self.file.parent) / "lock", timeout=LOCK_SECONDS, mode=0o600)
+
+    def _record(self) -> dict[str, Any]:
+        """A damaged file counts as none, so that a login mends it."""
+        with suppress(FileNotFoundError, ValueError):
+            match json.loads(self.file.read_bytes()):
+                case {"version": int(version)} if version > VERSION:
+                    raise Fault(f"{self.file} was written by a newer agenthost. Upgrade agenthost.")
+                case {"value": str()} | {"keyring": list()} as record:
+                    return dict(record)
+        return {}
+
+    def _load(self) -> str | None:
+        record = self._record()
+        if record != self._seen[0]:
+            parts = [self._secrets.stored(self._entry, name) for name in record.get("keyring", ())]
+            if None in parts:  # the keyring is locked, or is another session's
+                return None
+            self._remember(record, record.get("value") or "".join(filter(None, parts)) or None)
+        return self._seen[1]
+
+    def _save(self, value: str | None) -> None:
+        former = self._record().get("keyring", ())
+        if value is None:
+            self.file.unlink(missing_ok=True)
+            self._remember({}, None)
+        else:
+            starts = range(0, len(value), KEYRING_ENTRY_CHARACTERS)
+            parts = {
+                f"oauth-{os.urandom(8).hex()}": value[start : start + KEYRING_ENTRY_CHARACTERS] for start in starts
+            }
+            kept = all(self._secrets.store(self._entry, name, part) for name, part in parts.items())
+            record = {"version": VERSION, **({"keyring": list(parts)} if kept else {"value": value})}
+            write_atomically(self.file, json.dumps(record))
+            self._remember(record, value)
+        for name in former:
+            self._secrets.store(self._entry, name, None)
+
+    def _remember(self, record: dict[str, Any], value: str | None) -> None:
+        self._seen = record, value
+        self._mask(value)
+
+    def _mask(self, value: str | None) -> None:
+        with suppress(ValueError):
+            if tokens := StoredTokens.model_validate_json(value or "").tokens:
+                client_secret = tokens.client and tokens.client.client_secret
+                for secret in (tokens.access_token, tokens.refresh_token, tokens.extra.get("id_token"), client_secret):
+                    self._secrets.add(str(secret or ""), "an OAuth token")

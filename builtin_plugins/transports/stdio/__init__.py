@@ -1,0 +1,21 @@
+"""Runs an MCP server as a child process, and talks to it over its standard streams."""
+
+from contextlib import AbstractAsyncContextManager
+
+from agenthost.builtin_plugins.transports._mcp.sdk import preload
+from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hookimpl
+
+
+@hookimpl
+def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
+    if spec.transport != "stdio":
+        return None
+    from agenthost.builtin_plugins.transports._mcp.connecting import connect
+    from agenthost.builtin_plugins.transports.stdio.child import dial_child
+
+    return connect(dial_child, spec, link, host)
+
+
+@hookimpl
+def observe(event: Event, host: Host) -> None:
+    preload("stdio", event, host)

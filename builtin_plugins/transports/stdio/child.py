@@ -1,0 +1,215 @@
+"""A server that is a child process: its pipes, within limits, as the SDK's message streams."""
+
+import json
+import math
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
+
+from agenthost.builtin_plugins.support.platforms import describe_exit
+from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.transports._mcp.connecting import Line
+from agenthost.builtin_plugins.transports._mcp.sdk import load_sdk
+from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
+from agenthost.hookspecs import ConnectionLost, Fault
+
+if TYPE_CHECKING:
+    from mcp.client._transport import TransportStreams
+    from mcp_types import JSONRPCMessage
+
+PROBE_SECONDS = 0.5  # a server that is only slow to start still finds both greetings waiting
+LAST_OUTPUT_SECONDS = 0.25  # between the exit and the end of the output, which a grandchild may hold open
+MAX_LOG_LINE_BYTES = 1 << 16
+LOG_LINES_PER_SECOND = 1000
+MAX_UNANSWERED_BYTES = 1 << 20  # of requests from a server that is not reading our answers
+SALVAGE_SECONDS, SALVAGE_TRIES, MAX_SALVAGED = 1.0, 3, 16
+_MESSAGE = re.compile(rb'\{\s*"(jsonrpc|id|result|error|method)"')
+_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
+
+
+class _Log:
+    """Passes lines on, up to a rate. Past it, only the newest are kept, as they may be the server's last words."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._renewal, self._allowance, self._held = 0.0, 0, 0
+        self._newest: deque[bytes] = deque(maxlen=20)
+
+    async def add(self, lines: Sequence[bytes]) -> None:
+        if anyio.current_time() > self._renewal:
+            self._renewal, self._allowance = anyio.current_time() + 1, LOG_LINES_PER_SECOND
+            self.flush()
+        passed, held = lines[: self._allowance], lines[self._allowance :]
+        self._allowance -= len(passed)
+        self._held += len(held)
+        self._newest.extend(line[:MAX_LOG_LINE_BYTES] for line in held[-20:])
+        self._show(passed)
+        if held:
+            await anyio.sleep(0.002)  # a flood gets a share of the host's time, not all of it
+
+    def flush(self) -> None:
+        if skipped := self._held - len(self._newest):
+            self._write(f"(agenthost skipped {skipped} lines)")
+        self._show(list(self._newest))
+        self._held = 0
+        self._newest.clear()
+
+    def _show(self, lines: Sequence[bytes]) -> None:
+        for line in lines:
+            if text := line[:MAX_LOG_LINE_BYTES].decode(errors="replace").rstrip():
+                self._write(text)
+
+
+async def _read_lines(stream: ByteReceiveStream, limit: int, take: Callable[[list[bytes]], Awaitable[None]]) -> None:
+    """A line is handed over, unfinished, as soon as it passes the limit, and the rest of it is dropped."""
+    pending, dropping = bytearray(), False
+    with suppress(*_CLOSED):
+        async for chunk in stream:
+            first, *others = chunk.split(b"\n")
+            if dropping:
+                await anyio.sleep(0.002)
+            else:
+                pending += first
+            if others or len(pending) > limit:
+                lines = [bytes(pending), *others[:-1]]
+                pending, dropping = bytearray(others[-1] if others else b""), not others
+                await take(lines)
+    await take([bytes(pending)])
+
+
+def _unreadable_reply(text: str) -> dict[str, Any] | None:
+    """An error in place of a reply that breaks JSON-RPC, so that its request does not wait for the deadline."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(text, strict=False):
+            case {"jsonrpc": _, "id": int(request)} as reply if "method" not in reply:
+                error = {"code": -32700, "message": f"its reply is not valid JSON-RPC: {text[:200]}"}
+                return {"jsonrpc": "2.0", "id": request, "error": error}
+    return None
+
+
+class _Pipes:
+    def __init__(self, process: Process, line: Line) -> None:
+        self._process, self._line, self.log = process, line, _Log(line.link.log)
+        self._to_client, self.incoming = anyio.create_memory_object_stream[Any]()
+        # Unbounded, so that no deadline waits on a server that has stopped reading.
+        self.outgoing, self._from_client = anyio.create_memory_object_stream[Any](math.inf)
+        self._unanswered = self._salvaged = 0
+        self._readers = anyio.create_task_group()
+        self._broken = anyio.Event()
+
+    async def read(self) -> None:
+        """Until the server exits or closes a pipe, or the host does."""
+        process = self._process
+        assert process.stdout and process.stderr
+
+        async def read_output(stdout: ByteReceiveStream) -> None:
+            await _read_lines(stdout, MAX_MESSAGE_BYTES, self._take_output)
+            self._broken.set()
+
+        async def await_exit() -> None:
+            self._line.dying(ConnectionLost(f"it {describe_exit(await process.wait())}."))
+            self._broken.set()
+
+        with self._to_client:
+            async with self._readers as readers:
+                readers.start_soon(read_output, process.stdout)
+                readers.start_soon(_read_lines, process.stderr, MAX_LOG_LINE_BYTES, self.log.add)
+                readers.start_soon(await_exit)
+                await self._broken.wait()
+                readers.cancel_scope.deadline = anyio.current_time() + LAST_OUTPUT_SECONDS
+            self.log.flush()
+            self._line.end(ConnectionLost("it closed its standard input or output."))
+
+    async def _take_output(self, lines: list[bytes]) -> None:
+        if len(lines[0]) > MAX_MESSAGE_BYTES:
+            self._line.end(too_large())
+            return
+        noise: list[bytes] = []
+        for line in lines:
+            if b'"jsonrpc"' not in line:
+                noise.append(line)
+            elif message := await self._parse(line):
+                await self._deliver(message, len(line))
+            else:
+                await self.log.add([await self._salvage(line)])  # at once, as this is where a flood of them is slowed
+        if noise:
+            await self.log.add(noise)
+
+    async def _salvage(self, line: bytes) -> bytes:
+        """A banner with no line break may precede a message. Returns the part of the line that is only noise."""
+        for start in islice(_MESSAGE.finditer(line, 1), SALVAGE_TRIES if self._salvaged < MAX_SALVAGED else 0):
+            message = await self._parse(line[start.start() :], mend=False)
+            if message and not (hasattr(message, "id") and hasattr(message, "method")):  # a log quotes our requests
+                self._salvaged += 1
+                self._readers.start_soon(self._deliver_late, message)
+                return line[: start.start()]
+        return line
+
+    async def _deliver_late(self, message: "JSONRPCMessage") -> None:
+        """It may as well be a line of a log that quotes some other reply, so the real one gets time to come first."""
+        await anyio.sleep(SALVAGE_SECONDS)
+        await self._deliver(message, 0)
+        self._salvaged -= 1
+
+    async def _parse(self, data: bytes, *, mend: bool = True) -> "JSONRPCMessage | None":
+        await load_sdk(self._line.link)
+        from mcp_types import JSONRPCError, jsonrpc_message_adapter
+
+        text = mended(data)
+        try:
+            message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+        except ValueError:
+            if not (mend and (error := _unreadable_reply(self._line.host.secrets.mask(text)))):
+                return None
+            message = jsonrpc_message_adapter.validate_python(error)
+        # An error that answers no request has no place but the log.
+        return None if isinstance(message, JSONRPCError) and message.id is None else message
+
+    async def _deliver(self, message: "JSONRPCMessage", size: int) -> None:
+        from mcp.shared.message import SessionMessage
+        from mcp_types import JSONRPCRequest
+
+        if isinstance(message, JSONRPCRequest):
+            self._unanswered += size
+            if self._unanswered > MAX_UNANSWERED_BYTES:
+                self._line.end(too_many_requests())
+        with suppress(*_CLOSED):  # the output is still read while the server shuts down
+            await self._to_client.send(SessionMessage(message))
+
+    async def write(self) -> None:
+        assert self._process.stdin
+        with self._from_client:
+            async for item in self._from_client:
+                if self._broken.is_set():
+                    continue
+                try:
+                    text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+                    await self._process.stdin.send(f"{text}\n".encode())
+                except _CLOSED:
+                    self._broken.set()
+                if not self._from_client.statistics().current_buffer_used:
+                    self._unanswered = 0
+
+
+@asynccontextmanager
+async def dial_child(line: Line) -> AsyncIterator["TransportStreams"]:
+    spec = line.spec
+    if spec.sandbox:
+        raise Fault("it has a `sandbox` table, and no loaded extension applies it. Check `[extensions] disable`.")
+    line.probe_seconds = PROBE_SECONDS
+    async with anyio.create_task_group() as tasks:
+        async with spawn([spec.command, *spec.args], env=spec.env, cwd=spec.cwd) as process:
+            pipes = _Pipes(process, line)
+            with pipes.incoming, pipes.outgoing:
+                tasks.start_soon(pipes.read)
+                tasks.start_soon(pipes.write)
+                await load_sdk(line.link)
+                yield pipes.incoming, pipes.outgoing
+            await anyio.lowlevel.checkpoint()  # a last cancellation goes out before the input closes
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""The `agenthost` program, and what its subcommands build on."""

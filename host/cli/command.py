@@ -1,0 +1,123 @@
+"""What a subcommand builds on: the common options, a host, and Ctrl-C."""
+
+import asyncio
+import functools
+import io
+import logging
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from agenthost.hookspecs import Config, Event, Host, Interrupted, Log, Options, Person
+from agenthost.host.cli.terminal import notice, show_problems, terminal_person
+from agenthost.host.core import Listener, open_host
+from agenthost.host.project.folders import user_config
+
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+_OPTIONS = (
+    click.option("-v", "--verbose", is_flag=True, help="Show plugins' logs."),
+    click.option(
+        "--plugins-root", "roots", type=_FOLDER, multiple=True, help="Turn on every plugin under this folder."
+    ),
+    click.option("--plugin", "plugins", type=_FOLDER, multiple=True, help="Turn on this plugin."),
+    click.option(
+        "-c", "--config", "config", type=click.Path(), metavar="FILE", help="The agent.toml to use and trust."
+    ),
+)
+
+
+class _LibraryLogs(logging.Handler):
+    """Libraries' logs become events, so that they are masked and escaped like all other output."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(logging.WARNING)
+        self._host = host
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._host.emit(Log(record.name, record.getMessage()))
+
+
+@dataclass
+class CommandLine:
+    """The common options of the command that is running."""
+
+    config: str | None
+    verbose: bool
+    options: Options
+    _scopes: list[anyio.CancelScope] = field(default_factory=list)
+
+    def show_problems(self, event: Event, show: Callable[[str], None] = notice) -> None:
+        show_problems(event, verbose=self.verbose, show=show)
+
+    @asynccontextmanager
+    async def host(
+        self,
+        *,
+        project: bool = True,
+        person: Callable[[], Person | None] = terminal_person,
+        listener: Listener | None = None,
+        extensions: Sequence[object] = (),
+        **options: Any,
+    ) -> AsyncIterator[Host]:
+        """`options` are fields of `Options`. Without `project`, only an agent.toml named with -c is read."""
+        config = self.config if project or self.config else Config(path=user_config(), trusted=True)
+        async with open_host(
+            config,
+            options=replace(self.options, **options),
+            extensions=extensions,
+            person=person(),
+            listener=listener or self.show_problems,
+        ) as host:
+            path = host.config.path
+            if config is None and path.parent != Path.cwd() and path.exists():
+                notice(f"Using {path}")
+            logging.root.handlers = [_LibraryLogs(host)]
+            logging.captureWarnings(True)
+            yield host
+
+    @contextmanager
+    def interruptible(self) -> Iterator[anyio.CancelScope]:
+        """Ctrl-C cancels the innermost such block, and another the next. SIGTERM cancels the whole command."""
+        with anyio.CancelScope() as scope:
+            self._scopes.append(scope)
+            try:
+                yield scope
+            finally:
+                self._scopes.pop()
+
+    async def run(self, command: Callable[["CommandLine"], Awaitable[int | None]]) -> int:
+        loop = asyncio.get_running_loop()
+
+        def on_signal(number: int, _: object) -> None:
+            if live := [scope for scope in self._scopes if not scope.cancel_called]:
+                loop.call_soon_threadsafe(live[-1 if number == signal.SIGINT else 0].cancel)
+            elif number == signal.SIGINT:
+                raise KeyboardInterrupt  # asked again: the person will not wait for a clean end
+
+        for number in signal.Signals:
+            if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, on_signal)
+        with self.interruptible():
+            return await command(self) or 0
+        raise Interrupted("Interrupted.")
+
+
+def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[..., int]:
+    """Put this directly above `async def name(cli: CommandLine, ...)`, which may return an exit code."""
+
+    @functools.wraps(command)
+    def run(config: str | None, verbose: bool, plugins: tuple[Path, ...], roots: tuple[Path, ...], **own: Any) -> int:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline=None if stream.isatty() else "")
+        cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots))
+        return anyio.run(cli.run, functools.partial(command, **own))
+
+    return functools.reduce(lambda function, option: option(function), _OPTIONS, run)

@@ -1,0 +1,108 @@
+"""The `agenthost` program. Every subcommand comes from an extension."""
+
+import functools
+import gc
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import cast
+
+import click
+from click.shell_completion import CompletionItem
+
+from agenthost.hookspecs import Command, Fault
+from agenthost.host.cli.terminal import notice
+from agenthost.host.errors import explain, root_cause
+from agenthost.host.extensions import load_extensions
+from agenthost.host.project.config import disabled_extensions, locate, parse_toml, read_text
+
+
+@functools.cache
+def _commands() -> dict[str, Command]:
+    """`-c` follows the command's name, but decides which commands exist, so it is read ahead."""
+    ahead = click.Command(None, params=[click.Option(["-c", "--config"])], add_help_option=False)
+    named = ahead.make_context(None, sys.argv[1:], resilient_parsing=True, ignore_unknown_options=True).params["config"]
+    disabled: list[str] = []
+    with suppress(Fault):  # the command reports it, if it needs the file
+        path, _ = locate(named)
+        disabled = disabled_extensions(parse_toml(read_text(path), path).get("extensions", {}), path)
+    manager, _ = load_extensions(disabled)
+    found: dict[str, Command] = {}
+    for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so that a broken one costs only its own
+        try:
+            found |= {command.name: command for command in cast(Iterable[Command], adder.function() or ())}
+        except Exception as error:
+            notice(f"warning: the extension `{adder.plugin_name}` could not add its commands: {explain(error)}")
+    return found
+
+
+class _Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_commands())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command = _commands().get(cmd_name)
+        found: click.Command | None = pkgutil.resolve_name(command.target) if command else None
+        if (
+            signal.getsignal(signal.SIGINT) != signal.SIG_IGN
+        ):  # the imports are over, and the command may have to clean up
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        return found
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Unlike click's own, this imports no command."""
+        found = [
+            CompletionItem(name, help=it.summary) for name, it in _commands().items() if name.startswith(incomplete)
+        ]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(command.name, command.summary) for command in _commands().values()])
+
+
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agenthost", message="agenthost %(version)s")
+def agenthost() -> None:
+    """Run an AI agent whose tools, skills and model all come from one agent.toml."""
+
+
+def _run() -> int:
+    try:
+        return int(agenthost.main(prog_name="agenthost", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except Exception as error:
+        notice(f"error: {explain(error)}")
+        if not isinstance(root_cause(error), Fault | OSError):
+            places = "".join(traceback.format_tb(root_cause(error).__traceback__))
+            advice = "This is a fault in agenthost or an extension. -v shows where it arose."
+            notice(places if {"-v", "--verbose"} & set(sys.argv) else advice)
+        return error.exit_code if isinstance(error, Fault) else 1
+
+
+def main() -> int:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
+    try:
+        code = _run()
+    except KeyboardInterrupt:
+        code = 130
+    except OSError:  # standard error cannot be written either
+        code = 1
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and then exit 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            code = code or 1
+    gc.freeze()  # spares the interpreter a last collection over all that was imported
+    return code

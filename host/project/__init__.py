@@ -1,0 +1,1 @@
+"""One project's agent.toml, plugins and state folders."""

@@ -1,0 +1,158 @@
+"""Finding, reading and validating agent.toml."""
+
+import dataclasses
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+from agenthost.hookspecs import Config, Settings, UsageFault
+from agenthost.host.project.folders import user_config
+
+T = TypeVar("T")
+MAX_BYTES = 4 << 20
+MAX_KEY_PARTS = 100
+_STRING_OR_COMMENT = (
+    r'(?s)"""(?:[^"\\]+|\\.|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']+|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]+|\\.)*+"?'
+    r"|'[^'\n]*'?|#[^\n]*"
+)
+ID_RULE = "use at most 128 letters, digits, '.', '-' and single '_', starting and ending with a letter or digit"
+_EXPECTED = {"tuple_type": "an array", "dict_type": "a table", "dataclass_type": "a table"}
+
+
+def is_valid_id(name: str) -> bool:
+    """An id names folders, and `__` ends it within a tool's name."""
+    return "__" not in name and bool(re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9])?", name))
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that suggests the closest of `known`, to append to a message; empty if none is close."""
+    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean `{matches[0]}`?" if matches else ""
+
+
+def _nearest_config() -> Path | None:
+    """In this folder or above it, no higher than the repository's root or the home folder."""
+    here, home = Path.cwd(), Path.home().resolve()
+    for folder in (here, *here.parents):
+        if os.path.exists(folder / "agent.toml"):
+            return folder / "agent.toml"
+        if folder == home or os.path.exists(folder / ".git"):
+            break
+    return None
+
+
+def locate(named: str | Path | None) -> tuple[Path, bool]:
+    """The file in effect, and whether it is trusted without asking."""
+    given = _nearest_config() if named is None else Path(named).expanduser()
+    if given is None:
+        return user_config(), True
+    path = given.parent.resolve() / given.name
+    if not path.is_file():
+        raise UsageFault(f"{given}: no such file. Check the path, or write one with `agenthost init`.")
+    return path, named is not None or path == user_config()
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageFault(f"{path}: larger than {MAX_BYTES >> 20} MiB. Check that this is the right file.")
+        return data.decode("utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise UsageFault(f"{path}: {error.strerror}. Check the path and its permissions.") from None
+    except UnicodeDecodeError:
+        raise UsageFault(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def load_toml(text: str, max_key_parts: int, max_bytes: int) -> dict[str, Any]:
+    """Raises `ValueError`. tomllib takes memory by the square of a key's parts, so those are counted first."""
+    bare = re.sub(_STRING_OR_COMMENT, "", text) if text.count(".") >= max_key_parts else ""
+    if any(key.count(".") >= max_key_parts for key in re.split(r"[=,\n]", bare)):
+        raise ValueError(f"a key has more than {max_key_parts} dotted parts")
+    if bare.count(".") > max_bytes // 32:
+        raise ValueError(f"its keys have more than {max_bytes // 32} dotted parts in all")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("a value is nested too deeply") from None
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
+    except ValueError as error:
+        raise UsageFault(f"{path}: not valid TOML: {error}. Correct it and try again.") from None
+
+
+def disabled_extensions(table: Any, path: Path) -> list[str]:
+    names = table.get("disable", []) if isinstance(table, dict) else None
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UsageFault(f'{path}: `extensions.disable` should be an array of names, such as ["spektral"].')
+    return names
+
+
+def parse_config(text: str, path: Path, trusted: bool) -> Config:
+    data = parse_toml(text, path)
+    settings = validate_table(data, Settings, path) if data else Settings()
+    disabled_extensions(settings.extensions, path)
+    for table, names in (("plugins", settings.plugins), ("servers", settings.servers)):
+        if wrong := [name for name in names if not is_valid_id(name)]:
+            raise UsageFault(f"{path}: `{table}.{wrong[0]}` is not a usable name: {ID_RULE}.")
+    if both := settings.plugins.keys() & settings.servers.keys():
+        raise UsageFault(f"{path}: `{min(both)}` is both a plugin and a server. Rename the server.")
+    return Config(**vars(settings), path=path, trusted=trusted, data=json.loads(json.dumps(data, default=str)))
+
+
+def load_config(named: str | Path | None = None) -> Config:
+    """The file that is named, else the nearest agent.toml, else the user's own."""
+    path, trusted = locate(named)
+    return parse_config(read_text(path), path, trusted)
+
+
+def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] = ()) -> T:
+    from pydantic import TypeAdapter, ValidationError
+
+    try:  # as JSON, because only there does strict mode take a table for a dataclass
+        return TypeAdapter(shape).validate_json(json.dumps(data, default=str), strict=True)
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "json_invalid":
+            raise UsageFault(f"{path}: a value is nested too deeply. Flatten it.") from None
+        # A union fails once for each member. The longest path is the member that was meant.
+        problems = [_explain(problem, shape, prefix) for problem in error.errors()]
+        first = problems[0][0]
+        _, message = max((item for item in problems if item[0][: len(first)] == first), key=lambda item: len(item[0]))
+        raise UsageFault(f"{path}: {message}") from None
+
+
+def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str], str]:
+    keys = list(prefix)
+    for step in problem["loc"]:
+        members = [member for member in get_args(shape) if member is not type(None)]
+        if get_origin(shape) not in (dict, tuple, list, None) and len(members) == 1:
+            shape = members[0]
+        if dataclasses.is_dataclass(shape):
+            fields = {field.name: field.type for field in dataclasses.fields(shape)}
+            keys.append(str(step))
+            if step not in fields:
+                return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields, 0)}"
+            shape = fields[step]
+        elif get_origin(shape) in (dict, tuple, list):
+            keys.append(str(step))
+            shape = get_args(shape)[get_origin(shape) is dict]
+        else:  # the step names a member of a union, and is no key
+            shape = next((member for member in members if member.__name__ == step), None)
+            if not dataclasses.is_dataclass(shape):
+                return keys, f'`{".".join(keys)}` should be a string, {{ env = "NAME" }} or {{ file = "PATH" }}.'
+    expected = _EXPECTED.get(problem["type"])
+    cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])
+    return keys, f"`{'.'.join(keys)}`{'' if cause.startswith(' should') else ':'} {cause.strip()}."

@@ -1,0 +1,160 @@
+"""Turning what extensions discover into this project's plugins, skills and providers."""
+
+from dataclasses import fields, replace
+from typing import get_args, get_type_hints
+
+from agenthost.hookspecs import (
+    Candidate,
+    Diagnostic,
+    Host,
+    Inspection,
+    Plugin,
+    PluginEntry,
+    PluginSettings,
+    ProviderSpec,
+    Rejected,
+    RunSettings,
+    ServerSpec,
+    Skill,
+)
+from agenthost.host.errors import explain
+from agenthost.host.project.config import ID_RULE, is_valid_id, nearest
+from agenthost.host.project.folders import short_hash
+
+_SCOPES = get_args(get_type_hints(Skill)["scope"])
+
+
+def inspect(host: Host, candidate: Candidate) -> Inspection:
+    diagnostics: list[Diagnostic] = []
+    try:
+        plugin: Plugin | None = host.hook.validate(candidate=candidate, report=diagnostics.append)
+        if plugin is None:
+            raise Rejected(
+                "it has no manifest that a loaded format reads. Check the path, and see `agenthost extensions`.",
+                format=None,
+            )
+        if not is_valid_id(plugin.id):
+            raise Rejected(f"`{plugin.id}` is not a usable plugin id: {ID_RULE}.", format=plugin.format)
+    except Exception as error:
+        path, claimed = (error.path, error.format) if isinstance(error, Rejected) else ("", None)
+        return Inspection(
+            candidate, None, claimed, (*diagnostics, Diagnostic("error", explain(error), path, broken=True))
+        )
+    return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
+
+
+def make_entry(host: Host, plugin: Plugin, candidate: Candidate, settings: RunSettings | None = None) -> PluginEntry:
+    settings = settings or host.config.plugins.get(plugin.id)
+    enabled = candidate.path in host.options.plugins or (settings.enabled if settings else candidate.enabled)
+    data = host.folders.project / "data" / f"{plugin.id}-{short_hash(candidate.origin)}"
+    return PluginEntry(plugin.id, plugin, candidate, settings or PluginSettings(), enabled, data)
+
+
+class Discovery:
+    """One pass over the project. `notices` are the diagnostics that concern what is on."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.plugins: dict[str, PluginEntry] = {}
+        self.skills: dict[str, Skill] = {}
+        self.providers: dict[str, ProviderSpec] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self.notices: list[Diagnostic] = []
+        self.absent: list[str] = []  # declared plugins that nothing found
+        results = host.hook.discover(config=host.config, host=host, report=self._report)
+        found = [item for result in results for item in result]
+        self.plugin_folders = [item.path for item in found if isinstance(item, Candidate)]  # of rejected ones too
+        self._add_servers()
+        self._add_plugins([item for item in found if isinstance(item, Candidate)])
+        self._add_skills([item for item in found if isinstance(item, Skill)])
+        self._add_providers([item for item in found if isinstance(item, ProviderSpec)])
+
+    def _report(self, diagnostic: Diagnostic, on: bool = True) -> None:
+        self.diagnostics.append(diagnostic)
+        if on:
+            self.notices.append(diagnostic)
+
+    def _add_servers(self) -> None:
+        config = self._host.config
+        for name, table in config.servers.items():
+            command = table.command or ""
+            spec = ServerSpec(
+                name,
+                table.transport or ("stdio" if command else "streamable-http"),
+                command=str(config.resolve(command)) if command.startswith("~") else command,
+                args=tuple(str(config.resolve(arg)) if arg.startswith("~/") else arg for arg in table.args),
+                url=table.url or "",
+            )
+            candidate = Candidate(config.project, f"server:{table.url or command}")
+            self.plugins[name] = make_entry(self._host, Plugin(name, "server", servers=(spec,)), candidate, table)
+
+    def _add_plugins(self, candidates: list[Candidate]) -> None:
+        host, tables = self._host, self._host.config.plugins
+        # The command line wins an id, then a table's source, then what is on by default.
+        candidates.sort(key=lambda it: (it.path not in host.options.plugins, it.id is None, not it.enabled))
+        seen = set()
+        for candidate in candidates:
+            if candidate.path not in seen:
+                seen.add(candidate.path)
+                self._add_plugin(candidate)
+        accounted = {*self.plugins, *(candidate.id for candidate in candidates)}
+        accounted.update(notice.plugin for notice in self.notices if notice.level == "error")
+        self.absent = [name for name, table in tables.items() if table.enabled and name not in accounted]
+
+    def _add_plugin(self, candidate: Candidate) -> None:
+        host, tables = self._host, self._host.config.plugins
+        if candidate.installed or host.config.may_read(candidate.path):
+            inspection = inspect(host, candidate)
+        else:
+            outside = "outside `discovery.allow_paths`, so it was not read. Add its folder there."
+            inspection = Inspection(candidate, None, None, (Diagnostic("error", outside, broken=True),))
+        plugin, diagnostics = inspection.plugin, list(inspection.diagnostics)
+        name = candidate.id or (plugin.id if plugin else candidate.path.name)
+        table = tables.get(name)
+        on = candidate.path in host.options.plugins or (table.enabled if table else candidate.enabled)
+        if plugin is None:
+            diagnostics = [replace(item, path=str(candidate.path / item.path)) for item in diagnostics]
+        elif plugin.id != name:
+            message = f"its manifest has the id `{plugin.id}`. Rename the table to [plugins.{plugin.id}]."
+            diagnostics = [Diagnostic("error", message, broken=True)]
+        elif name in self.plugins:
+            winner = self.plugins[name]
+            used = f"[servers.{name}]" if winner.bare else winner.candidate.path
+            diagnostics = [
+                Diagnostic("warning", f"the id is used twice: {used} wins, and {candidate.path} is ignored.")
+            ]
+            on = on and candidate.enabled
+        elif table and table.source and not candidate.id and candidate.path not in host.options.plugins:
+            return  # a namesake must not stand in for the declared source, or get its config
+        else:
+            self.plugins[name] = make_entry(host, plugin, candidate)
+            keys = [field.key for field in plugin.config]
+            for key in (key for key in (table.config if table else ()) if key not in keys):
+                diagnostics.append(Diagnostic("warning", f"it has no config field `{key}`.{nearest(key, keys)}"))
+        for diagnostic in diagnostics:
+            self._report(replace(diagnostic, plugin=name), on)
+
+    def _enabled(self) -> list[PluginEntry]:
+        return [entry for entry in self.plugins.values() if entry.enabled]
+
+    def _add_skills(self, skills: list[Skill]) -> None:
+        skills += [replace(skill, plugin=entry.id) for entry in self._enabled() for skill in entry.plugin.skills]
+        for skill in sorted(skills, key=lambda skill: _SCOPES.index(skill.scope)):
+            winner = self.skills.setdefault(skill.name, skill)
+            if winner.path != skill.path:
+                message = f"two skills are named `{skill.name}`: {winner.path} wins, and {skill.path} is ignored."
+                self._report(Diagnostic("warning", message))
+
+    def _add_providers(self, presets: list[ProviderSpec]) -> None:
+        config = self._host.config
+        self.providers = {preset.name: preset for preset in reversed(presets)}
+        for name, table in config.providers.items():
+            given = {field.name: value for field in fields(table) if (value := getattr(table, field.name))}
+            base = self.providers.get(name)
+            if base is None or table.type not in (None, base.type):
+                base = ProviderSpec(name, name)
+            self.providers[name] = replace(base, **given, cwd=str(config.project) if table.command else "")
+        for entry in self._enabled():
+            for spec in entry.plugin.providers:
+                name = f"plugin:{entry.id}:{spec.name}"
+                self.providers[name] = replace(spec, name=name, plugin=entry.id)

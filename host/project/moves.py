@@ -1,0 +1,52 @@
+"""Following a project whose folder was renamed or moved, so that it keeps its data, secrets and conversations."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from agenthost.hookspecs import Config, Folders, Json
+from agenthost.host.project.folders import project_folders, swap_state, write_atomically
+
+
+def _place(config: Config) -> Json:
+    """A rename keeps all three numbers. An inode alone proves nothing, since a new folder may be given it again."""
+    folder, file = config.project.stat(), config.path.stat()
+    return {"project": str(config.project), "identity": [folder.st_ino, file.st_ino, file.st_mtime_ns]}
+
+
+def _read(path: Path) -> Json:
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        return dict(json.loads(file.read() if path.suffix == ".json" else file.readline()))
+    return {}
+
+
+def orphans(folders: Folders) -> Iterator[tuple[Path, Json]]:
+    """The state folders of projects that are no longer where they were, each with what is known of its project."""
+    for state in folders.project.parent.glob("*/"):
+        sources = (state.glob(pattern) for pattern in ("place.json", "trust.json", "conversations/*.jsonl"))
+        place = next((_read(file) for files in sources for file in files), {})
+        project = place.get("project")
+        if project and not os.path.exists(project) and project_folders(Path(project)).project == state:
+            yield state, place
+
+
+def follow_move(config: Config) -> Folders:
+    """The project's folders, which are those of its former path if it has just been moved."""
+    folders = project_folders(config.project)
+    with suppress(OSError):
+        if not folders.project.exists():
+            identity = _place(config)["identity"]
+            for _, place in orphans(folders):
+                if place.get("identity") == identity:
+                    swap_state(Path(place["project"]), config.project)
+                    return project_folders(config.project)
+    return folders
+
+
+def note_place(config: Config, folders: Folders) -> None:
+    file = folders.project / "place.json"
+    with suppress(OSError):
+        if folders.project.exists() and _read(file) != _place(config):
+            write_atomically(file, json.dumps(_place(config)))

@@ -1,0 +1,1 @@
+"""Runs, and the models and servers that they use."""

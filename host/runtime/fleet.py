@@ -1,0 +1,85 @@
+"""All of a project's servers: which exist, which start now, and what a failure costs."""
+
+from collections.abc import Callable, Coroutine, Iterable
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, StopRun
+from agenthost.host.errors import ungrouped
+from agenthost.host.runtime.servers import SupervisedServer
+
+PATIENCE = 3.0  # seconds, for a server that was slow to fail on an earlier run
+
+
+async def _each(
+    servers: Iterable[SupervisedServer], work: Callable[[SupervisedServer], Coroutine[None, None, None]]
+) -> None:
+    with ungrouped():
+        async with anyio.create_task_group() as group:
+            for server in servers:
+                group.start_soon(work, server)
+
+
+class Fleet:
+    def __init__(self, host: Host, tasks: TaskGroup) -> None:
+        self._host, self._tasks = host, tasks
+        self.servers: dict[str, SupervisedServer] = {}
+
+    def _is_required(self, plugin: str) -> bool:
+        config = self._host.config
+        table = config.plugins.get(plugin) or config.servers.get(plugin)
+        return self._host.options.strict or bool(table and table.required)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        """Something broken costs only itself, unless it is required."""
+        if diagnostic.broken and self._is_required(diagnostic.plugin):
+            why = "--strict is set" if self._host.options.strict else f"`{diagnostic.plugin}` is required"
+            raise Fault(f"{diagnostic}\nNothing ran, because {why}.")
+        self._host.emit(diagnostic)
+
+    async def start(self) -> None:
+        host, before = self._host, self.servers
+        wanted = {}
+        for entry in (entry for entry in host.plugins.values() if entry.enabled):
+            for declared in entry.plugin.servers:
+                key = entry.server_key(declared)
+                try:
+                    spec = host.bind(entry, declared)
+                except Fault as fault:
+                    self.report(Diagnostic("warning", str(fault), plugin=entry.id, broken=True))
+                    continue
+                old = before.get(key)
+                keep = old and old.state == "ready" and (old.spec, old.entry) == (spec, entry)
+                wanted[key] = old if old and keep else SupervisedServer(host, self._tasks, key, entry, spec)
+        self.servers = wanted
+        await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
+        host.emit(Phase("starting"))
+        await _each(wanted.values(), self._start)
+
+    async def _start(self, server: SupervisedServer) -> None:
+        options, settings = self._host.options, server.entry.settings
+        needed = settings.start == "eager" or options.locked or options.refresh or self._is_required(server.entry.id)
+        lazy = server.deferred and not needed
+        if lazy and server.state != "failed":
+            return
+        try:
+            with anyio.move_on_after(min(PATIENCE, settings.start_timeout / 2) if lazy else None) as patience:
+                await server.start()
+            if patience.cancelled_caught:
+                raise Fault(f"going on without it until it answers (--refresh waits). Last time: {server.error}")
+        except StopRun:
+            raise
+        except Fault as fault:
+            server.tools = {}
+            self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True))
+
+    async def refresh(self) -> None:
+        for server in self.servers.values():
+            try:
+                await server.refresh()
+            except Fault as fault:
+                self._host.warn(f"its changed tools could not be listed: {fault}", server.entry.id)
+
+    async def stop(self) -> None:
+        await _each(self.servers.values(), SupervisedServer.stop)

@@ -1,0 +1,49 @@
+"""Keeping a mask from being written in place of the secret that it hides."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+from agenthost.hookspecs import Conversation, Denied, Message, Secrets, ToolCall, ToolResult
+from agenthost.host.security.masking import MASK
+
+T = TypeVar("T", Message, ToolResult)
+_ADVICE = (
+    f"its arguments hold `{MASK}`, which is not the real text. The host put it in place of a secret that you may not "
+    "see, and writing it would destroy that secret. Leave the secret's line alone: edit only the other lines, with "
+    f"old and new text that do not include `{MASK}`, or ask the user to make the change"
+)
+
+
+def _lines_with_masks(data: Any) -> set[str]:
+    text = json.dumps(data, ensure_ascii=False, default=vars)
+    if MASK not in text:
+        return set()
+    return {line.strip() for line in re.split(r'\\+[nr]|\\*"', text) if MASK in line}
+
+
+class MaskGuard:
+    """Follows what one model is shown. A file may also hold the mask's text by itself, and that may be written."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._literal: set[str] = set()
+        self._masked: set[str] = set()
+
+    def resume(self, conversation: Conversation) -> None:
+        """A stored conversation does not say which masks are the host's, so all count as that."""
+        self._masked |= _lines_with_masks([message.text for message in conversation.messages]) - self._literal
+        results = [part for message in conversation.messages for part in message.parts if isinstance(part, ToolResult)]
+        self._masked |= _lines_with_masks([result.text for result in results]) - self._literal
+
+    def mask(self, shown: T, found: set[str]) -> T:
+        masked = self._secrets.mask(shown, found)
+        if MASK in masked.text:
+            literal = _lines_with_masks(shown.text)
+            self._literal |= literal
+            self._masked |= _lines_with_masks(masked.text) - literal
+        return masked
+
+    def check(self, call: ToolCall) -> None:
+        if self._masked and _lines_with_masks(call.arguments) - (self._literal - self._masked):
+            raise Denied(_ADVICE)

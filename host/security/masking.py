@@ -1,0 +1,130 @@
+"""Finding known secrets in text and data. The cost depends on the text, and not on how many secrets there are."""
+
+import base64
+import dataclasses
+import json
+import re
+from bisect import bisect_left
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import quote, quote_plus
+
+from agenthost.hookspecs import ToolResult
+from agenthost.host.security.detection import stands_as_credential
+
+MASK = "[masked]"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Programs go by these fields, so they stay whole.
+_IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
+
+
+class Secret(NamedTuple):
+    name: str  # the variable or key that it came from
+    anywhere: bool  # false for a short value or a common word, which is masked only where it stands as a credential
+
+
+def well_formed(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def in_base64(secret: str) -> set[str]:
+    """The characters that it gives whatever stands around it, at each of the three positions that it can have."""
+    data = secret.encode()
+    groups = (data[skip:][: (len(data) - skip) // 3 * 3] for skip in range(3))
+    return {base64.b64encode(part).decode() for part in (data, *groups) if len(part) >= 9}
+
+
+def spellings(secret: str) -> set[str]:
+    """As it is, and as common encoders put it into JSON and URLs."""
+    if re.fullmatch(r"[A-Za-z0-9_.-]+", secret):
+        return {secret}
+    texts = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    texts |= {text.replace("/", "\\/") for text in texts}  # PHP
+    for characters, form in (("<>&", "x"), ("<>&='", "x"), ("<>&'+`", "X")):  # Go, Gson and .NET
+        table = {ord(character): f"\\u{ord(character):04{form}}" for character in characters}
+        texts.add(json.dumps(secret, ensure_ascii=form == "X")[1:-1].translate(table))
+    texts |= {json.dumps(text)[1:-1] for text in texts}  # JSON within JSON
+    urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+    urls |= {re.sub("%..", lambda escape: escape[0].lower(), url) for url in urls}
+    return {secret, repr(secret)[1:-1], *texts, *urls}
+
+
+class Masker:
+    """Masks a fixed set of secrets, given by each of their spellings."""
+
+    def __init__(self, secrets: dict[str, Secret]) -> None:
+        self._secrets = secrets
+        self._sorted = sorted(secrets)
+        self._longest = max(map(len, secrets), default=0)
+
+    @cached_property
+    def _automaton(self) -> Any:
+        from ahocorasick_rs import AhoCorasick
+
+        return AhoCorasick(self._sorted)
+
+    def _spans(self, text: str, before: str, found: set[str]) -> list[tuple[int, int]]:
+        """Where the secrets are, in order, with those that overlap joined. `before` is the text that led up to it."""
+        matches = self._automaton.find_matches_as_indexes(text, overlapping=True) if self._secrets else ()
+        spans: list[tuple[int, int]] = []
+        for index, start, end in sorted(matches, key=lambda match: match[1]):
+            secret = self._secrets[self._sorted[index]]
+            if not secret.anywhere:
+                lead = (before + text[max(0, start - 200) : start])[-200:]
+                if not stands_as_credential(lead, text[end : end + 1], secret.name):
+                    continue
+            found.add(secret.name)
+            if spans and start < spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+            else:
+                spans.append((start, end))
+        return spans
+
+    def _text(self, text: str, before: str, found: set[str]) -> str:
+        text = well_formed(text)
+        pieces, done = [], 0
+        for start, end in self._spans(text, before, found):
+            pieces += [text[done:start], MASK]
+            done = end
+        return "".join(pieces) + text[done:] if pieces else text
+
+    def mask(self, value: Any, found: set[str], before: str = "") -> Any:
+        """Adds the names of the secrets that were masked to `found`."""
+        if isinstance(value, str):
+            return self._text(value, before, found)
+        if isinstance(value, dict):
+            return {self.mask(key, found): self.mask(item, found, f"{key}=") for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)([self.mask(item, found, before) for item in value])
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return self._dataclass(value, found, before)
+        if type(value) is int and str(value) in self._secrets and self._text(str(value), before, found) == MASK:
+            return MASK
+        return value
+
+    def _dataclass(self, value: Any, found: set[str], before: str) -> Any:
+        if isinstance(value, ToolResult) and value.text.strip() in self._secrets:  # as from `cat password.txt`
+            before = "password="
+        changes = {}
+        for name, item in vars(value).items():
+            masked = (_NO_SECRETS if name in _IDENTIFIERS else self).mask(item, found, before)
+            if masked != item:
+                changes[name] = masked
+        return dataclasses.replace(value, **changes) if changes else value
+
+    def split(self, text: str, before: str) -> tuple[str, str]:
+        """Streamed text, as the part that is masked for good and a tail that may be the start of a secret."""
+        text = well_formed(text)
+        cut = len(text)
+        for start in range(max(0, len(text) - self._longest), len(text)):
+            tail = text[start:]
+            position = bisect_left(self._sorted, tail)
+            if position < len(self._sorted) and self._sorted[position].startswith(tail):
+                cut = start
+                break
+        cut = next((start for start, end in self._spans(text, before, set()) if start < cut < end), cut)
+        masked, tail = self._text(text, before, set()), self._text(text[cut:], before + text[:cut], set())
+        return masked[: len(masked) - len(tail)], text[cut:]
+
+
+_NO_SECRETS = Masker({})

@@ -1,0 +1,112 @@
+"""What a plugin or a provider would do, in lines for a person: no secret is shown, and no reference is read."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from agenthost.hookspecs import (
+    Bindings,
+    Config,
+    Fault,
+    OAuthSettings,
+    PluginEntry,
+    ProviderSpec,
+    Reference,
+    Sandbox,
+    Scalar,
+    ServerSpec,
+)
+from agenthost.host.escaping import visible, visible_json
+from agenthost.host.project.binding import RESERVED, fill_provider, fill_server
+from agenthost.host.security.detection import looks_secret, secrets_within
+from agenthost.host.security.masking import MASK
+
+
+def safe_line(line: str) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(secrets_within(line)):
+        pieces += [line[done:start], MASK] if start >= done else []
+        done = max(done, end)
+    return visible("".join(pieces) + line[done:])
+
+
+def shown(config: Config, value: Any, name: str = "") -> Any:
+    """A value from agent.toml. Paths are given in full, since a link may lead anywhere."""
+    if isinstance(value, Reference):
+        return str(replace(value, file=str(config.resolve(value.file))) if value.file else value)
+    if isinstance(value, Sandbox):
+        read, write = ([str(config.resolve(path)) for path in paths] for paths in (value.read, value.write))
+        return {"network": value.network, "read": read, "write": write}
+    if isinstance(value, OAuthSettings):
+        value = {key: item for key, item in vars(value).items() if item}
+    if isinstance(value, Mapping):
+        return {key: shown(config, item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [shown(config, item, name) for item in value]
+    return MASK if value and not isinstance(value, bool) and looks_secret(name, str(value)) else value
+
+
+def _actions(spec: ServerSpec | ProviderSpec, address: str) -> Iterator[str]:
+    if spec.command:
+        yield f"runs {shlex.join((spec.command, *spec.args))}" + (f" (in {spec.cwd})" if spec.cwd else "")
+    if address:
+        yield f"contacts {address}"
+    if isinstance(spec, ServerSpec) and not (spec.command or address):
+        yield f"opens `{spec.name}` by the transport {spec.transport}"
+    yield from (f"sets {name}={value}" for name, value in spec.env.items() if name not in RESERVED)
+    yield from (f"sends the header {name}: {value}" for name, value in spec.headers.items())
+
+
+def describe_provider(config: Config, spec: ProviderSpec) -> list[str]:
+    if not spec.plugin:
+        spec = replace(spec, env=shown(config, spec.env), headers=shown(config, spec.headers))
+    lines = [f"type {spec.type}", *_actions(spec, spec.url or spec.base_url)]
+    if spec.api_key:
+        lines.append(f"sends the key {shown(config, spec.api_key, 'secret')}")
+    if spec.options:
+        lines.append(f"options {visible_json(shown(config, spec.options), indent=None)}")
+    return list(map(safe_line, lines))
+
+
+def _stand_ins(config: Config, entry: PluginEntry) -> Bindings:
+    """A manifest's default is no secret, even for a password."""
+    values: dict[str, Scalar] = {}
+    for field in entry.plugin.config:
+        if (value := entry.config.get(field.key)) is not None:
+            values[field.key] = shown(config, value, "secret" if field.type == "password" else field.key)
+        elif field.default is not None:
+            values[field.key] = field.default
+        elif field.required or field.type == "password":
+            values[field.key] = f"<config {field.key}>"
+    env = {name: f"<variable {name}>" for name, required in entry.plugin.variables.items() if required}
+    env |= shown(config, entry.settings.env)
+    return Bindings(entry.id, entry.candidate.path, entry.data, values, env, config.project)
+
+
+def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
+    settings, bindings = entry.settings, _stand_ins(config, entry)
+    specs: list[ServerSpec | ProviderSpec] = [*entry.plugin.servers, *entry.plugin.providers]
+    for spec in specs:
+        try:
+            if isinstance(spec, ServerSpec):
+                server = fill_server(entry, spec, bindings, shown(config, settings.headers))
+                folders = {str(bindings.root), str(bindings.data), str(bindings.project)}  # which a format passes on
+                named = {*spec.env, *bindings.env}
+                env = {key: it for key, it in server.env.items() if key in named or it not in folders}
+                yield from _actions(replace(server, env=env), server.url)
+            else:
+                provider = replace(fill_provider(spec, bindings), plugin=entry.id)
+                yield from (f"provider {spec.name}: {line}" for line in describe_provider(config, provider))
+        except Fault:  # a stand-in is no valid value here, though the real one may be
+            yield from _actions(spec, spec.url)
+            values = {**bindings.config, **bindings.env, **shown(config, settings.headers)}
+            yield f"with {visible_json(values, indent=None)}"
+    for table in (entry.config, settings.env, settings.headers):
+        yield from (f"reads {shown(config, it)} for {key}" for key, it in table.items() if isinstance(it, Reference))
+
+
+def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:
+    tables = {"sandbox": entry.settings.sandbox, "oauth": entry.settings.oauth}
+    lines = [f"{name} {visible_json(shown(config, table), indent=None)}" for name, table in tables.items() if table]
+    return list(map(safe_line, (*launch_lines(config, entry), *lines)))

@@ -1,0 +1,118 @@
+"""Where a project's secrets are. A tool may come upon any of them, and not only on those in use."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, pairwise
+from pathlib import Path
+
+from agenthost.hookspecs import Fault, Host, ProviderSpec, Reference, ServerSpec, ToolCall, Value
+from agenthost.host.project.folders import Stamp, stamp
+
+MAX_FOLDERS = 2000  # that are searched for .env files, the nearest first
+MAX_FILE_BYTES = 1 << 20
+_ENV_FILE = re.compile(r"(?i)(?!.*\.(example|sample|template|dist)$)(.*\.env|\.env[._-].*|\.envrc|\.dev\.vars)")
+_SKIPPED = {".git", ".venv", "venv", "node_modules", "__pycache__", "site-packages", "target"}
+
+
+def _declared_values(host: Host) -> Iterator[tuple[str, Value, bool | None]]:
+    """Each with its name, and True if it is a secret for certain."""
+    config = host.config
+    yield from ((name, value, None) for name, value in config.shell.env.items())
+    yield from (("marketplace", url, None) for url in config.marketplaces.values())
+    yield from (("source", table.source, None) for table in config.plugins.values() if table.source)
+    for table in (*config.plugins.values(), *config.servers.values()):
+        yield from ((name, value, None) for name, value in (*table.env.items(), *table.headers.items()))
+        if table.oauth:
+            yield "client_secret", table.oauth.client_secret or "", True
+            yield "private_key", table.oauth.private_key or "", True
+    for provider in host.providers.values():
+        yield "api_key", provider.api_key or "", True
+        yield "base_url", provider.base_url, None
+    specs: list[ServerSpec | ProviderSpec] = [*host.providers.values()]
+    for entry in host.plugins.values():
+        specs += entry.plugin.servers
+        for field in entry.plugin.config:
+            value, is_password = entry.config.get(field.key), field.type == "password"
+            if value is not None:
+                yield field.key, value if isinstance(value, Reference) else str(value), is_password or None
+            elif is_password and entry.enabled:
+                host.secrets.stored(entry, field.key)
+    for spec in specs:
+        options = [pair for pair in pairwise(spec.args) if re.fullmatch("--[^=]+", pair[0]) and pair[1][:1] != "-"]
+        pairs = (("url", spec.url), ("args", " ".join(spec.args)), *options, *spec.env.items(), *spec.headers.items())
+        yield from ((name, value, None) for name, value in pairs if "${" not in str(value))
+
+
+def learn_secrets(host: Host) -> None:
+    """Call this once the project is trusted."""
+    for name, value, secret in _declared_values(host):
+        with suppress(Fault, OSError):  # reported where the value is needed
+            # Reading a pipe would wait, and would take the value from the one who needs it.
+            if not (isinstance(value, Reference) and value.file) or host.config.resolve(value.file).is_file():
+                host.secrets.resolve(value, name, name, secret=secret)
+    for name, value in os.environ.items():
+        host.secrets.resolve(value, name, name)
+    host.shared(EnvFiles).read_changed()
+
+
+def _folders_under(root: Path) -> Iterator[Path]:
+    waiting = [root]
+    for folder in waiting:
+        yield folder
+        with suppress(OSError), os.scandir(folder) as entries:
+            waiting += [Path(it) for it in entries if it.is_dir(follow_symlinks=False) and it.name not in _SKIPPED]
+
+
+class EnvFiles:
+    """The project's .env files. Those in subfolders are looked for only once a tool has run."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._searched = False
+        self._stamps: dict[Path, Stamp] = dict.fromkeys({host.config.project, Path.cwd()})
+
+    def after_call(self, call: ToolCall) -> None:
+        """Before its result is masked: it may show a file that is new, or has new values."""
+        project = self._host.config.project
+        if not self._searched:
+            self._searched = True
+            for folder in islice(_folders_under(project), MAX_FOLDERS):
+                self._list(folder)
+        for text in _texts(call.arguments):
+            for word in (text, *re.split(r"""[\s"';|&<>=]+""", text)) if len(text) < 4096 else ():
+                if _ENV_FILE.fullmatch(os.path.basename(word)):
+                    self._stamps.setdefault(project / os.path.expanduser(word), None)
+        self.read_changed()
+
+    def read_changed(self) -> None:
+        for is_wanted, read in ((os.path.isdir, self._list), (os.path.isfile, self._read)):
+            for path, before in list(self._stamps.items()):
+                now = stamp(path)
+                if now != before and is_wanted(path):
+                    self._stamps[path] = now
+                    read(path)
+
+    def _list(self, folder: Path) -> None:
+        with suppress(OSError):
+            for name in filter(_ENV_FILE.fullmatch, os.listdir(folder)):
+                self._stamps.setdefault(folder / name, None)
+
+    def _read(self, path: Path) -> None:
+        from dotenv.parser import parse_stream
+
+        with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = re.sub(r"(?m)^#+ ?(?=(export )?\w+=)", "", file.read(MAX_FILE_BYTES))  # a key that is commented out
+            for binding in parse_stream(io.StringIO(text)):
+                if binding.key and binding.value and not re.fullmatch(r"\$[({].*|\$[A-Z_]+", binding.value):
+                    self._host.secrets.resolve(binding.value, binding.key, binding.key)
+
+
+def _texts(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)

@@ -1,0 +1,123 @@
+"""Reading a trust record of version 1, whose digests are of Python's `repr` of the first release's classes.
+
+Those classes are spelled out here, and are filled from agent.toml as it is written. Golden files test this module.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from agenthost.hookspecs import Config, Host, Json, PluginEntry, Reference
+from agenthost.host.escaping import visible_json
+from agenthost.host.security.preview import describe_provider, launch_lines, safe_line, shown
+
+# ruff: noqa: C408
+_CLASSES: dict[str, Json] = {
+    "Reference": dict(env=None, file=None, secret=None),
+    "Sandbox": dict(network=True, read=(), write=()),
+    "OAuthSettings": dict(
+        issuer=None, grant="authorization_code", client_id=None, client_secret=None, private_key=None,
+        client_metadata_url=None, resource=None, scopes=(), redirect_port=None,
+    ),
+    "ProviderSettings": dict(
+        type=None, base_url=None, api_key=None, headers={}, options={}, command=None, args=(), env={},
+        default_model=None, max_tools=None, stall_timeout=None,
+    ),
+    "ServerSpec": dict(
+        name="", transport="", command="", args=(), env={}, cwd="", url="", headers={}, bind=None, plugin="",
+        sandbox=None, auth=None,
+    ),
+    "ProviderSpec": dict(
+        name="", type="", default_model="", models=(), base_url="", url="", api_key=None, headers={}, options={},
+        command="", args=(), env={}, cwd="", max_tools=None, stall_timeout=None, bind=None, plugin="", config={},
+        model="",
+    ),
+}  # fmt: skip
+_KEYS = {"config", "env", "headers", "sandbox", "oauth", "pin", "enabled", "source", "command", "args", "url"}
+_KEYS |= {"transport", "required", "start", "start_timeout", "call_timeout", "parallel"}
+
+
+class _Instance(dict[str, Any]):
+    def __init__(self, kind: str, given: Json) -> None:
+        super().__init__({key: given.get(key, default) for key, default in _CLASSES[kind].items()})
+        self.kind = kind
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(f'{key}={value!r}' for key, value in self.items())})"
+
+
+def _typed(key: str, value: Any) -> Any:
+    """A value of agent.toml, as version 1 held it."""
+    if key in ("sandbox", "oauth") and value is not None:
+        fields = {name: _typed(name, item) for name, item in value.items()}
+        return _Instance("Sandbox" if key == "sandbox" else "OAuthSettings", fields)
+    if key in ("config", "env", "headers"):
+        return {name: _typed("", item) for name, item in value.items()}
+    if isinstance(value, dict) and key != "options":
+        return _Instance("Reference", value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _shown(config: Config, value: Any, name: str) -> Any:
+    kind = value.kind if isinstance(value, _Instance) else ""
+    if kind == "Reference":
+        return shown(config, Reference(**value))
+    if kind == "Sandbox":
+        return value | {key: [str(config.resolve(path)) for path in value[key]] for key in ("read", "write")}
+    if isinstance(value, dict):
+        return {key: _shown(config, item, key) for key, item in value.items() if item or kind != "OAuthSettings"}
+    return shown(config, value, name)
+
+
+def _table(config: Config, table: Json) -> Any:
+    return [f"{key} = {visible_json(_shown(config, it, key), indent=None)}" for key, it in table.items()], table
+
+
+def _plugin(config: Config, entry: PluginEntry, table: Json) -> Any:
+    plugin = entry.plugin
+    lines = [] if entry.enabled else ["is off, until it is enabled"]
+    lines += map(safe_line, launch_lines(config, entry))
+    for key in filter(table.get, ("sandbox", "oauth")):
+        lines.append(safe_line(f"{key} {visible_json(_shown(config, table[key], key), indent=None)}"))
+    if not table.get("sandbox") and any(spec.command for spec in plugin.servers):
+        lines.append("has no sandbox")
+    if table.get("pin") is False:
+        lines.append("is not held to agent.lock")
+    if plugin.skills:
+        lines.append(f"offers the skills in {entry.candidate.path}")
+    servers = [_Instance("ServerSpec", vars(spec) | {"bind": None}) for spec in plugin.servers]
+    providers = [_Instance("ProviderSpec", vars(spec) | {"bind": None}) for spec in plugin.providers]
+    given = table.get("config", {}), table.get("env", {}), table.get("headers", {}), table.get("oauth")
+    return lines, (servers, providers), given
+
+
+def _subjects(host: Host) -> Iterator[tuple[str, Any]]:
+    """A table with a key that version 1 lacked is left out, since that key was never accepted."""
+    config, data = host.config, host.config.data
+    yield "model", config.agent.model
+    for name, table in data.get("providers", {}).items():
+        if table.keys() <= _CLASSES["ProviderSettings"].keys():
+            fields = {key: _typed(key, it) for key, it in table.items() if key not in ("max_tools", "stall_timeout")}
+            lines = describe_provider(config, host.providers[name])
+            yield f"provider {name}", (lines, _Instance("ProviderSettings", fields))
+    yield from ((f"marketplace {name}", url) for name, url in data.get("marketplaces", {}).items())
+    written = data.get("plugins", {}) | data.get("servers", {})
+    for name in {*written, *host.plugins}:
+        table, entry = {key: _typed(key, it) for key, it in written.get(name, {}).items()}, host.plugins.get(name)
+        yield f"source of {name}", table.get("source")
+        if table.keys() <= _KEYS and entry:
+            yield f"{'server' if entry.bare else 'plugin'} {name}", _plugin(config, entry, table)
+        elif table.keys() <= _KEYS:
+            keys = ("config", "env", "headers", "sandbox", "oauth", "pin")
+            yield f"plugin {name}", _table(config, {k: table[k] for k in keys if table.get(k) not in ({}, None, True)})
+    yield "skills", [f"reads {config.resolve(root)}" for root in config.discovery.skills]
+    tools, shell = data.get("tools", {}), {"enabled": False, "env": {}, "sandbox": None} | data.get("shell", {})
+    yield "[tools]", _table(config, {key: tuple(tools[key]) for key in ("allow", "ask", "deny") if tools.get(key)})
+    yield "[shell]", _table(config, {key: _typed(key, it) for key, it in shell.items() if key != "call_timeout"})
+    yield "[extensions]", _table(config, data.get("extensions", {}))
+
+
+def unchanged_subjects(host: Host, accepted: dict[str, str], salt: str) -> set[str]:
+    """Those that are still as the record accepted them."""
+    now = {subject: hashlib.sha256(ascii((salt, exact)).encode()).hexdigest() for subject, exact in _subjects(host)}
+    return {subject for subject, digest in accepted.items() if now.get(subject) == digest}

@@ -1,0 +1,112 @@
+"""Noticing that what trust covers changed while a tool call was running, so that a model cannot loosen its own rules.
+
+A record of what stood before is on disk while a call runs, and stays there if the call changed something or the host
+was killed. `trust` refuses the project until it matches that record again, or a person accepts the change.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agenthost.hookspecs import Fault, Host, StopRun
+from agenthost.host.errors import explain
+from agenthost.host.project.folders import Stamp, private_folder, stamp, write_atomically
+from agenthost.host.security.permissions import permissions
+from agenthost.host.security.trust import WATCH_FOLDER, Record
+
+
+def _files_behind(project: Host) -> set[Path]:
+    """Those that could change the permissions. Comparing their stamps is much quicker than reading them again."""
+    config = project.config
+    paths = {config.path, *config.project.glob("*.lock"), *(p for item in permissions(project) for p in item.paths)}
+    named = [*(config.discovery.roots or ()), *(table.source or "" for table in config.plugins.values())]
+    paths.update(config.project / os.path.expanduser(path) for path in named if path)
+    paths.update(file for entry in project.plugins.values() for file in entry.plugin.files)
+    for folder in project.plugin_folders:
+        paths.update(
+            [folder, folder.parent, *folder.glob("*.json"), *folder.glob(".*-plugin"), *folder.glob(".*/*.json")]
+        )
+    return paths
+
+
+class CallWatch:
+    def __init__(self, host: Host, reread: Callable[[], Host]) -> None:
+        """`reread` gives the project as it is on disk."""
+        self._host, self._reread = host, reread
+        self._running = 0
+        self._stamps: dict[Path, Stamp] = {}
+        self._record: Record | None = None
+        self._text = ""
+        self._file = self._new_file()
+
+    def _new_file(self) -> Path:
+        return self._host.folders.project / WATCH_FOLDER / f"{os.urandom(8).hex()}.json"
+
+    def _is_stale(self) -> bool:
+        return any(stamp(path) != before for path, before in self._stamps.items())
+
+    def _look(self) -> bool:
+        """Take the project as it is now for the new baseline. True if it differs from the last, or cannot be read."""
+        self._stamps = {path: stamp(path) for path in self._stamps}  # first, so that no change falls in between
+        try:
+            project = self._reread()
+            listed, differs = permissions(project), False
+        except Fault:
+            project, listed, differs = self._host, permissions(self._host), True
+        self._stamps = {path: stamp(path) for path in _files_behind(project)} | self._stamps
+        differs = differs or not (self._record and self._record.holds_for(listed))
+        self._record = Record.of(listed)
+        self._text = self._record.text(project)
+        return differs
+
+    def _begin(self) -> None:
+        if self._record is None or self._is_stale():
+            self._look()
+        with suppress(OSError):  # `_check` still acts on a change, and only a kill would go unnoticed
+            private_folder(self._file.parent)
+            with open(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                file.write(self._text)
+
+    def _check(self) -> None:
+        before, name = self._text, self._host.config.path.name
+        if not (self._is_stale() and self._look()):
+            return
+        kept, self._file = self._file, self._new_file()
+        try:
+            write_atomically(kept, before)
+        except OSError as error:
+            raise StopRun(
+                f"A call changed {name} or a plugin. Review that before the next run. {explain(error)}"
+            ) from None
+        self._host.warn(
+            f"{name} or a plugin's manifest changed while a tool call was running. This run keeps its rules, and "
+            "the next needs `agenthost trust` first."
+        )
+
+    @contextmanager
+    def during_call(self) -> Iterator[None]:
+        if not self._running:
+            self._begin()
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+            self._check()
+            if self._running:
+                self._begin()
+            else:
+                with suppress(OSError):
+                    self._file.unlink()
+
+    @contextmanager
+    def own_edit(self) -> Iterator[None]:
+        """The host's own edit, such as saving `always`, is not held against a call that runs meanwhile."""
+        if self._running:
+            self._check()
+        try:
+            yield
+        finally:
+            if self._running:
+                self._begin()

@@ -1,0 +1,78 @@
+"""The examples of docs/ci.md and docs/chat.md, run as they are printed."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pexpect
+import pytest
+
+from agenthost.builtin_plugins.commands.run.chat.slash import COMMANDS
+from support.project import REPOSITORY, need, plain_server
+from support.window import Window, talkative_server
+
+CI, CHAT = ((REPOSITORY / "docs" / name).read_text("utf-8") for name in ("ci.md", "chat.md"))
+
+
+def blocks(page, label):
+    return re.findall(rf"(?ms)^```{re.escape(label)}\n(.*?)^```", page)
+
+
+def shell(project, script):
+    options = {"cwd": project.dir, "env": project.env, "stdin": subprocess.DEVNULL, "capture_output": True}
+    done = subprocess.run([need("sh"), "-ec", script], encoding="utf-8", **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_script_examples(project, model):
+    project.configure(model.say("Storage.").say("Short.").say('{"risk": "high"}'))
+    project.write("notes.md", "notes")
+    project.write("verdict.json", blocks(CI, 'json title="verdict.json"')[0])
+    assert shell(project, "".join(blocks(CI, "sh"))) == 'Short.\n{"risk": "high"}\n'
+    assert (project.dir / "answer.txt").read_text() == "Storage.\n"
+
+
+def test_the_ci_job_on_a_machine_that_has_nothing_installed(project, model):
+    project.write("source/plugin.json", {"id": "issues", "name": "Issues", "server": plain_server()})
+    shutil.make_archive(project.dir / "issues", "zip", project.dir / "source")
+    project.configure(model, servers={"t": talkative_server()})
+    project.run("add", "issues.zip", "--yes")
+    project.run("lock")
+    shutil.rmtree(project.state)
+    model.calls(("issues__echo", {"text": "none"}), ("t__work", {"until": "."})).say("No issues.")
+    result = json.loads(shell(project, blocks(CI, 'sh title="job.sh"')[0]).splitlines()[-1])
+    assert (result["status"], result["text"], model.results()) == ("ok", "No issues.", ["none", "dug"])
+    for event in map(json.loads, (project.dir / "events.jsonl").read_text().splitlines()):
+        fields = re.search(rf"(?m)^\| `{event.pop('type')}`.*?\|(.*?)\|", CI)[1]
+        assert set(re.findall(r"\w+", fields)) == set(event)
+
+
+def test_the_conversation_example(project, model):
+    project.configure(model.say("Red.").say("It is warm."))
+    project.state.mkdir()
+    project.config.rename(project.state / "agent.toml")
+    assert re.match(r"Red.\nIt is warm.\nID .*\n.* Pick a colour.\n", shell(project, blocks(CHAT, "sh")[0]))
+    assert len(model.requests[1]["messages"]) >= 3
+
+
+def test_every_slash_command_is_documented():
+    assert not [name for name, it in COMMANDS.items() if f"`{f'/{name} {it.arguments}'.strip()}`" not in CHAT]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "first"),
+    [("bash", ["--norc"], ""), ("zsh", ["-f"], "autoload compinit; compinit -u; "), ("fish", ["--no-config"], "")],
+)
+def test_shell_completion(project, name, options, first):
+    program = shutil.which(name) or pytest.skip(f"{name} is not installed")
+    line = re.search(rf"(?m)^\| {name}.* `(.*)` \|$", CHAT)[1].replace("\\|", "|")
+    window = Window(pexpect.spawn(program, options, env=project.env | {"TERM": "xterm"}, encoding="utf-8"))
+    window.press(f"{first}{line}; echo 'lo''aded'\r")
+    window.see("loaded")
+    window.press("agenthost histo\t")
+    window.see("agenthost history")
+    window.press("--js\t")
+    window.see("agenthost history --json")
+    window.child.close(force=True)

@@ -1,0 +1,253 @@
+import base64
+import itertools
+import json
+import os
+from urllib.parse import quote_plus
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agenthost.hookspecs import Config, Fault, Folders, Reference, ToolCall
+from agenthost.host import open_host
+from agenthost.host.security.masking import MASK
+from agenthost.host.security.secrets import SecretKeeper
+from support.project import plain_server
+
+pytestmark = pytest.mark.anyio
+TOKEN = "s3cret-T0ken-value"
+NOISY = """
+import os, runpy, sys
+print("token:", os.environ["TOKEN"], file=sys.stderr, flush=True)
+print("not a message", os.environ["TOKEN"], flush=True)
+runpy.run_path(sys.argv[1])
+"""
+
+
+def keeper_in(folder):
+    return SecretKeeper(Config(path=folder / "agent.toml", trusted=True), Folders(folder, folder, folder))
+
+
+@pytest.fixture
+def keeper(tmp_path):
+    return keeper_in(tmp_path)
+
+
+def files(project):
+    return [path for path in project.dir.parent.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_a_token_that_a_tool_echoes_is_in_no_output_request_or_file(project, model, flags):
+    server = plain_server(env={"TOKEN": {"env": "SOURCE"}})
+    project.configure(
+        model.call("s__describe").say(f"It is {TOKEN}, I guess."),
+        servers={"s": server | {"args": ["-c", NOISY, server["args"][1]]}},
+        extensions={"audit": {"file": "audit.jsonl"}},
+    )
+    done = project.run("run", f"Is it {TOKEN}?", "-v", *flags, env={"SOURCE": TOKEN})
+    assert json.loads(model.results()[0])["env"]["TOKEN"] == MASK
+    assert f"token: {MASK}" in done.stdout + done.stderr
+    assert f"It is {MASK}, I guess." in done.stdout
+    streamed = "".join(it.get("text", "") for it in map(json.loads, done.stdout.splitlines())) if flags else ""
+    assert "s3cret" not in done.stdout + done.stderr + streamed + json.dumps(model.requests)
+    assert [path for path in files(project) if b"s3cret" in path.read_bytes()] == []
+    assert any(b"I guess" in path.read_bytes() for path in files(project))
+    assert [path for path in (project.state, *project.state.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+
+def test_a_server_gets_none_of_the_hosts_keys(project):
+    project.configure(servers={"s": plain_server(env={"GIVEN": "yes"}), "t": plain_server(env={"OTHERS": "x"})})
+    ambient = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "SSH_AUTH_SOCK"), TOKEN)
+    seen = json.loads(project.run("call", "s__describe", env=ambient).stdout)["env"]
+    assert seen["GIVEN"] == "yes"
+    assert not seen.keys() & {*ambient, "OTHERS", "AGENTHOST_HOME"}
+
+
+def test_secrets_that_are_not_in_use_are_masked_too(project):
+    fields = [{"key": key, "type": "password"} for key in ("pin", "word", "kept")]
+    for name in ("off", "idle"):
+        project.write(f"plugins/{name}/plugin.json", {"id": name, "name": name, "config": fields})
+    project.write("key.txt", "\ufeffs3cret-file\r\n")
+    os.mkfifo(project.dir / "pipe")
+    project.configure(
+        discovery={"roots": ["plugins"]},
+        plugins={"off": {"enabled": False, "config": {"pin": 918273645, "word": {"file": "key.txt"}}}},
+        servers={
+            "s": plain_server("--password", "s3cret-argument!", env={"DB": "postgres://me:s3cret%40db@localhost/x"}),
+            "far": {"url": "http://localhost/?key=s3cret-in-a-query", "enabled": False, "env": {"A": {"file": "pipe"}}},
+        },
+        providers={"unused": {"type": "openai", "api_key": "s3cret-provider", "headers": {"Cookie": "s3cret-cookie"}}},
+        shell={"env": {"A": {"env": "FOR_SHELL"}}},
+    )
+    project.use_keyring()
+    project.run("set", "idle", "kept", "s3cret-keyring")
+    env = {
+        "ANTHROPIC_API_KEY": "s3cret-preset",
+        "FOR_SHELL": "s3cret-shell",
+        "https_proxy": "me:s3cret-proxy@localhost",
+    }
+    words = ["file", "argument!", "in-a-query", "provider", "cookie", "keyring", "preset", "shell", "proxy"]
+    values = [
+        *(f"s3cret-{it}" for it in words),
+        "s3cret@db",
+        "918273645",
+        base64.b64encode(b"me:s3cret-proxy").decode(),
+    ]
+    echoed = project.run("call", "s__echo", json.dumps({"text": " ".join(values)}), env=env).stdout
+    assert dict(zip(values, echoed.split(), strict=True)) == dict.fromkeys(values, MASK)
+
+
+def test_a_key_in_a_providers_error_is_masked(project, model):
+    model.send(json.dumps({"error": {"message": f"wrong key: {TOKEN}"}}).encode(), 401)
+    provider = {"type": "openai", "base_url": model.url, "api_key": {"env": "KEY"}}
+    project.configure(model, providers={"scripted": provider})
+    done = project.run("run", "go", "--json", "-v", env={"KEY": TOKEN}, code=1)
+    assert f"wrong key: {MASK}" in done.stdout
+    assert "s3cret" not in done.stdout + done.stderr
+
+
+async def test_a_password_that_is_also_a_word_breaks_nothing(project):
+    passwords = {"A_PASSWORD": "starting", "B_PASSWORD": "describe", "C_PASSWORD": "postgres"}
+    project.configure(servers={"postgres": plain_server(env=passwords)}, extensions={"audit": {"file": "audit"}})
+    async with open_host(project.config) as host:
+        result = await host.call(ToolCall("1", "postgres__describe", {}))
+    assert json.loads(result.text)["env"]["C_PASSWORD"] == MASK
+    assert '"tool": "postgres__describe"' in (project.dir / "audit").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("GITHUB_TOKEN", "abcdefgh", True),
+        ("GITHUB_TOKEN", "abcdefg", False),
+        ("X-Api-Key", "abcdefgh", True),
+        ("OPENAI_KEY", "sk-abcdefghijklmnop", True),
+        ("PROJECT_KEY", "PLATFORM", False),
+        ("MAX_TOKENS", "10000000", False),
+        ("TOKENIZER", "bert-base", False),
+        ("TOKEN_URL", "https://example.com/token", False),
+        ("CREDENTIALS", os.path.abspath(__file__), False),
+        ("REGION", "eu-central-1", False),
+    ],
+)
+def test_which_literals_are_secrets(keeper, name, value, masked):
+    assert keeper.resolve(value, name, "here") == value
+    assert (keeper.mask(value) == MASK) == masked
+
+
+def test_a_reference_that_says_that_it_is_no_secret_is_not_masked(keeper, monkeypatch):
+    monkeypatch.setenv("CI_TOKEN", TOKEN)
+    keeper.resolve(Reference("CI_TOKEN", secret=False), "TOKEN", "here")
+    assert keeper.mask(keeper.resolve(TOKEN, "CI_TOKEN", "the environment")) == TOKEN
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("AWS_DEFAULT_REGION", "ap-southeast-2", False),
+        ("GCP_ZONE", "europe-west4-a", False),
+        ("GITHUB_REPOSITORY", "Acme/web_shop2", False),
+        ("AZURE_TENANT_ID", "0b1f6471-1bf0-4dda-aec3-cb9272f09590", False),
+        ("awsAccount", "123456789012", False),
+        ("SLACK_TEAM_ID", "T024BE7LD", False),
+        ("JIRA_URL", "https://acme.atlassian.net/jira", False),
+        ("PGHOST", "10.20.30.40:5432", False),
+        ("JIRA_EMAIL", "ops+bot@example.com", False),
+        ("REGION", "ghp_a8Kd93jfLq0Zx7Vb", True),
+        ("SOMETHING", "eu-central-1", True),
+        ("ACCOUNT_KEY", "123456789012", True),
+        ("VAULT_SECRET_ID", "0b1f6471-1bf0-4dda-aec3-cb9272f09590", True),
+        ("REPO_TOKEN", "acme/web-shop", True),
+        ("ALERT_WEBHOOK_URL", "https://example.com/alerts/123456", True),
+        ("API_URL", "https://example.com/v1/a8Kd93jfLq0Zx7Vb", True),
+        ("DATABASE_URL", "mysql://me:pw@db/shop", True),
+    ],
+)
+def test_a_reference_is_masked_unless_its_name_and_shape_are_ordinary(keeper, monkeypatch, name, value, masked):
+    monkeypatch.setenv(name, value)
+    assert (keeper.mask(keeper.resolve(Reference(name), name, "here")) == MASK) == masked
+
+
+@pytest.mark.parametrize("word", ["postgres", "sunshine", "Development", "hunter2"])
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        *((it, True) for it in ("password={}", 'DB_PASS = "{}"', '{{"apiKey": "{}"}}', "PIN: {}", "db://me:{}@host")),
+        *((it, True) for it in ("--password {}", "mysql -p{} x", "<password>{}</password>", "The password is `{}`.")),
+        *((it, True) for it in ("PASSWORD '{}';", "Bearer {}", r"{{\"secret\":\"{}\"}}", "'token' => '{}'")),
+        *((it, False) for it in ("{}", "install {}ql", "user={}", "db://{}:x@host/{}", "a password for {}")),
+        *((it, False) for it in ("password={}_two", "token = {}()", "TOKEN_TYPE={}", "image: {}:16")),
+    ],
+)
+def test_a_short_password_or_a_common_word_is_masked_only_as_a_credential(keeper, word, text, masked):
+    keeper.add(word, "PIN")
+    assert keeper.mask(text.format(word, word)) == text.format(MASK if masked else word, word)
+
+
+@pytest.mark.parametrize("letters", ["qzxwvkjhgfds", "correcthorsebattery"])
+def test_letters_that_are_no_word_are_masked_anywhere(keeper, letters):
+    keeper.add(letters)
+    assert keeper.mask(f"so{letters}.") == f"so{MASK}."
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), (b"\n", "empty"), (b"\xff\xfe", "not UTF-8"), (b"x" * (2 << 20), "over 1 MiB")],
+    ids=["missing", "empty", "binary", "huge"],
+)
+def test_a_file_that_gives_no_value_is_named(keeper, tmp_path, content, cause):
+    if content:
+        (tmp_path / "my key").write_bytes(content)
+    with pytest.raises(Fault, match=f"the key .*my key.*{cause}"):
+        keeper.resolve(Reference(file="my key"), "key", "the key")
+
+
+def test_the_forms_that_a_secret_takes(keeper):
+    secret = 'pä ss"word\\/+1'
+    for known in (secret, "Bearer abcdefgh12", "first-line\nsecond-line", "918273645"):
+        keeper.add(known)
+    for form in (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], quote_plus(secret)):
+        assert keeper.mask(form) == MASK
+    assert keeper.mask({"abcdefgh12": ["second-line", 918273645, 7, "\ud800"]}) == {MASK: [MASK, MASK, 7, "\ufffd"]}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [r"ab\/cd+e&f=", r"ab/cd+e\u0026f=", r"ab/cd\u002Be\u0026f=", r"ab/cd+e\u0026f\u003d", "ab%2fcd%2be%26f%3d"],
+)
+def test_other_languages_encoders_are_known(keeper, form):
+    keeper.add("ab/cd+e&f=")
+    assert keeper.mask(form) == keeper.mask(json.dumps(form)[1:-1]) == MASK
+
+
+@pytest.mark.parametrize("before", ["", "a", "K="])
+def test_a_secret_in_base64_is_masked(keeper, before):
+    keeper.add(TOKEN)
+    rest = keeper.mask(base64.b64encode(f"{before}{TOKEN}\n".encode()).decode()).replace(MASK, "")
+    assert len(rest) <= 8
+
+
+SECRETS = ["abcabcab", "abcabcab-longer", "x-secret-x", "sunshine"]
+PIECES = [*SECRETS, " ", "x", "-long", ".", "token=", "cab"]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.lists(st.integers(1, 9), min_size=1))
+def test_a_stream_is_masked_as_its_whole_text_would_be(tmp_path_factory, pieces, sizes):
+    keeper, text = keeper_in(tmp_path_factory.getbasetemp()), "".join(pieces) + "\n"
+    for secret in SECRETS:
+        keeper.add(secret)
+    shown, held, rest, size = "", "", text, itertools.cycle(sizes)
+    while rest:
+        cut = next(size)
+        safe, held = keeper.split_safe(held + rest[:cut], shown)
+        shown, rest = shown + safe, rest[cut:]
+    assert shown == keeper.mask(text)
+
+
+def test_a_keyring_that_is_broken_is_no_keyring(project):
+    fields = [{"key": "token", "type": "password"}]
+    project.write("plugins/p/plugin.json", {"id": "p", "name": "P", "config": fields, "server": plain_server()})
+    project.configure(discovery={"roots": ["plugins"]})
+    project.run("call", "p__echo", env={"PYTHON_KEYRING_BACKEND": "no.such.Backend"})
