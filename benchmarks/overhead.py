@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.model import Exchange, ScriptedModel, completion
+from agenthost.host.testing import Exchange, ScriptedModel, completion
 from support.project import Project, plain_server
 
 

@@ -1,44 +1,55 @@
-"""The built-in extensions, by name. Later ones are asked first, and their wrappers are further out."""
+"""The built-in extensions. Each is one module or package, and its name is that one's, with `-` for `_`.
 
-MODULES = {
-    "folders": "formats.folders",
-    "claude": "formats.claude",
-    "spektral": "formats.spektral",
-    "agent-plugins": "formats.agent_plugins",
-    "store": "lock.store",
-    "directory-source": "installers.directory_source",
-    "marketplace-source": "installers.marketplace_source",
-    "zip-source": "installers.zip_source",
-    "git-source": "installers.git_source",
-    "install-commands": "installers.install_commands",
-    "relink": "commands.relink",
-    "stdio": "transports.stdio",
-    "streamable-http": "transports.streamable_http",
-    "sse": "transports.sse",
-    "oauth": "transports.oauth",
-    "sandbox": "policies.sandbox",
-    "lazy-start": "tools.lazy_start",
-    "anthropic": "providers.anthropic",
-    "openai": "providers.openai",
-    "openai-responses": "providers.openai_responses",
-    "ollama": "providers.ollama",
-    "command": "providers.command",
-    "local": "providers.local",
-    "retry": "middleware.retry",
-    "context": "middleware.context",
-    "server-tools": "tools.server_tools",
-    "skills": "tools.skills",
-    "shell": "tools.shell",
-    "tool-search": "middleware.tool_search",
-    "results": "middleware.results",
-    "deny": "policies.deny",
-    "approval": "policies.approval",
-    "pins": "lock.pins",
-    "audit": "policies.audit",
-    "run": "commands.run",
-    "history": "history",
-    "inspect": "commands.inspect",
-    "check": "commands.check",
-    "authoring": "commands.authoring",
-    "serve": "commands.serve",
-}
+Later ones are asked first, and their wrappers are further out. Each group says where that matters.
+"""
+
+MODULES = (
+    # A folder's content decides its format, so any order will do.
+    "formats.folders",
+    "formats.claude",
+    "formats.spektral",
+    "formats.agent_plugins",
+    # `git+` and `.zip` are told by their spelling, and go before a marketplace's name, which goes before a folder.
+    "installers.directory_source",
+    "installers.marketplace_source",
+    "installers.zip_source",
+    "installers.git_source",
+    "installers.install_commands",
+    # Each takes its own transport. The last two change a spec and pass it on.
+    "transports.stdio",
+    "transports.streamable_http",
+    "transports.sse",
+    "transports.oauth",
+    "policies.sandbox",
+    # Each takes its own provider type.
+    "providers.anthropic",
+    "providers.openai",
+    "providers.openai_responses",
+    "providers.ollama",
+    "providers.command",
+    "providers.local",
+    # Any order.
+    "tools.server_tools",
+    "tools.lazy_start",
+    "tools.skills",
+    "tools.shell",
+    # From the provider outwards. Context measures a request once its results are paged and its tools are chosen.
+    "middleware.retry",
+    "middleware.context",
+    "middleware.tool_search",
+    "middleware.results",
+    # A denied tool is withheld for that reason, and not for a changed pin.
+    "policies.deny",
+    "policies.approval",
+    "policies.audit",
+    "lock.store",
+    "lock.pins",
+    # Any order.
+    "history",
+    "commands.run",
+    "commands.inspect",
+    "commands.check",
+    "commands.relink",
+    "commands.authoring",
+    "commands.serve",
+)

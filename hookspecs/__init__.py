@@ -1,22 +1,21 @@
 """The contract between the host and its extensions: the hooks, and every type that crosses them."""
 
+from agenthost.hookspecs.codec import decode_message, decode_part, encode_message, encode_part
 from agenthost.hookspecs.config import (
     AgentSettings,
     Config,
     DiscoverySettings,
-    OAuthSettings,
     PluginSettings,
     ProviderSettings,
     Reference,
     RunSettings,
-    Sandbox,
     Scalar,
     ServerSettings,
+    Setting,
     Settings,
-    ShellSettings,
     Table,
-    ToolSettings,
     Value,
+    declared_values,
 )
 from agenthost.hookspecs.errors import (
     ApprovalNeeded,
@@ -47,7 +46,7 @@ from agenthost.hookspecs.events import (
     ServerChanged,
 )
 from agenthost.hookspecs.hooks import Command, hookimpl
-from agenthost.hookspecs.host import ExtensionInfo, Folders, Host, Options, Person, Secrets, Server, ServerState
+from agenthost.hookspecs.host import ExtensionInfo, Folders, Host, Options, Project, Secrets, Server, ServerState
 from agenthost.hookspecs.messages import (
     Answer,
     Conversation,
@@ -61,7 +60,7 @@ from agenthost.hookspecs.messages import (
     ToolResult,
     Usage,
 )
-from agenthost.hookspecs.models import Model, ModelLimits, Reply, Request, Stream
+from agenthost.hookspecs.models import Model, ModelLimits, OpenModel, Reply, Request, Stream, WrapperModel, wrap_model
 from agenthost.hookspecs.plugins import (
     Bindings,
     Candidate,
@@ -75,6 +74,7 @@ from agenthost.hookspecs.plugins import (
     ServerSpec,
     Skill,
 )
+from agenthost.hookspecs.run import ApprovalRequest, ConversationStore, Listener, Person, Question, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import Connection, Handler, Link, OnProgress, Prompt, Tool
 
@@ -82,6 +82,7 @@ __all__ = [
     "AgentSettings",
     "Answer",
     "ApprovalNeeded",
+    "ApprovalRequest",
     "Bindings",
     "CallDecided",
     "CallFinished",
@@ -95,6 +96,7 @@ __all__ = [
     "ConnectionLost",
     "ContextFull",
     "Conversation",
+    "ConversationStore",
     "Delta",
     "Denied",
     "Diagnostic",
@@ -111,6 +113,7 @@ __all__ = [
     "Interrupted",
     "Json",
     "Link",
+    "Listener",
     "LockEnforced",
     "Log",
     "Media",
@@ -119,8 +122,8 @@ __all__ = [
     "Model",
     "ModelLimits",
     "NotDelivered",
-    "OAuthSettings",
     "OnProgress",
+    "OpenModel",
     "Options",
     "Part",
     "Person",
@@ -128,18 +131,20 @@ __all__ = [
     "Plugin",
     "PluginEntry",
     "PluginSettings",
+    "Project",
     "Prompt",
     "ProviderFault",
     "ProviderSettings",
     "ProviderSpec",
+    "Question",
     "Reasoning",
     "Reference",
     "Rejected",
     "Reply",
     "Report",
     "Request",
+    "Run",
     "RunSettings",
-    "Sandbox",
     "Scalar",
     "Secrets",
     "Server",
@@ -147,8 +152,8 @@ __all__ = [
     "ServerSettings",
     "ServerSpec",
     "ServerState",
+    "Setting",
     "Settings",
-    "ShellSettings",
     "Skill",
     "SourceRequest",
     "Staged",
@@ -159,9 +164,15 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolResult",
-    "ToolSettings",
     "Usage",
     "UsageFault",
     "Value",
+    "WrapperModel",
+    "declared_values",
+    "decode_message",
+    "decode_part",
+    "encode_message",
+    "encode_part",
     "hookimpl",
+    "wrap_model",
 ]

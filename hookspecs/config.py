@@ -1,14 +1,21 @@
-"""agent.toml, table by table. The host validates the file against these classes."""
+"""The kernel's tables of agent.toml, and `Setting`, by which an extension adds its own."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+T = TypeVar("T")
 _POSITIVE = {"gt": 0}
+_HARMLESS = {"trust": False}
 
 
 class Table:
-    """Base of a settings dataclass: a key that is not a field is an error."""
+    """Base of a settings dataclass: a key that is not a field is an error.
+
+    A field's `metadata` may hold pydantic's bounds, such as `gt`; `"trust": False` if the key permits nothing; and
+    `"path": True` if it names files, so that trust covers where they lead.
+    """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
 
@@ -57,8 +64,8 @@ class ProviderSettings(Table):
     args: tuple[str, ...] = ()
     env: dict[str, Value] = field(default_factory=dict)
     default_model: str | None = None
-    max_tools: int | None = field(default=None, metadata=_POSITIVE)
-    stall_timeout: float | None = field(default=None, metadata=_POSITIVE)
+    max_tools: int | None = field(default=None, metadata=_POSITIVE | _HARMLESS)
+    stall_timeout: float | None = field(default=None, metadata=_POSITIVE | _HARMLESS)
 
 
 @dataclass(frozen=True)
@@ -71,51 +78,24 @@ class DiscoverySettings(Table):
 
 
 @dataclass(frozen=True)
-class Sandbox(Table):
-    """What a confined process may reach, besides system folders, its plugin and its data folder."""
-
-    network: bool = True
-    read: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class OAuthSettings(Table):
-    """For an authorization server that does not register clients by itself."""
-
-    issuer: str | None = None  # the only authorization server that is used; `client_id` needs it
-    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
-    client_id: str | None = None
-    client_secret: Value | None = None
-    private_key: Value | None = None  # PEM, for private_key_jwt in place of `client_secret`
-    client_metadata_url: str | None = None
-    resource: str | None = None  # what tokens are asked for, where that is broader than the server's URL
-    scopes: tuple[str, ...] = ()
-    redirect_port: int | None = field(default=None, metadata={"gt": 0, "lt": 65536})
-
-
-@dataclass(frozen=True)
 class RunSettings(Table):
     """The keys that `[plugins.ID]` and `[servers.NAME]` share."""
 
-    enabled: bool = True
-    required: bool = False
+    enabled: bool = field(default=True, metadata=_HARMLESS)  # trust covers whether the plugin is on, by any means
+    required: bool = field(default=False, metadata=_HARMLESS)
     env: dict[str, Value] = field(default_factory=dict)
     headers: dict[str, Value] = field(default_factory=dict)
-    start: Literal["lazy", "eager"] = "lazy"
-    start_timeout: float = field(default=30, metadata=_POSITIVE)
-    call_timeout: float = field(default=120, metadata=_POSITIVE)
-    parallel: bool = False
-    sandbox: Sandbox | None = None
-    oauth: OAuthSettings | None = None
-    pin: bool = True
+    start: Literal["lazy", "eager"] = field(default="lazy", metadata=_HARMLESS)
+    start_timeout: float = field(default=30, metadata=_POSITIVE | _HARMLESS)
+    call_timeout: float = field(default=120, metadata=_POSITIVE | _HARMLESS)
+    parallel: bool = field(default=False, metadata=_HARMLESS)
 
 
 @dataclass(frozen=True)
 class PluginSettings(RunSettings):
     """A plugin, by its id."""
 
-    source: str | None = None
+    source: str | None = field(default=None, metadata=_HARMLESS)  # trust lists it by itself
     config: dict[str, Scalar | Reference] = field(default_factory=dict)
 
 
@@ -134,26 +114,6 @@ class ServerSettings(RunSettings):
 
 
 @dataclass(frozen=True)
-class ToolSettings(Table):
-    """Globs over tool names: deny beats ask, and ask beats allow."""
-
-    allow: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    search: Literal["auto", "always", "never"] = "auto"
-
-
-@dataclass(frozen=True)
-class ShellSettings(Table):
-    """The shell__run tool."""
-
-    enabled: bool = False
-    env: dict[str, Value] = field(default_factory=dict)
-    call_timeout: float = field(default=120, metadata=_POSITIVE)
-    sandbox: Sandbox | None = None
-
-
-@dataclass(frozen=True)
 class Settings(Table):
     """The contents of agent.toml."""
 
@@ -162,9 +122,6 @@ class Settings(Table):
     discovery: DiscoverySettings = DiscoverySettings()
     plugins: dict[str, PluginSettings] = field(default_factory=dict)
     servers: dict[str, ServerSettings] = field(default_factory=dict)
-    marketplaces: dict[str, str] = field(default_factory=dict)
-    tools: ToolSettings = ToolSettings()
-    shell: ShellSettings = field(default_factory=ShellSettings)
     extensions: dict[str, Any] = field(default_factory=dict)
 
 
@@ -188,3 +145,37 @@ class Config(Settings):
         """Whether `discovery.allow_paths` lets a manifest or a skill be read at this path."""
         allowed = self.discovery.allow_paths
         return allowed is None or any(path.resolve().is_relative_to(self.resolve(root)) for root in allowed)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting(Generic[T]):
+    """A key of agent.toml that an extension declares through `add_settings`.
+
+    The kernel validates it, adds it to the schema, masks its secrets, lists it for trust, and gives it to the table
+    that it is on as an attribute.
+    """
+
+    key: str
+    type: Any  # any type that pydantic takes. For a table, a dataclass that derives from `Table`
+    default: T
+    on: tuple[
+        str, ...
+    ] = ()  # the tables that hold it, such as ("servers", "plugins") or ("tools",); else the top level
+    trust: bool = True  # false if it permits nothing
+    protects: bool = False  # a server that sets it does not start while no loaded extension declares it
+    credentials: bool = False  # a plugin that is replaced by one from elsewhere does not inherit it
+    remark: Callable[[Any], str] | None = None  # from a `PluginEntry`, a line for the person who is asked for trust
+
+    def get(self, holder: Table | None) -> T:
+        """Its value in a `Config`, or in the table of one server, plugin or provider."""
+        table: Any = getattr(holder, self.on[0], None) if self.on and isinstance(holder, Settings) else holder
+        value: T = (
+            table.get(self.key, self.default) if isinstance(table, dict) else getattr(table, self.key, self.default)
+        )
+        return value
+
+
+def declared_values(table: Any) -> dict[Setting[Any], Any]:
+    """The values that a table has for extensions' keys, other than their defaults."""
+    values = {item.metadata.get("setting"): getattr(table, item.name) for item in fields(table)}
+    return {setting: value for setting, value in values.items() if setting and value != setting.default}

@@ -1,6 +1,9 @@
-"""What the host reports while it works. Known secrets are masked before any observer sees an event."""
+"""What the host reports while it works. Known secrets are masked before any observer sees an event.
 
-from dataclasses import dataclass
+Each event's `conversation` is the id of the conversation whose run caused it, and is empty outside a run.
+"""
+
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agenthost.hookspecs.messages import Message, ToolCall, ToolResult, Usage
@@ -12,6 +15,7 @@ class Phase:
     """`starting`: `Host.servers` exist, and none runs yet. `started`: tools are known. `waiting`: for the model."""
 
     name: Literal["starting", "started", "waiting"]
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class LockEnforced:
     """Under --locked, a start fails unless some extension has said this of each part of agent.lock."""
 
     part: Literal["plugins", "tools"]
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Log:
     source: str  # such as plugin:jira
     line: str
     urgent: bool = False
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,14 @@ class ServerChanged:
     """The state or the tools of this entry of `Host.servers` changed."""
 
     server: str
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
 class Delta:
     kind: Literal["text", "reasoning"]
     text: str
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Discarded:
     """The deltas since the last message do not count, because the request is being made again."""
 
     reason: str
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ class MessageAdded:
 
 @dataclass(frozen=True)
 class CallStarted:
-    """The host has taken up a call, which is not yet approved. `conversation` is empty outside a run."""
+    """The host has taken up a call, which is not yet approved."""
 
     call: ToolCall
     conversation: str = ""
@@ -72,6 +81,7 @@ class CallDecided:
     call: ToolCall
     allowed: bool
     reason: str
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,7 @@ class CallProgress:
     done: float
     total: float | None
     message: str
+    conversation: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

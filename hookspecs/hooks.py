@@ -1,17 +1,27 @@
-"""The hooks. Each is a plain function: it returns None for "not mine", or async work for the host to run."""
+"""The hooks.
+
+Each is a plain function that takes any of the listed arguments. It returns None for "not mine", and otherwise a value,
+or async work for the host to run.
+
+Extensions are asked in this order: objects, then installed ones, then the built-ins from last to first. An earlier
+one's wrapper (`@hookimpl(wrapper=True)`) is further out. `tryfirst` and `trylast` move an implementation to either end,
+and an extension with `replaces = "NAME"` takes the place of that built-in.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import pluggy
 
-from agenthost.hookspecs.config import Config
+from agenthost.hookspecs.config import Config, Setting
 from agenthost.hookspecs.events import Event
-from agenthost.hookspecs.host import Host
+from agenthost.hookspecs.host import Host, Project
 from agenthost.hookspecs.messages import ToolCall
-from agenthost.hookspecs.models import Model
-from agenthost.hookspecs.plugins import Candidate, Plugin, ProviderSpec, Report, ServerSpec, Skill
+from agenthost.hookspecs.models import OpenModel
+from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec, Skill
+from agenthost.hookspecs.run import ConversationStore, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import Connection, Handler, Link, Tool
 
@@ -27,50 +37,169 @@ class Command:
 
 
 @hookspec
-def discover(config: Config, host: Host, report: Report) -> Iterable[Candidate | Skill | ProviderSpec] | None:
-    """Plugin directories, and the skills and preset providers that need no plugin. Runs no plugin code."""
+def add_settings() -> Iterable[Setting[Any]] | None:
+    """Declare the extension's keys in agent.toml.
 
-
-@hookspec(firstresult=True)
-def validate(candidate: Candidate, report: Report) -> Plugin | None:
-    """Read the directory if its content is in your format. Raise `Rejected` to refuse all of it."""
-
-
-@hookspec(firstresult=True)
-def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
-    """Open a connection. One task enters and leaves the context, which must end whatever it started."""
-
-
-@hookspec
-def list_tools(host: Host) -> Iterable[Tool] | None:
-    """Tools to offer. A wrapper gets one flat list, with final names, and may mark a tool `withheld`."""
-
-
-@hookspec(firstresult=True)
-def route_call(call: ToolCall, tool: Tool, host: Host) -> Handler | None:
-    """The function that runs the call. A wrapper may put its own around it; approval stays innermost."""
-
-
-@hookspec(firstresult=True)
-def provide_model(spec: ProviderSpec, host: Host) -> AbstractAsyncContextManager[Model] | None:
-    """Open a model. A wrapper may put its own model around it, to change requests or to retry them."""
-
-
-@hookspec
-def approve(call: ToolCall, tool: Tool, host: Host) -> Callable[[], Awaitable[str | None]] | None:
-    """A check that is awaited last. It refuses by raising `Fault`, and may return why it allows. All must pass."""
-
-
-@hookspec(firstresult=True)
-def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[Staged]] | None:
-    """Fetch a plugin's files, if the source is of your kind. Validation and the switch are not your job."""
+    Called once, as the extension loads and before the file is read. Return the same `Setting` objects each time. Of two
+    extensions that declare one key, the one that is asked first owns it. This hook takes no wrappers.
+    """
 
 
 @hookspec
 def add_commands() -> Iterable[Command] | None:
-    """Subcommands of `agenthost`. This hook takes no wrappers."""
+    """Declare subcommands of `agenthost`.
+
+    Called once for each command line, `--help` included, so it must import nothing. Of two commands with one name, that
+    of the extension that is asked first wins. This hook takes no wrappers.
+    """
 
 
 @hookspec
-def observe(event: Event, host: Host) -> None:
-    """See each event; this hook takes no wrappers. `Fault` stops the work in hand, and other exceptions only warn."""
+def discover(config: Config, host: Project, report: Report) -> Iterable[Candidate | Skill | ProviderSpec] | None:
+    """Find plugin directories, and the skills and preset providers that need no plugin.
+
+    Called when the project's plugins are first needed, and whenever the project is read again. All results count. The
+    project may not be trusted yet, so run no plugin code and send no request.
+
+    :param config: The agent.toml that is being read.
+    :param host: Its project. The plugins, skills and providers are not known yet.
+    :param report: Takes a `Diagnostic` about something that was left out.
+    """
+
+
+@hookspec(firstresult=True)
+def validate(candidate: Candidate, report: Report) -> Plugin | None:
+    """Read a directory, if its content is in your format.
+
+    Called for each candidate, and for each plugin that is being installed. The first result counts. Raise `Rejected` to
+    refuse the whole plugin. Run none of its code.
+
+    :param candidate: The directory, and where it came from.
+    :param report: Takes a `Diagnostic` about a part that is skipped or wrong.
+    """
+
+
+@hookspec(firstresult=True)
+def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[Staged]] | None:
+    """Fetch a plugin's files, if the source is of your kind.
+
+    Called by `add`, `sync` and `update`. The first result counts, and is awaited. Await `host.require_trust()` before
+    any request or process. The caller validates, pins and switches to the files.
+
+    :param request: The source, the folder to fill, and the pin to follow, if there is one.
+    """
+
+
+@hookspec
+def lifespan(host: Host) -> AbstractAsyncContextManager[object] | None:
+    """Hold something for as long as the host works, such as a connection pool or a task group.
+
+    Called once, after the project is trusted and before any server or model is opened, so never by a command that only
+    reads. One task enters all contexts, the built-ins' first, and leaves them in reverse after servers and models have
+    closed. An exception on entering fails the start.
+    """
+
+
+@hookspec
+def before_start(host: Host) -> None:
+    """Prepare or refuse the start of the servers.
+
+    Called at the host's start and after each reload, when `host.servers` exist and no new one runs yet. It may `defer`
+    a server, or mark it `required`. A `Fault` fails the start, and later extensions are not asked.
+    """
+
+
+@hookspec(firstresult=True)
+def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
+    """Open a connection to a server, if its transport is yours.
+
+    Called at each start and restart. The first result counts. One task enters and leaves the context, which must end
+    whatever it started. To change a spec and pass it on, use `relaunch`, and decline the spec as you changed it.
+
+    :param spec: The server, with its secrets filled in. `spec.settings` is its table.
+    :param link: Takes the server's log lines, and news of changed tools or a lost connection.
+    """
+
+
+@hookspec
+def list_tools(host: Host) -> Iterable[Tool] | None:
+    """Give the tools to offer.
+
+    Called after the start, and again after `host.tools_changed()`. All results count, for every conversation. A wrapper
+    gets one flat list with final names, and may mark a tool `withheld`.
+    """
+
+
+@hookspec(firstresult=True)
+def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
+    """Open a model, if the provider's type is yours.
+
+    Called when a model is first used, and when its settings have changed. The first result counts. The model serves
+    many conversations at once: keep what concerns one in `request.state`. A wrapper returns `wrap_model((yield), ...)`.
+
+    :param spec: The provider and the model, with secrets filled in.
+    """
+
+
+@hookspec(firstresult=True)
+def provide_store(host: Host) -> ConversationStore | None:
+    """Give the store that keeps conversations for `--continue`, `--resume` and the chat.
+
+    Called once, when a conversation is first stored or resumed. The first result counts; with none, nothing is stored.
+    """
+
+
+@hookspec
+def before_step(run: Run, call: ToolCall | None, host: Host) -> None:
+    """Let a run go on, or end it by raising `StopRun`.
+
+    Called before each model request, and between each call's approval and its start. It must not block.
+
+    :param call: The call that is about to start, or None before a request.
+    """
+
+
+@hookspec(firstresult=True)
+def route_call(call: ToolCall, tool: Tool, run: Run, host: Host) -> Handler | None:
+    """Give the function that runs a call, if the tool is yours.
+
+    Called for each call of a tool that is not withheld. The first result counts. A `Fault` from the function becomes
+    the call's result, and `StopRun` ends the run. A wrapper may put its own function around it, to change the call or
+    the result. Approval stays innermost, so what is approved is what runs.
+
+    :param call: As the model made it. The function is given the call as the wrappers left it.
+    """
+
+
+@hookspec
+def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Callable[[], Awaitable[str | None]] | None:
+    """Give a check that decides whether a call may run.
+
+    Called for each call, after every wrapper. The checks are awaited in order, and all must pass; with none, no call
+    runs. One refuses by raising `Denied`, or `ApprovalNeeded` if it would ask and `run.person` is None. It may return
+    why it allows. The kernel reports the decision.
+
+    :param call: Exactly what would run.
+    """
+
+
+@hookspec
+def observe(event: Event, run: Run | None, host: Host) -> None:
+    """See an event, with secrets masked.
+
+    Called for each event, after the listeners. It must not block, and cannot change what happens: an exception only
+    warns. To stop a run, use `before_step`. This hook takes no wrappers.
+
+    :param run: The run that caused the event, if any did.
+    """
+
+
+@hookspec
+def check(host: Host, locked: bool) -> Iterable[Diagnostic] | None:
+    """Give findings to `agenthost check`.
+
+    Called once, after every server has started or failed. All results count: an `error` fails the check, and a
+    `warning` fails it under --strict. Contact no model.
+
+    :param locked: Whether `--locked` was given, so that what is not pinned is an error.
+    """

@@ -1,20 +1,23 @@
 """The host, as an extension or an embedding program sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from types import EllipsisType
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import pluggy
 
-from agenthost.hookspecs.config import Config, Value
+from agenthost.hookspecs.config import Config, Setting, Value
 from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.messages import Answer, Conversation, Json, Media, Message, Text, ToolCall, ToolResult
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec, Skill
+from agenthost.hookspecs.run import ConversationStore, Listener, Person, Run
 from agenthost.hookspecs.tools import Connection, Tool
 
 T = TypeVar("T")
+Prompted = str | Sequence[Text | Media] | Message | Sequence[Message]
 ServerState = Literal["idle", "starting", "ready", "failed"]
 
 
@@ -27,6 +30,7 @@ class Options:
     strict: bool = False
     locked: bool = False
     refresh: bool = False
+    checking: bool = False  # for `check`: go on past what is broken, and leave reporting it to the `check` hook
     plugins: tuple[Path, ...] = ()
     plugin_roots: tuple[Path, ...] = ()
 
@@ -44,18 +48,9 @@ class Folders:
 class ExtensionInfo:
     name: str
     origin: str  # "built-in", a distribution with its version, or "object"
-    state: Literal["loaded", "disabled", "failed"]
+    state: Literal["loaded", "disabled", "replaced", "failed"]
     hooks: tuple[str, ...] = ()
     summary: str = ""  # the first line of its docstring, or why it failed
-
-
-class Person(Protocol):
-    """Someone who can answer. Questions are plain text, and are put one at a time."""
-
-    async def choose(self, question: str, choices: Sequence[str]) -> str:
-        """One of `choices`. The last is the safe one, which no answer stands for."""
-
-    async def enter(self, question: str, *, secret: bool = False) -> str: ...
 
 
 class Secrets(Protocol):
@@ -92,13 +87,14 @@ class Server(Protocol):
     spec: ServerSpec
     state: ServerState
     error: str  # the last failure
-    deferred: bool  # in the `starting` phase, set it false to undo `defer`
+    deferred: bool  # in `before_start`, set it false to undo `defer`
+    required: str  # in `before_start`, set it to why the run must fail if this server does not start
     timed_out: bool  # whether the last start failed by never answering
     tools: Mapping[str, Tool]  # by the server's own names
     hints: dict[str, str]
 
     def defer(self, tools: Sequence[Tool], error: str = "") -> None:
-        """In the `starting` phase: offer these tools, and start the server only when it is needed.
+        """In `before_start`: offer these tools, and start the server only when it is needed.
 
         With the `error` of an earlier start, it starts now, and the host waits for it only briefly.
         """
@@ -112,12 +108,17 @@ class Server(Protocol):
     async def restart(self) -> None: ...
 
 
-class Host(Protocol):
+class Project(Protocol):
+    """One agent.toml with its extensions and plugins. It starts nothing."""
+
     config: Config
     options: Options
     folders: Folders
-    person: Person | None  # None where nobody can answer
     resources: ExitStack  # closed with the host
+
+    @property
+    def person(self) -> Person | None:
+        """Within a run, that run's. None where nobody can answer."""
 
     @property
     def hook(self) -> pluggy.HookRelay: ...
@@ -127,6 +128,10 @@ class Host(Protocol):
 
     @property
     def extensions(self) -> Sequence[ExtensionInfo]: ...
+
+    @property
+    def declared_settings(self) -> Sequence[Setting[Any]]:
+        """Those of the extensions that are loaded."""
 
     @property
     def plugins(self) -> Mapping[str, PluginEntry]:
@@ -147,17 +152,14 @@ class Host(Protocol):
     def diagnostics(self) -> Sequence[Diagnostic]:
         """From discovery, about plugins that are off too."""
 
-    @property
-    def servers(self) -> Mapping[str, Server]:
-        """Empty before `start`."""
-
     def settings(self, extension: str, shape: type[T]) -> T:
         """`[extensions.NAME]`, validated against a dataclass that derives from `Table`."""
 
-    def shared(self, factory: Callable[["Host"], T]) -> T:
-        """`factory(host)`, made once for this host: the place for an extension's state."""
+    def shared(self, factory: Callable[[Self], T]) -> T:
+        """`factory(host)`, made once for this host. What concerns one conversation belongs in `Run.state`."""
 
-    def emit(self, event: Event) -> None: ...
+    def emit(self, event: Event) -> None:
+        """Report an event. Within a run, it is that run's."""
 
     def warn(self, message: str, plugin: str = "") -> None:
         """Emit a warning, once."""
@@ -179,8 +181,30 @@ class Host(Protocol):
     def editing(self) -> AbstractContextManager[Any]:
         """Yields agent.toml as a tomlkit document, fresh from disk and locked, then validates and saves it."""
 
+
+class Host(Project, Protocol):
+    """A project at work, with its servers and models. It serves any number of conversations at once."""
+
+    @property
+    def person(self) -> Person | None: ...
+
+    @person.setter
+    def person(self, person: Person | None) -> None: ...
+
+    @property
+    def servers(self) -> Mapping[str, Server]:
+        """Empty before `start`."""
+
+    @property
+    def store(self) -> ConversationStore | None:
+        """None if no loaded extension stores conversations."""
+
+    @property
+    def current_run(self) -> Run | None:
+        """The run that the calling task is part of."""
+
     async def reload(self) -> None:
-        """Read agent.toml and the plugins again. Servers that are unchanged keep running."""
+        """Read agent.toml and the plugins again. Unchanged servers keep running, and later runs get a changed model."""
 
     async def start(self) -> None:
         """Start the servers that are needed now, unless that is done. `tools`, `call` and `run` do it themselves."""
@@ -195,13 +219,26 @@ class Host(Protocol):
         """Run one call through every wrapper and approval. A failure is a result; only `StopRun` is raised."""
 
     async def use_model(self, name: str | None = None) -> ProviderSpec:
-        """Open this model for the runs that follow; by default the one in use, else the configured one."""
+        """Open this model for the runs that follow; by default the one in use. Runs in flight keep theirs."""
 
     async def run(
         self,
-        prompt: str | Sequence[Text | Media] | Message,
+        prompt: Prompted | None,
         conversation: Conversation | None = None,
         *,
         answer_schema: Json | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        tools: Collection[str] | None = None,
+        max_turns: int | None = None,
+        person: Person | EllipsisType | None = ...,
+        listener: Listener | None = None,
     ) -> Answer:
-        """Ask the model, and run its calls, until it answers. However it ends, the conversation can go on."""
+        """Ask the model, and run its calls, until it answers. However it ends, the conversation can go on.
+
+        With None as the prompt, it goes on where it stopped, beginning with the calls that had not run, such as one
+        that raised `ApprovalNeeded`. A conversation that another run is using is refused.
+
+        The other arguments hold for this run alone. `tools` are names or globs, and can only narrow the host's.
+        `person=None` means that nobody can answer. `listener` gets this run's events, as the host's listener does too.
+        """

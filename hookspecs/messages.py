@@ -108,6 +108,10 @@ class Conversation:
     messages: list[Message] = field(default_factory=list)
     usage: Usage = Usage()
 
+    def __getstate__(self) -> Json:
+        """A copy starts without the state that a host keeps on the original."""
+        return {"id": self.id, "messages": self.messages, "usage": self.usage}
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -1,11 +1,15 @@
 """What a provider is asked, and what it answers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
 
 from agenthost.hookspecs.messages import Json, Message, Usage
+from agenthost.hookspecs.run import Run
 from agenthost.hookspecs.tools import Tool
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,13 @@ class Request:
     tools: Sequence[Tool]
     max_tokens: int | None = None
     answer_schema: Json | None = None  # the final answer should fit it; a provider that can enforce that may
+    run: Run | None = field(
+        default=None, compare=False, repr=False
+    )  # None in a request that belongs to no conversation
+
+    def state(self, factory: Callable[[], T]) -> T:
+        """As `Run.state`. One model serves many conversations at once, so what it learns about one belongs here."""
+        return self.run.state(factory) if self.run else factory()
 
 
 @dataclass(frozen=True)
@@ -55,3 +66,31 @@ class Model(Protocol):
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         """Raises `ProviderFault` rather than return a reply whose end was not seen."""
+
+
+OpenModel = AbstractAsyncContextManager[Model]
+
+
+class WrapperModel:
+    """A model around another. Override `reply` to change requests or replies."""
+
+    def __init__(self, inner: Model) -> None:
+        self.inner = inner
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self.inner.limits
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await self.inner.reply(request, stream)
+
+
+def wrap_model(opened: OpenModel | None, wrapper: Callable[[Model], Model]) -> OpenModel | None:
+    """For a `provide_model` wrapper: `return wrap_model((yield), Wrapper)`."""
+
+    @asynccontextmanager
+    async def wrapped(inner: OpenModel) -> AsyncIterator[Model]:
+        async with inner as model:
+            yield wrapper(model)
+
+    return None if opened is None else wrapped(opened)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Sandbox, Scalar, Value
+from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Scalar, Value
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Diagnostic:
     path: str = ""  # within the plugin, if there is one
     plugin: str = ""
     broken: bool = False  # something was left out, which `required` and --strict turn into an error
+    conversation: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.plugin, self.path, self.message)))
@@ -83,7 +84,7 @@ class ServerSpec:
     bind: Callable[["ServerSpec", Bindings], "ServerSpec"] | None = field(default=None, compare=False)
     # The rest is set by the host, and by extensions that pass a spec on to `launch`.
     plugin: str = ""
-    sandbox: Sandbox | None = None  # a transport that cannot apply it must refuse to start
+    settings: RunSettings | None = field(default=None, compare=False)  # its table, with extensions' keys
     auth: Any = field(default=None, compare=False)
 
 

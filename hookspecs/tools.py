@@ -48,7 +48,7 @@ OnProgress = Callable[[float, float | None, str], None]  # done, total, message
 
 
 class Connection(Protocol):
-    """An open line to one server. The host sets the deadlines, by cancelling."""
+    """An open connection to one server. The host sets the deadlines, by cancelling."""
 
     async def list_tools(self) -> Sequence[Tool]:
         """Every tool, under the server's own names."""

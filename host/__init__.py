@@ -5,8 +5,9 @@ from agenthost.host.cli.terminal import echo, echo_exact, echo_json, notice, ter
 from agenthost.host.core import open_host
 from agenthost.host.errors import explain, root_cause, ungrouped
 from agenthost.host.escaping import printable, visible, visible_json
+from agenthost.host.extensions import load_config
 from agenthost.host.project.binding import convert
-from agenthost.host.project.config import is_valid_id, load_config, load_toml, nearest
+from agenthost.host.project.config import is_valid_id, load_toml, nearest
 from agenthost.host.project.folders import (
     make_data_folder,
     private_folder,
@@ -16,6 +17,7 @@ from agenthost.host.project.folders import (
     write_atomically,
 )
 from agenthost.host.project.moves import orphans
+from agenthost.host.project.settings import settings_class
 from agenthost.host.security.trust import accept as accept_project
 from agenthost.host.security.trust import review as review_project
 
@@ -40,6 +42,7 @@ __all__ = [
     "private_folder",
     "review_project",
     "root_cause",
+    "settings_class",
     "short_hash",
     "swap_state",
     "terminal_person",

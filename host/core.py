@@ -1,10 +1,12 @@
-"""The host: one project's config, extensions, servers and model."""
+"""The host: a project at work, with its servers, models and runs."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from types import EllipsisType
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,231 +14,214 @@ from anyio.abc import TaskGroup
 from agenthost.hookspecs import (
     Answer,
     CallDecided,
-    Candidate,
     Config,
     Conversation,
+    ConversationStore,
     Diagnostic,
     Event,
     Fault,
     Host,
-    Inspection,
     Json,
+    Listener,
     LockEnforced,
-    Media,
     Message,
-    Model,
     Options,
     Person,
     Phase,
-    PluginEntry,
     ProviderSpec,
-    ServerSpec,
-    Skill,
     Text,
     Tool,
     ToolCall,
     ToolResult,
+    UsageFault,
 )
+from agenthost.hookspecs.host import Prompted
 from agenthost.host.errors import explain, root_cause
-from agenthost.host.extensions import check_extensions, load_extensions, require_extensions
-from agenthost.host.project import binding
-from agenthost.host.project.config import (
-    disabled_extensions,
-    load_config,
-    nearest,
-    parse_config,
-    read_text,
-    validate_table,
-)
-from agenthost.host.project.discovery import Discovery, inspect, make_entry
-from agenthost.host.project.editing import edit_config
-from agenthost.host.project.moves import follow_move, note_place
-from agenthost.host.runtime import routing
+from agenthost.host.extensions import Extensions, check_extensions, load_project, require_extensions
+from agenthost.host.project.config import nearest
+from agenthost.host.project.moves import note_place
+from agenthost.host.project.project import OpenProject
+from agenthost.host.runtime import gate
+from agenthost.host.runtime.calls import run_call
 from agenthost.host.runtime.fleet import Fleet
-from agenthost.host.runtime.loop import Run, run_call
-from agenthost.host.runtime.models import ModelSlot
+from agenthost.host.runtime.holding import Held
+from agenthost.host.runtime.loop import Loop
+from agenthost.host.runtime.models import ModelPool
+from agenthost.host.runtime.run import CURRENT_RUN, AgentRun
 from agenthost.host.runtime.servers import SupervisedServer
-from agenthost.host.security import trust
-from agenthost.host.security.preview import describe_plugin
 from agenthost.host.security.secret_sources import learn_secrets
-from agenthost.host.security.secrets import SecretKeeper
 from agenthost.host.security.watch import CallWatch
 
-T = TypeVar("T")
-Listener = Callable[[Event], None]
+
+def _messages(prompt: Prompted | None) -> list[Message]:
+    if prompt is None:
+        return []
+    parts: list[Any] = (
+        [Text(prompt)] if isinstance(prompt, str) else [prompt] if isinstance(prompt, Message) else [*prompt]
+    )
+    return parts if parts and isinstance(parts[0], Message) else [Message("user", tuple(parts))]
 
 
-class AgentHost:
+class AgentHost(OpenProject):
     """Implements `Host`, where the methods are described. `open_host` makes one."""
 
     def __init__(
         self,
         config: Config,
-        tasks: TaskGroup,
+        extensions: Extensions,
         options: Options,
-        extensions: Sequence[object] = (),
-        person: Person | None = None,
-        listener: Listener | None = None,
+        person: Person | None,
+        listener: Listener | None,
+        tasks: TaskGroup,
     ) -> None:
-        self.config, self.options, self.person = config, options, person
-        self.folders = follow_move(config)
-        self.secrets = SecretKeeper(config, self.folders)
-        self.resources = ExitStack()
-        self._tasks, self._objects, self._listener = tasks, extensions, listener
-        self._shared: dict[object, Any] = {}
-        self._said: set[Event] = set()  # what counts once, however often it is emitted
+        super().__init__(config, extensions, options, person)
+        extensions.manager.register(gate, "kernel")
+        self._tasks, self._listener = tasks, listener
+        self._fleet, self._models = Fleet(self, tasks), ModelPool(self, tasks)
+        self.watch = CallWatch(self, self.reread)
+        self._outside = Conversation("")  # for calls that are part of no run
+        self._busy: set[str] = set()  # ids of the conversations that a run is using
+        self._reported: set[Event] = set()
         self._tools: dict[str, Tool] | None = None
-        self._started = self._trusted = False
-        self._starting = anyio.Lock(fast_acquire=True)
-        self.fleet = Fleet(self, tasks)
-        self.model = ModelSlot(self, tasks)
-        manager, self.extensions = load_extensions(disabled_extensions(config.extensions, config.path), extensions)
-        self._watch = CallWatch(self, self._reread)
-        manager.register(routing, "kernel-names")
-        manager.register(routing.Gate(self, self._publish, self._watch), "kernel-gate")
-        self.hook = manager.hook
-
-    @cached_property
-    def _found(self) -> Discovery:
-        return Discovery(self)
+        self._started = False
+        self._starting, self._entering = anyio.Lock(fast_acquire=True), anyio.Lock(fast_acquire=True)
+        self._lifespans: Held[None] | None = None
+        self._lifespan_task: int | None = None
 
     @property
-    def plugins(self) -> Mapping[str, PluginEntry]:
-        return self._found.plugins
+    def current_run(self) -> AgentRun | None:
+        run = CURRENT_RUN.get()
+        return run if run and run.host is self and run.is_active else None
 
     @property
-    def plugin_folders(self) -> Sequence[Path]:
-        return self._found.plugin_folders
+    def person(self) -> Person | None:
+        run = self.current_run
+        return run.person if run else self._person
 
-    @property
-    def skills(self) -> Mapping[str, Skill]:
-        return self._found.skills
-
-    @property
-    def providers(self) -> Mapping[str, ProviderSpec]:
-        return self._found.providers
-
-    @property
-    def diagnostics(self) -> Sequence[Diagnostic]:
-        return self._found.diagnostics
+    @person.setter
+    def person(self, person: Person | None) -> None:
+        self._person = person
 
     @property
     def servers(self) -> Mapping[str, SupervisedServer]:
-        return self.fleet.servers
+        return self._fleet.servers
 
-    def settings(self, extension: str, shape: type[T]) -> T:
-        table = self.config.extensions.get(extension, {})
-        return validate_table(table, shape, self.config.path, ("extensions", extension))
-
-    def shared(self, factory: Callable[[Host], T]) -> T:
-        if factory not in self._shared:
-            self._shared[factory] = factory(self)
-        made: T = self._shared[factory]
-        return made
+    @cached_property
+    def store(self) -> ConversationStore | None:
+        store: ConversationStore | None = self.hook.provide_store(host=self)
+        return store
 
     def emit(self, event: Event) -> None:
-        if not isinstance(event, CallDecided):  # no extension can put a decision into the audit log
-            self._publish(event)
+        run = self.current_run
+        if run and run.conversation.id:
+            run.emit(event)
+        else:
+            self.report(event, run, self._reported)
 
-    def _publish(self, event: Event) -> None:
+    def report(self, event: Event, run: AgentRun | None, reported: set[Event]) -> None:
+        """`reported` holds what counts only once."""
+        if isinstance(event, CallDecided):  # no extension can put a decision into the audit log
+            return
         if isinstance(event, Diagnostic | LockEnforced):
-            if event in self._said:
+            if event in reported or event in self._reported:
                 return
-            self._said.add(event)
-        event = self.secrets.mask(event)
+            reported.add(event)
+        self.publish(self.secrets.mask(event), run)
+
+    def publish(self, event: Event, run: AgentRun | None) -> None:
+        """Pass an event, already masked, to the listeners and the observers."""
+        if run and run.conversation.id and not event.conversation:
+            event = replace(event, conversation=run.conversation.id)
         try:
             if self._listener:
                 self._listener(event)
-        finally:  # a closed pipe must not cost the conversation, or the audit log, a result
-            self._observe(event)
-
-    def _observe(self, event: Event) -> None:
-        arguments = {"event": event, "host": self}
-        # One at a time: pluggy would skip the rest, such as the audit log, after the first that fails.
-        for observer in reversed(self.hook.observe.get_hookimpls()):
-            try:
-                observer.function(*(arguments[name] for name in observer.argnames))
-            except Fault:
-                raise
-            except Exception as error:
-                self.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
-
-    def warn(self, message: str, plugin: str = "") -> None:
-        self.emit(Diagnostic("warning", message, plugin=plugin))
-
-    def inspect(self, candidate: Candidate) -> Inspection:
-        return inspect(self, candidate)
-
-    def entry(self, inspection: Inspection) -> PluginEntry:
-        if inspection.plugin is None:
-            raise Fault(f"{inspection.candidate.origin}: {inspection.diagnostics[-1]}")
-        return make_entry(self, inspection.plugin, inspection.candidate)
-
-    def bind(self, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
-        return binding.bind_server(self, entry, spec)
-
-    def preview(self, entry: PluginEntry) -> Sequence[str]:
-        return describe_plugin(self.config, entry)
-
-    def _view(self, config: Config) -> Host:
-        view = AgentHost(config, self._tasks, Options(), self._objects, self.person)
-        self.resources.push(view.resources)
-        return view
-
-    async def require_trust(self) -> None:
-        if not self._trusted:
-            await trust.require(self._view(self.config) if self.options.plugins + self.options.plugin_roots else self)
-            learn_secrets(self)
-            self._trusted = True
-
-    def _reread(self) -> Host:
-        path = self.config.path
-        return self._view(parse_config(read_text(path), path, self.config.trusted))
+            caller = run
+            while caller:
+                if caller.listener:
+                    caller.listener(event)
+                caller = caller.parent
+        finally:  # a closed pipe must not cost the audit log a result
+            arguments = {"event": event, "run": run, "host": self}
+            # One at a time: pluggy would skip the rest after the first that fails.
+            for observer in reversed(self.hook.observe.get_hookimpls()):
+                try:
+                    observer.function(*(arguments[name] for name in observer.argnames))
+                except Exception as error:
+                    self.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
 
     @contextmanager
     def editing(self) -> Iterator[Any]:
-        with self._watch.own_edit(), edit_config(self, self._view) as document:
+        with self.watch.own_edit(), super().editing() as document:
             yield document
 
     async def reload(self) -> None:
-        fresh = self._reread()
-        await fresh.require_trust()
-        self.config = fresh.config
-        vars(self).pop("_found", None)
+        with self.reread() as fresh:
+            await fresh.require_trust()
+        former, self.config = self.config, fresh.config
+        vars(self).pop("discovery", None)
         learn_secrets(self)
-        self._said.clear()
+        self._models.forget_default(former)
+        self._reported.clear()
         self._started = False
         self.tools_changed()
+
+    @asynccontextmanager
+    async def _all_lifespans(self) -> AsyncIterator[None]:
+        self._lifespan_task = anyio.get_current_task().id
+        async with AsyncExitStack() as stack:
+            for lifespan in reversed(self.hook.lifespan(host=self)):
+                await stack.enter_async_context(lifespan)
+            yield
+
+    async def _enter(self) -> None:
+        """What comes before any server or model. A lifespan may itself use the host while it is being entered."""
+        if self._lifespans or self._lifespan_task == anyio.get_current_task().id:
+            return
+        async with self._entering:
+            if self._lifespans is None:
+                await self.require_trust()
+                require_extensions(self)
+                held = Held[None]()
+                await held.open(self._tasks, self._all_lifespans())
+                self._lifespans = held
+
+    def _require_plugins(self) -> None:
+        for name in self.discovery.absent:
+            if self.config.plugins[name].source:
+                raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync -c {self.config.path}`.")
+            raise Fault(
+                f"The plugin `{name}` has a table, but no `source`, and was not found under `discovery.roots`. "
+                f"Give it a source and run `agenthost sync`, or remove the table.{nearest(name, self.plugins)}"
+            )
 
     async def start(self) -> None:
         if self._started:
             return
+        await self._enter()
         async with self._starting:
-            if self._started:
-                return
-            await self.require_trust()
-            require_extensions(self)
-            for name in self._found.absent:
-                table = self.config.plugins[name]
-                if table.source:
-                    raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync -c {self.config.path}`.")
-                raise Fault(
-                    f"The plugin `{name}` has a table, but no `source`, and was not found under `discovery.roots`. "
-                    f"Give it a source and run `agenthost sync`, or remove the table.{nearest(name, self.plugins)}"
-                )
-            for notice in self._found.notices:
-                self.fleet.report(notice)
-            await self.fleet.start()
-            self.tools_changed()
-            self.emit(Phase("started"))
-            for check in (LockEnforced("plugins"), LockEnforced("tools")):
-                if self.options.locked and check not in self._said:
-                    raise Fault(f"--locked is set, but no loaded extension checks the {check.part} against the lock.")
-            self._started = True
+            if not self._started:
+                token = CURRENT_RUN.set(None)  # the start is the host's, whichever run asks for it
+                try:
+                    await self._start()
+                finally:
+                    CURRENT_RUN.reset(token)
+
+    async def _start(self) -> None:
+        require_extensions(self)
+        self._require_plugins()
+        for notice in self.discovery.notices:
+            self._fleet.report(notice)
+        await self._fleet.start()
+        self.tools_changed()
+        self.emit(Phase("started"))
+        for check in (LockEnforced("plugins"), LockEnforced("tools")):
+            if self.options.locked and check not in self._reported:
+                raise Fault(f"--locked is set, but no loaded extension checks the {check.part} against the lock.")
+        self._started = True
 
     async def tools(self) -> Mapping[str, Tool]:
         await self.start()
-        await self.fleet.refresh()
+        await self._fleet.refresh()
         if self._tools is None:
             self._tools = {tool.name: tool for tool in self.hook.list_tools(host=self)}
         return self._tools
@@ -247,30 +232,60 @@ class AgentHost:
     async def call(self, call: ToolCall) -> ToolResult:
         await self.start()
         results: list[ToolResult] = []
-        await run_call(self, call, results.append)
+        run = self.current_run or AgentRun(self, self._outside, self._person)
+        with nullcontext() if run.is_active else run.as_current():
+            await run_call(run, call, results.append)
         return results[0]
 
     async def use_model(self, name: str | None = None) -> ProviderSpec:
-        return (await self._open_model(name))[0]
-
-    async def _open_model(self, name: str | None) -> tuple[ProviderSpec, Model]:
-        await self.require_trust()
-        if not self._started and self._found.absent:
-            await self.start()  # the missing plugin may be the one that has the provider
-        return await self.model.open(name)
+        await self._enter()
+        self._require_plugins()  # a missing one may be the one that has the provider
+        return await self._models.choose(name)
 
     async def run(
         self,
-        prompt: str | Sequence[Text | Media] | Message,
+        prompt: Prompted | None,
         conversation: Conversation | None = None,
         *,
         answer_schema: Json | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        tools: Collection[str] | None = None,
+        max_turns: int | None = None,
+        person: Person | EllipsisType | None = ...,
+        listener: Listener | None = None,
     ) -> Answer:
-        _, model = await self._open_model(None)
-        await self.tools()  # whatever stops the run here leaves no conversation
-        if not isinstance(prompt, Message):
-            prompt = Message("user", (Text(prompt),) if isinstance(prompt, str) else tuple(prompt))
-        return await Run(self, model, conversation or Conversation()).answer(prompt, answer_schema)
+        conversation = conversation or Conversation()
+        if conversation.id in self._busy:
+            raise Fault(
+                f"The conversation {conversation.id} is in use by another run. Wait for it, or start a new one."
+            )
+        if isinstance(tools, str) or (max_turns is not None and max_turns < 1):
+            raise UsageFault("`tools` should be a list of names or globs, and `max_turns` at least 1.")
+        self._busy.add(conversation.id)
+        try:
+            await self._enter()
+            self._require_plugins()
+            async with self._models.lease(model) as opened:
+                await self.tools()  # whatever stops the run here leaves no conversation
+                given: Json = {"instructions": instructions, "max_turns": max_turns}
+                agent = replace(self.config.agent, **{key: value for key, value in given.items() if value is not None})
+                asked = self.person if isinstance(person, EllipsisType) else person
+                run = AgentRun(self, conversation, asked, listener, self.current_run, tools)
+                with run.as_current():
+                    return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt))
+        finally:
+            self._busy.discard(conversation.id)
+
+    async def close(self) -> None:
+        note_place(self.config, self.folders)
+        with anyio.CancelScope(shield=True):
+            try:
+                await self._fleet.stop()
+            finally:
+                await self._models.close()
+                if self._lifespans:
+                    await self._lifespans.close()
 
 
 @asynccontextmanager
@@ -283,23 +298,24 @@ async def open_host(
     listener: Listener | None = None,
 ) -> AsyncIterator[Host]:
     """A host for this agent.toml. Nothing starts before it is needed, and all that started ends with the block."""
-    config = config if isinstance(config, Config) else load_config(config)
+    if isinstance(config, Config):
+        loaded = Extensions(config.extensions.get("disable", ()), extensions)
+    else:
+        config, loaded = load_project(config, extensions)
     host = None
     try:
         async with anyio.create_task_group() as tasks:
-            host = AgentHost(config, tasks, options or Options(), extensions, person, listener)
+            host = AgentHost(config, loaded, options or Options(), person, listener, tasks)
             with host.resources:
                 try:
                     check_extensions(host)
                     yield host
                 finally:
-                    note_place(host.config, host.folders)
-                    host.model.close()
-                    with anyio.CancelScope(shield=True):
-                        await host.fleet.stop()
+                    await host.close()
     except BaseExceptionGroup as group:
         error = root_cause(group)
-        if host and (message := host.secrets.mask(explain(error))) != explain(error):
+        message = host.secrets.mask(explain(error)) if host else explain(error)
+        if message != explain(error):
             if not isinstance(error, Fault):
                 raise Fault(message) from None
             error.args = (message,)

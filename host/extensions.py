@@ -4,12 +4,17 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import pluggy
 
-from agenthost.hookspecs import ExtensionInfo, Fault, Host, UsageFault, hooks
+from agenthost.hookspecs import Config, ExtensionInfo, Fault, Project, Setting, UsageFault, hooks
 from agenthost.host.errors import GROUP, entry_points, explain
-from agenthost.host.project.config import disabled_extensions, nearest
+from agenthost.host.project.config import disabled_extensions, locate, nearest, parse_config, parse_toml, read_text
+from agenthost.host.project.settings import check_declaration
 
 # Found by name, as entry points are: the kernel links against no built-in.
 BUILT_INS = "agenthost.builtin_plugins"
@@ -26,9 +31,9 @@ async work:
 
 
 def _available() -> Iterator[tuple[str, str, Callable[[], object]]]:
-    built_ins: dict[str, str] = importlib.import_module(BUILT_INS).MODULES
-    for name, module in built_ins.items():
-        yield name, "built-in", functools.partial(importlib.import_module, f"{BUILT_INS}.{module}")
+    built_ins = {path.rpartition(".")[2].replace("_", "-"): path for path in importlib.import_module(BUILT_INS).MODULES}
+    for name, path in built_ins.items():
+        yield name, "built-in", functools.partial(importlib.import_module, f"{BUILT_INS}.{path}")
     taken = set(built_ins)
     for point in entry_points():
         package = point.dist.name if point.dist else point.module
@@ -37,62 +42,131 @@ def _available() -> Iterator[tuple[str, str, Callable[[], object]]]:
         yield name, f"{package} {point.dist.version if point.dist else ''}".strip(), point.load
 
 
-def _register(manager: pluggy.PluginManager, extension: object, name: str, origin: str) -> ExtensionInfo:
-    try:
+def _own_settings(extension: object) -> list[Setting[Any]]:
+    settings = list(getattr(extension, "add_settings", list)() or ())
+    for setting in settings:
+        check_declaration(setting)
+    return settings
+
+
+class Extensions:
+    """The extensions of one host, registered with a manager of their own."""
+
+    def __init__(self, disabled: Collection[str], objects: Sequence[object] = ()) -> None:
+        self.manager = pluggy.PluginManager(GROUP)
+        self.manager.add_hookspecs(hooks)
+        self.settings: list[Setting[Any]] = []
+        self._infos: dict[str, ExtensionInfo] = {}
+        self._loaders: dict[str, Callable[[], object]] = {}
+        loaded: dict[str, object] = {}
+        for name, origin, load in _available():
+            self._loaders[name], self._infos[name] = load, ExtensionInfo(name, origin, "disabled")
+            if name not in disabled:
+                with self._recording_failure(name):
+                    loaded[name] = load()
+        for extension in objects:
+            loaded[self._name_object(extension)] = extension
+        self._register_in_order(loaded)
+        self.infos = list(self._infos.values())
+
+    def _name_object(self, extension: object) -> str:
+        hooked = any(self.manager.parse_hookimpl_opts(extension, name) is not None for name in dir(extension))
+        if isinstance(extension, type) or not hooked:
+            raise Fault(f"{extension!r} is no extension. Pass a module, or an instance, with `@hookimpl` functions.")
+        name = getattr(extension, "__name__", type(extension).__name__)
+        name = f"{name}-{len(self._infos)}" if name in self._infos else name
+        self._infos[name] = ExtensionInfo(name, "object", "disabled")
+        return name
+
+    @contextmanager
+    def _recording_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if self._infos[name].origin == "object":  # the program that passed it can be corrected
+                raise
+            if self.manager.has_plugin(name):
+                self.manager.unregister(name=name)
+            self._infos[name] = replace(self._infos[name], state="failed", summary=explain(error))
+
+    def _register_in_order(self, loaded: dict[str, object]) -> None:
+        """A replacement is registered in its built-in's place. If it fails to load, the built-in stays."""
+        names = list(self._infos)
+        replaced = {name: getattr(extension, "replaces", name) for name, extension in loaded.items()}
+        places = {name: names.index(target if target in names else name) for name, target in replaced.items()}
+        for name in sorted(loaded, key=lambda name: (places[name], replaced[name] == name)):
+            if self._infos[name].state == "replaced":
+                continue
+            with self._recording_failure(name):
+                if replaced[name] not in names:
+                    raise Fault(
+                        f"it replaces `{replaced[name]}`, which is not installed.{nearest(replaced[name], names)}"
+                    )
+                self._register(name, loaded[name])
+                if replaced[name] != name:
+                    target = self._infos[replaced[name]]
+                    self._infos[target.name] = replace(target, state="replaced", summary=f"by {name}")
+
+    def _register(self, name: str, extension: object) -> None:
+        manager = self.manager
         manager.register(extension, name)
         callers = manager.get_hookcallers(extension) or []
         for caller in callers:
             for impl in (impl for impl in caller.get_hookimpls() if impl.plugin is extension):
                 if not (caller.has_spec() or impl.optionalhook):
-                    known = (name for name, it in vars(manager.hook).items() if it.has_spec())
+                    known = (hook.name for hook in vars(manager.hook).values() if hook.has_spec())
                     raise Fault(f"unknown hook `{caller.name}`.{nearest(caller.name, known)}")
                 if inspect.iscoroutinefunction(impl.function) or inspect.isasyncgenfunction(impl.function):
                     raise Fault(_ASYNC_FORM.format(caller.name))
-    except Exception:
-        if manager.has_plugin(name):
-            manager.unregister(name=name)
-        raise
-    summary = (extension.__doc__ or "").strip().partition("\n")[0]
-    return ExtensionInfo(name, origin, "loaded", tuple(caller.name for caller in callers), summary)
+        self.settings += _own_settings(extension)
+        summary = (extension.__doc__ or "").strip().partition("\n")[0]
+        hook_names = tuple(caller.name for caller in callers)
+        self._infos[name] = replace(self._infos[name], state="loaded", hooks=hook_names, summary=summary)
 
+    @functools.cached_property
+    def _unloaded_settings(self) -> list[Setting[Any]]:
+        settings = []
+        for info in self.infos:
+            if info.state in ("disabled", "replaced"):
+                with suppress(Exception, SystemExit):
+                    settings += _own_settings(self._loaders[info.name]())
+        return settings
 
-def load_extensions(
-    disabled: Collection[str], objects: Sequence[object] = ()
-) -> tuple[pluggy.PluginManager, list[ExtensionInfo]]:
-    manager = pluggy.PluginManager(GROUP)
-    manager.add_hookspecs(hooks)
-    found = []
-    for name, origin, load in _available():
+    def parse(self, text: str, path: Path, trusted: bool) -> Config:
+        """Turning an extension off leaves its keys valid. It is imported only if the file has one that is unknown."""
+        with suppress(UsageFault):
+            return parse_config(text, path, trusted, self.settings, complete=False)
         try:
-            found.append(
-                ExtensionInfo(name, origin, "disabled")
-                if name in disabled
-                else _register(manager, load(), name, origin)
-            )
-        except (Exception, SystemExit) as error:
-            found.append(ExtensionInfo(name, origin, "failed", summary=explain(error)))
-    for extension in objects:
-        hooked = any(manager.parse_hookimpl_opts(extension, name) is not None for name in dir(extension))
-        if isinstance(extension, type) or not hooked:
-            raise Fault(f"{extension!r} is no extension. Pass a module, or an instance, with `@hookimpl` functions.")
-        name = getattr(extension, "__name__", type(extension).__name__)
-        found.append(
-            _register(manager, extension, f"{name}-{len(found)}" if manager.has_plugin(name) else name, "object")
-        )
-    return manager, found
+            return parse_config(text, path, trusted, [*self._unloaded_settings, *self.settings], complete=True)
+        except UsageFault as fault:
+            failures = (f"\nBesides, {_failure(info)}" for info in self.infos if info.state == "failed")
+            raise UsageFault(f"{fault}{''.join(failures)}") from None
+
+
+def load_project(named: str | Path | None, objects: Sequence[object] = ()) -> tuple[Config, Extensions]:
+    """The agent.toml in effect, and its extensions, which say what keys it may have."""
+    path, trusted = locate(named)
+    text = read_text(path)
+    extensions = Extensions(disabled_extensions(parse_toml(text, path), path), objects)
+    return extensions.parse(text, path, trusted), extensions
+
+
+def load_config(named: str | Path | None = None) -> Config:
+    """The file that is named, else the nearest agent.toml, else the user's own."""
+    return load_project(named)[0]
 
 
 def _failure(info: ExtensionInfo) -> str:
     return f"the extension `{info.name}` ({info.origin}) did not load: {info.summary}"
 
 
-def check_extensions(host: Host) -> None:
+def check_extensions(host: Project) -> None:
     """Compare `[extensions]` with what is installed."""
     config, names = host.config, [info.name for info in host.extensions]
     for info in host.extensions:
         if info.state == "failed":
             host.warn(_failure(info))
-    for name in disabled_extensions(config.extensions, config.path):
+    for name in config.extensions.get("disable", ()):
         if name not in names:
             host.warn(f"`extensions.disable` names `{name}`, which is not installed.{nearest(name, names)}")
     for key in config.extensions.keys() - {"disable", *names}:
@@ -102,7 +176,7 @@ def check_extensions(host: Host) -> None:
         )
 
 
-def require_extensions(host: Host) -> None:
+def require_extensions(host: Project) -> None:
     """One that failed may be a policy, so an agent that has a table for it does not start without it."""
     for info in host.extensions:
         if info.state == "failed" and (host.options.strict or info.name in host.config.extensions):

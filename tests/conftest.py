@@ -3,7 +3,7 @@ import signal
 import hypothesis
 import pytest
 
-from support.model import ScriptedModel
+from agenthost.host.testing.fixtures import model  # noqa: F401
 from support.project import Project
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -27,10 +27,3 @@ def project(tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE", "AGENTHOST_HOME", "PYTHON_KEYRING_BACKEND"):
         monkeypatch.setenv(name, project.env[name])
     return project
-
-
-@pytest.fixture
-def model():
-    model = ScriptedModel()
-    yield model
-    model.close()

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.support.files import subfolders
 from agenthost.builtin_plugins.support.origins import directory_origin
-from agenthost.hookspecs import Candidate, Config, Diagnostic, Fault, Host, Report, hookimpl
+from agenthost.hookspecs import Candidate, Config, Diagnostic, Fault, Project, Report, hookimpl
 
 HOME_ROOTS = ("~/.ds-creator/plugins", "~/.openaf-mini-a/plugins", "~/.agents/plugins")
 
 
 @hookimpl
-def discover(config: Config, host: Host, report: Report) -> Iterator[Candidate]:
+def discover(config: Config, host: Project, report: Report) -> Iterator[Candidate]:
     def candidate(path: Path, enabled: bool = True) -> Candidate:
         return Candidate(path.resolve(), directory_origin(config, path), enabled=enabled)
 

@@ -1,6 +1,6 @@
 """Stores conversations as they happen, and adds the `history` command."""
 
-from agenthost.hookspecs import CallFinished, Command, Event, Host, MessageAdded, hookimpl
+from agenthost.hookspecs import Command, ConversationStore, Host, hookimpl
 
 
 @hookimpl
@@ -9,8 +9,7 @@ def add_commands() -> list[Command]:
 
 
 @hookimpl
-def observe(event: Event, host: Host) -> None:
-    if isinstance(event, MessageAdded | CallFinished) and event.conversation:
-        from agenthost.builtin_plugins.history.store import Store
+def provide_store(host: Host) -> ConversationStore:
+    from agenthost.builtin_plugins.history.store import FileStore
 
-        host.shared(Store).record(event)
+    return FileStore(host)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.history import records
-from agenthost.builtin_plugins.history.store import Store, id_of
+from agenthost.builtin_plugins.history.store import FileStore, id_of
 from agenthost.builtin_plugins.support.json_events import message_json
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.builtin_plugins.support.wording import call_text, one_line
@@ -26,7 +26,7 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
     `agenthost run --resume ID` goes on with one.
     """
     async with cli.host() as host:
-        store = host.shared(Store)
+        store = FileStore(host)
         if action == "list" and not ids:
             _list(host, store.paths(every_project=every_project), every_project, as_json)
         elif action == "show" and len(ids) == 1 and not every_project:

@@ -3,29 +3,16 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from agenthost.hookspecs import Conversation, Fault, Json, Message, Part, ToolResult, Usage
+from agenthost.hookspecs import Conversation, Fault, Json, Message, ToolResult, Usage, decode_message, decode_part
 
 VERSION = 1
 UNKNOWN_OUTCOME = "The run ended during this call. Its outcome is unknown, and it was not run again."
-_PARTS = {kind.__name__: kind for kind in get_args(Part)}
 
 
 def encode(**record: Any) -> bytes:
-    return json.dumps(record, default=_fields).encode() + b"\n"
-
-
-def _fields(value: Any) -> Json:
-    return {"type": type(value).__name__, **vars(value)} if isinstance(value, Part) else vars(value)
-
-
-def _part(fields: Json) -> Any:
-    if "parts" in fields:
-        fields["parts"] = tuple(map(_part, fields["parts"]))
-    if fields.get("structured") is not None:  # it may hold NaN, which JSON does not have
-        fields["structured"] = json.loads(json.dumps(fields["structured"]), parse_constant=lambda _: None)
-    return _PARTS[fields.pop("type")](**fields)
+    return json.dumps(record).encode() + b"\n"
 
 
 def read(path: Path) -> Iterator[Json]:
@@ -39,10 +26,10 @@ def read(path: Path) -> Iterator[Json]:
                 if number == 1 and record["version"] > VERSION:
                     raise Fault(f"{path} has format version {record['version']}. Upgrade agenthost to read it.")
                 if message := record.get("message"):
-                    record["message"] = Message(**message | {"parts": tuple(map(_part, message["parts"]))})
+                    record["message"] = decode_message(message)
                     record["usage"] = Usage(**record["usage"])
                 elif "result" in record:
-                    record["result"] = _part(record["result"])
+                    record["result"] = decode_part(record["result"])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise Fault(f"{path}: line {number} is damaged. Mend it, or use `agenthost history delete`.") from None
             yield record

@@ -2,14 +2,27 @@
 
 import json
 import os
+import weakref
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
 from agenthost.builtin_plugins.history import records
 from agenthost.builtin_plugins.support.platforms import try_lock
-from agenthost.hookspecs import CallFinished, Conversation, Fault, Host, MessageAdded, UsageFault
+from agenthost.hookspecs import (
+    Conversation,
+    ConversationStore,
+    Fault,
+    Host,
+    Message,
+    ToolResult,
+    Usage,
+    UsageFault,
+    encode_message,
+    encode_part,
+)
 from agenthost.host import explain, private_folder
 
 MAX_OPEN = 32  # a program that embeds the host may have any number of conversations
@@ -28,20 +41,24 @@ def _open_locked(path: Path) -> BinaryIO:
     return file
 
 
-class Store:
-    """A host holds the lock of each conversation that it writes to."""
+@dataclass
+class _Written:
+    """What this host knows of a conversation's file."""
+
+    path: Path
+    size: int | None = None  # as this host left it
+    failed: bool = False
+
+
+class FileStore(ConversationStore):
+    """A file for each conversation. A host holds the lock of those that it wrote to last."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._folder = host.folders.project / "conversations"
-        self._open: dict[str, BinaryIO] = {}
-        self._released: dict[str, tuple[Path, int]] = {}  # with the size that each was left at
-        self._failed: set[str] = set()
-        host.resources.callback(self.release_all)
-
-    @property
-    def enabled(self) -> bool:
-        return any((info.name, info.state) == ("history", "loaded") for info in self._host.extensions)
+        self._open: dict[Path, tuple[_Written, BinaryIO]] = {}
+        self._written: dict[int, _Written] = {}  # by the identity of each conversation that is still alive
+        host.resources.callback(self._close_all)
 
     def _folders(self) -> list[Path]:
         return [self._folder, *self._host.folders.project.parent.glob(f"*/{self._folder.name}")]
@@ -61,10 +78,8 @@ class Store:
                 return path
         raise UsageFault(f"There is no conversation `{id}`. `agenthost history --all` lists them.")
 
-    def resume(self, id: str | None) -> Conversation:
-        """Lock and load a conversation: by default, this project's latest."""
-        if not self.enabled:
-            raise UsageFault("No conversation can be resumed while `extensions.disable` names `history`.")
+    async def resume(self, id: str | None) -> Conversation:
+        """It stays locked against other processes."""
         path = next(iter(self.paths()), None) if id is None else self.find(id)
         if path is None:
             raise UsageFault(
@@ -72,15 +87,15 @@ class Store:
                 "`agenthost history --all` lists those of other folders, and of one that was moved."
             )
         id = id_of(path)
-        self._released.pop(id, None)
-        is_torn = records.is_torn(path)
-        self._take(id, path)
+        written, is_torn = _Written(path), records.is_torn(path)
+        self._lock(written)
         conversation = records.load(path, id)
         if not conversation.messages:
             raise Fault(
                 f"Nothing of the conversation {id} was stored, as happens on a full disk. "
                 "Start a new one, or name an earlier one with --resume: `agenthost history` lists them."
             )
+        self._follow(conversation, written)
         if is_torn:
             self._host.warn(f"the end of the conversation {id} was not stored, so it goes on from an earlier point.")
         return conversation
@@ -97,39 +112,67 @@ class Store:
         _open_locked(path).close()
         path.unlink()
 
-    def record(self, event: MessageAdded | CallFinished) -> None:
-        if isinstance(event, CallFinished):
-            self.append(event.conversation, result=event.result)
-        elif event.message.role != "tool":
-            self.append(event.conversation, message=event.message, usage=event.usage)
+    def add_message(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        if message.role != "tool":  # its results were stored one by one
+            self._append(conversation, message=encode_message(message), usage=vars(usage))
 
-    def append(self, id: str, **record: Any) -> None:
+    def add_result(self, conversation: Conversation, result: ToolResult) -> None:
+        self._append(conversation, result=encode_part(result))
+
+    def add_typed(self, conversation: Conversation, line: str) -> None:
+        self._append(conversation, typed=line)
+
+    def release(self, conversation: Conversation) -> None:
+        written = self._written.get(id(conversation))
+        if written and written.path in self._open:
+            self._close(written.path, sync=True)
+
+    def _follow(self, conversation: Conversation, written: _Written) -> _Written:
+        self._written[id(conversation)] = written
+        weakref.finalize(conversation, self._written.pop, id(conversation))
+        return written
+
+    def _append(self, conversation: Conversation, **record: Any) -> None:
         """The record reaches the system at once, so a kill loses nothing. After a failure no later one leaves a gap."""
-        if id in self._failed:
+        written = self._written.get(id(conversation)) or self._follow(
+            conversation, _Written(self._path(conversation.id))
+        )
+        if written.failed:
             return
         try:
-            file = self._open.get(id) or self._reopen(id)
+            file = self._lock(written)
             file.write(records.encode(**record))
             file.flush()
+            written.size = file.tell()
         except OSError as error:
-            self._failed.add(id)
+            written.failed = True
             self._host.warn(f"the conversation is not being stored in {self._folder}: {explain(error)}")
 
-    def _reopen(self, id: str) -> BinaryIO:
-        path, size = self._released.get(id, (self._path(id), None))
-        if size is not None and (not path.exists() or path.stat().st_size != size):
-            raise Fault(f"The conversation {id} was continued or deleted by another run. Start a new one.")
-        private_folder(path.parent)
-        return self._take(id, path)
-
-    def _take(self, id: str, path: Path) -> BinaryIO:
+    def _lock(self, written: _Written) -> BinaryIO:
+        path = written.path
+        if path in self._open:
+            if self._open[path][0] is written:
+                return self._open[path][1]
+            self._close(path)
+        if written.size is None:
+            private_folder(path.parent)
+        elif not path.exists() or path.stat().st_size != written.size:
+            raise Fault(f"The conversation {id_of(path)} was continued or deleted by another run. Start a new one.")
         if len(self._open) >= MAX_OPEN:
-            self._release(next(iter(self._open)))
-        file = self._open[id] = _open_locked(path)
+            self._close(next(iter(self._open)))
+        file = _open_locked(path)
+        self._open[path] = written, file
+        if written.size is None:
+            self._prepare(path, file)
+            written.size = file.seek(0, os.SEEK_END)
+        return file
+
+    def _prepare(self, path: Path, file: BinaryIO) -> None:
+        """Drop a line that was cut short, or begin a new file."""
         try:
             next(records.read(path), None)  # refuses a newer format before anything is written to it
         except Fault:
-            self._open.pop(id).close()
+            self._close(path)
             raise
         file.seek(0)
         whole = sum(len(line) for line in file if line.endswith(b"\n"))
@@ -137,15 +180,12 @@ class Store:
             file.truncate(whole)
         if not whole:
             file.write(records.encode(version=records.VERSION, project=str(self._host.config.project)))
-        return file
 
-    def _release(self, id: str) -> None:
-        with suppress(OSError), self._open.pop(id) as file:
-            file.flush()
-            self._released[id] = Path(file.name), os.fstat(file.fileno()).st_size
-
-    def release_all(self) -> None:
-        for id, file in list(self._open.items()):
-            with suppress(OSError):
+    def _close(self, path: Path, *, sync: bool = False) -> None:
+        with suppress(OSError), self._open.pop(path)[1] as file:
+            if sync:
                 os.fsync(file.fileno())
-            self._release(id)
+
+    def _close_all(self) -> None:
+        for path in list(self._open):
+            self._close(path, sync=True)

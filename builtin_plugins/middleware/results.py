@@ -5,22 +5,25 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from agenthost.builtin_plugins.middleware._following import Follower
-from agenthost.builtin_plugins.support.wrapping import OpenModel, wrap_model
 from agenthost.hookspecs import (
     Fault,
     Handler,
     Host,
     Message,
     Model,
+    OpenModel,
     Part,
     Reply,
     Request,
+    Run,
     Stream,
     Text,
     Tool,
     ToolCall,
     ToolResult,
+    WrapperModel,
     hookimpl,
+    wrap_model,
 )
 
 MAX_CHARACTERS = 40_000
@@ -46,7 +49,7 @@ READ = Tool(
 class _Results:
     """The conversation stores each result whole. Only requests are cut, so a resumed one can still read on."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self) -> None:
         self.limit = MAX_CHARACTERS
         self._whole: dict[str, ToolResult] = {}
 
@@ -85,21 +88,35 @@ class _Results:
         return ToolResult.of(call, self._page(name, text, offset))
 
 
-class _CuttingModel:
+class _CuttingModel(WrapperModel):
     def __init__(self, host: Host, inner: Model) -> None:
-        self._host, self._inner, self.limits = host, inner, inner.limits
+        super().__init__(inner)
+        self._host = host
+
+    def _new_cutter(self) -> "_Cutter":
+        return _Cutter(self._host, self.inner)
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await request.state(self._new_cutter).reply(request, stream)
+
+
+class _Cutter:
+    """Cuts one conversation's results for one model."""
+
+    def __init__(self, host: Host, inner: Model) -> None:
+        self._host, self._inner = host, inner
         self._follower = Follower()
         self._messages: list[Message] = []
         self._any_cut = False
         self._tools: tuple[Sequence[Tool], Sequence[Tool]] = ((), (READ,))  # as given, and with READ
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        results = self._host.shared(_Results)
+        results = request.state(_Results)
         # A character for each token is about a quarter of the context.
         context = self._host.config.agent.context_tokens or self._inner.limits.context_tokens or MAX_CHARACTERS
         results.limit = max(min(MAX_CHARACTERS, context), 4 * _NOTE_ROOM)
-        other, unseen = self._follower.advance(request.messages)
-        if other:
+        restarted, unseen = self._follower.advance(request.messages)
+        if restarted:
             self._messages, self._any_cut = [], False
         for message in unseen:
             parts = tuple(map(results.cut, message.parts))
@@ -120,8 +137,8 @@ def list_tools() -> list[Tool]:
 
 
 @hookimpl
-def route_call(tool: Tool, host: Host) -> Handler | None:
-    return host.shared(_Results).read if tool.name == READ.name and not tool.plugin else None
+def route_call(tool: Tool, run: Run) -> Handler | None:
+    return run.state(_Results).read if tool.name == READ.name and not tool.plugin else None
 
 
 @hookimpl(wrapper=True)

@@ -3,24 +3,31 @@
 import json
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from agenthost.builtin_plugins.middleware._following import Follower
-from agenthost.builtin_plugins.support.wrapping import OpenModel, wrap_model
+from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
 from agenthost.hookspecs import (
     Fault,
     Handler,
     Host,
     Message,
     Model,
+    ModelLimits,
+    OpenModel,
     Reply,
     Request,
+    Run,
+    Setting,
     Stream,
     Tool,
     ToolCall,
     ToolResult,
+    WrapperModel,
     hookimpl,
+    wrap_model,
 )
 
 if TYPE_CHECKING:
@@ -56,15 +63,14 @@ def document(tool: Tool) -> tuple[str, str]:
 
 class _Finder:
     def __init__(self, host: Host) -> None:
-        self._host = host
         self._built: tuple[Mapping[str, Tool], list[Tool], Index] | None = None
 
-    async def search(self, call: ToolCall) -> ToolResult:
+    async def search(self, run: Run, call: ToolCall) -> ToolResult:
         from agenthost.builtin_plugins.support.ranking import Index
 
         if not isinstance(query := call.arguments.get("query"), str):
             raise Fault("Give `query`, as a string of keywords.")
-        table = await self._host.tools()
+        table = await run.tools()
         if self._built is None or self._built[0] is not table:
             tools = [tool for tool in table.values() if tool.plugin and tool.offered]
             self._built = table, tools, Index(list(map(document, tools)))
@@ -97,46 +103,46 @@ def _index(host: Host, tools: Sequence[Tool]) -> str:
     return "\n".join(lines)
 
 
-class _SearchingModel:
-    def __init__(self, host: Host, inner: Model) -> None:
-        self._host, self._inner, self.limits = host, inner, inner.limits
+@dataclass(frozen=True)
+class _Division:
+    """A request's tools, as those that are always sent and those that must be found first."""
+
+    always: Sequence[Tool]
+    hidden: Mapping[str, Tool]
+    index: str
+    left_out: Sequence[str]  # past the provider's limit
+
+
+def _divide(host: Host, tools: Sequence[Tool], limits: ModelLimits, search: Tool | None) -> _Division:
+    context = host.config.agent.context_tokens or limits.context_tokens or MAX_SCHEMA_BYTES
+    from_plugins = [tool for tool in tools if tool.plugin]
+    wanted = SEARCH_MODE.get(host.config) == "always" or len(tools) > (limits.max_tools or len(tools))
+    hidden, index = {}, ""
+    if from_plugins and search and not search.withheld and (wanted or _exceeds(tools, min(MAX_SCHEMA_BYTES, context))):
+        hidden, index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
+        tools = (search, *(tool for tool in tools if not tool.plugin))
+    limit = limits.max_tools or len(tools)
+    if len(tools) <= limit:
+        return _Division(tools, hidden, index, ())
+    tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
+    return _Division(tools[:limit], hidden, index, [tool.name for tool in tools[limit:]])
+
+
+class _Found:
+    """The tools that one conversation has found or called."""
+
+    def __init__(self) -> None:
         self._follower = Follower()
         self._searches: set[str] = set()
-        self._used: dict[str, None] = {}  # found or called in this conversation, the most recent last
-        self._given: Sequence[Tool] | None = None
-        self._always: Sequence[Tool] = ()
-        self._hidden: dict[str, Tool] = {}
-        self._index = ""
-        self._offered: Sequence[Tool] = ()
+        self.names: dict[str, None] = {}  # the most recent last
+        self.given: Sequence[Tool] | None = None
+        self.division = _Division((), {}, "", ())
+        self.offered: Sequence[Tool] = ()
 
-    async def _divide(self, tools: Sequence[Tool]) -> None:
-        host, limit = self._host, self._inner.limits.max_tools or len(tools)
-        context = host.config.agent.context_tokens or self._inner.limits.context_tokens or MAX_SCHEMA_BYTES
-        search, from_plugins = (await host.tools()).get(SEARCH.name), [tool for tool in tools if tool.plugin]
-        wanted = host.config.tools.search == "always" or len(tools) > limit
-        self._given, self._hidden = tools, {}
-        if (
-            from_plugins
-            and search
-            and not search.withheld
-            and (wanted or _exceeds(tools, min(MAX_SCHEMA_BYTES, context)))
-        ):
-            self._hidden, self._index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
-            tools = (search, *(tool for tool in tools if not tool.plugin))
-        limit = self._inner.limits.max_tools or len(tools)
-        if len(tools) > limit:
-            tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
-        if left_out := [tool.name for tool in tools[limit:]]:
-            host.warn(
-                f"the provider takes {limit} tools, so {len(left_out)} are left out: {', '.join(left_out)}. "
-                'Set `tools.search = "auto"`, or deny the tools that you do not need.'
-            )
-        self._always = self._offered = tools[:limit] if left_out else tools
-
-    def _note_used(self, messages: Sequence[Message]) -> None:
-        other, unseen = self._follower.advance(messages)
-        if other:
-            self._used = {}
+    def update(self, messages: Sequence[Message]) -> None:
+        restarted, unseen = self._follower.advance(messages)
+        if restarted:
+            self.names = {}
         for part in (part for message in unseen for part in message.parts):
             names = []
             if isinstance(part, ToolCall):
@@ -145,32 +151,60 @@ class _SearchingModel:
             elif isinstance(part, ToolResult) and part.call_id in self._searches and not part.is_error:
                 names = [line.partition(":")[0] for line in reversed(part.text.splitlines())]
             for name in names:
-                self._used[name] = self._used.pop(name, None)
+                self.names[name] = self.names.pop(name, None)
+
+
+class _SearchingModel(WrapperModel):
+    def __init__(self, host: Host, inner: Model) -> None:
+        super().__init__(inner)
+        self._host = host
+        self._latest: tuple[object, _Division] | None = None  # most conversations have the same tools
+
+    async def _division(self, tools: Sequence[Tool]) -> _Division:
+        host = self._host
+        table, limits = await host.tools(), self.limits
+        if self._latest is None or self._latest[0] != (table, tools, limits):
+            self._latest = (table, tools, limits), _divide(host, tools, limits, table.get(SEARCH.name))
+        left_out = self._latest[1].left_out
+        if left_out:
+            host.warn(
+                f"the provider takes {limits.max_tools} tools, so {len(left_out)} are left out: {', '.join(left_out)}. "
+                'Set `tools.search = "auto"`, or deny the tools that you do not need.'
+            )
+        return self._latest[1]
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        if request.tools is not self._given:
-            await self._divide(request.tools)
-        if self._hidden:
-            self._note_used(request.messages)
-            limit = self._inner.limits.max_tools
-            room = min(MAX_FOUND, limit - len(self._always)) if limit else MAX_FOUND
-            recent = [name for name in reversed(self._used) if name in self._hidden][:room]
+        found = request.state(_Found)
+        if request.tools is not found.given:
+            found.division = await self._division(request.tools)
+            found.given, found.offered = request.tools, found.division.always
+        division = found.division
+        if division.hidden:
+            found.update(request.messages)
+            limit = self.limits.max_tools
+            room = min(MAX_FOUND, limit - len(division.always)) if limit else MAX_FOUND
+            recent = [name for name in reversed(found.names) if name in division.hidden][:room]
             # Sorted, so that using a tool again leaves the start of the prompt as it was.
-            offered = (*self._always, *(self._hidden[name] for name in sorted(recent)))
-            if offered != self._offered:
-                self._offered = offered
-            request = replace(request, system="\n\n".join(filter(None, (request.system, self._index))))
-        return await self._inner.reply(replace(request, tools=self._offered), stream)
+            offered = (*division.always, *(division.hidden[name] for name in sorted(recent)))
+            if offered != found.offered:
+                found.offered = offered
+            request = replace(request, system="\n\n".join(filter(None, (request.system, division.index))))
+        return await self.inner.reply(replace(request, tools=found.offered), stream)
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SEARCH_MODE]
 
 
 @hookimpl
 def list_tools(host: Host) -> list[Tool]:
-    return [] if host.config.tools.search == "never" else [SEARCH]
+    return [] if SEARCH_MODE.get(host.config) == "never" else [SEARCH]
 
 
 @hookimpl
-def route_call(tool: Tool, host: Host) -> Handler | None:
-    return host.shared(_Finder).search if tool.name == SEARCH.name and not tool.plugin else None
+def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
+    return partial(host.shared(_Finder).search, run) if tool.name == SEARCH.name and not tool.plugin else None
 
 
 @hookimpl(wrapper=True)

@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from agenthost.hookspecs import Tool, ToolSettings
+from agenthost.hookspecs import Config, Setting, Tool
 
+ALLOW: Setting[tuple[str, ...]] = Setting("allow", tuple[str, ...], (), on=("tools",))
+ASK: Setting[tuple[str, ...]] = Setting("ask", tuple[str, ...], (), on=("tools",))
+DENY: Setting[tuple[str, ...]] = Setting("deny", tuple[str, ...], (), on=("tools",))
 Verdict = Literal["allow", "ask", "deny"]
 
 
@@ -36,9 +39,9 @@ class RuleList:
 
 
 class Rules:
-    def __init__(self, settings: ToolSettings, tools: Sequence[Tool]) -> None:
-        self._settings, self._tools = settings, tools
-        self._allow, self._ask, self._deny = map(RuleList, (settings.allow, settings.ask, settings.deny))
+    def __init__(self, config: Config, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+        self._allow, self._ask, self._deny = (RuleList(setting.get(config)) for setting in (ALLOW, ASK, DENY))
         self._built_in = {tool.name for tool in tools if not tool.plugin}
 
     def _own_names(self, tool: Tool) -> list[str]:

@@ -1,1 +1,6 @@
-"""Plain libraries that several families of built-ins use. None implements a hook."""
+"""Plumbing for extensions. No feature lives here. The names that this module exports are public API."""
+
+from agenthost.builtin_plugins.support.launching import relaunch
+from agenthost.builtin_plugins.support.processes import base_environment, spawn
+
+__all__ = ["base_environment", "relaunch", "spawn"]

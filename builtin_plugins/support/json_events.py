@@ -37,13 +37,18 @@ def message_json(message: Message) -> Json:
 
 
 def event_json(event: Event) -> Json | None:
+    fields = _event_fields(event)
+    return fields and {**fields, "conversation": event.conversation or None}
+
+
+def _event_fields(event: Event) -> Json | None:
     match event:
         case Delta(kind, text):
             return {"type": kind, "text": text}
         case Discarded(reason):
             return {"type": "retry", "reason": reason}
-        case MessageAdded(conversation, message, usage) if message.role != "tool":
-            return {"type": "message", "conversation": conversation, **message_json(message), "usage": vars(usage)}
+        case MessageAdded(_, message, usage) if message.role != "tool":
+            return {"type": "message", **message_json(message), "usage": vars(usage)}
         case CallStarted(call):
             return {"type": "call_started", **_call(call)}
         case CallDecided(call, allowed, reason):

@@ -41,7 +41,7 @@ def checked(data: bytes, uri: str = "") -> Media:
     return Media(media_type, encoded, uri)
 
 
-def carried(media: Media) -> Text | Media:
+def as_supported(media: Media) -> Text | Media:
     """The media in a form that providers take, or a note in its place."""
     try:
         return checked(base64.b64decode(media.data), media.uri)

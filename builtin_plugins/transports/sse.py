@@ -10,10 +10,10 @@ from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hooki
 def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
     if spec.transport != "sse":
         return None
-    from agenthost.builtin_plugins.transports._mcp.connecting import connect
-    from agenthost.builtin_plugins.transports._mcp.remote import dial_sse
+    from agenthost.builtin_plugins.transports._mcp.connect import connect
+    from agenthost.builtin_plugins.transports._mcp.remote import open_sse
 
-    return connect(dial_sse, spec, link, host)
+    return connect(open_sse, spec, link, host)
 
 
 @hookimpl

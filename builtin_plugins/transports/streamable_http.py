@@ -10,10 +10,10 @@ from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hooki
 def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
     if spec.transport != "streamable-http":
         return None
-    from agenthost.builtin_plugins.transports._mcp.connecting import connect
-    from agenthost.builtin_plugins.transports._mcp.remote import dial_streamable
+    from agenthost.builtin_plugins.transports._mcp.connect import connect
+    from agenthost.builtin_plugins.transports._mcp.remote import open_streamable
 
-    return connect(dial_streamable, spec, link, host)
+    return connect(open_streamable, spec, link, host)
 
 
 @hookimpl

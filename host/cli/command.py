@@ -15,9 +15,9 @@ from typing import Any
 import anyio
 import click
 
-from agenthost.hookspecs import Config, Event, Host, Interrupted, Log, Options, Person
+from agenthost.hookspecs import Config, Event, Host, Interrupted, Listener, Log, Options, Person
 from agenthost.host.cli.terminal import notice, show_problems, terminal_person
-from agenthost.host.core import Listener, open_host
+from agenthost.host.core import open_host
 from agenthost.host.project.folders import user_config
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)

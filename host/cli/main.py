@@ -17,7 +17,7 @@ from click.shell_completion import CompletionItem
 from agenthost.hookspecs import Command, Fault
 from agenthost.host.cli.terminal import notice
 from agenthost.host.errors import explain, root_cause
-from agenthost.host.extensions import load_extensions
+from agenthost.host.extensions import Extensions
 from agenthost.host.project.config import disabled_extensions, locate, parse_toml, read_text
 
 
@@ -29,8 +29,8 @@ def _commands() -> dict[str, Command]:
     disabled: list[str] = []
     with suppress(Fault):  # the command reports it, if it needs the file
         path, _ = locate(named)
-        disabled = disabled_extensions(parse_toml(read_text(path), path).get("extensions", {}), path)
-    manager, _ = load_extensions(disabled)
+        disabled = disabled_extensions(parse_toml(read_text(path), path), path)
+    manager = Extensions(disabled).manager
     found: dict[str, Command] = {}
     for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so that a broken one costs only its own
         try:
@@ -89,7 +89,6 @@ def _run() -> int:
 
 
 def main() -> int:
-    gc.set_threshold(100_000)  # imports make many objects and little garbage
     sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         code = _run()

@@ -11,8 +11,8 @@ from agenthost.hookspecs import (
     Bindings,
     ConfigField,
     Fault,
-    Host,
     PluginEntry,
+    Project,
     ProviderSpec,
     Reference,
     Scalar,
@@ -38,7 +38,7 @@ def convert(field: ConfigField, value: Scalar, plugin: str) -> Scalar:
     return cast(Scalar, parsed)
 
 
-def _config_values(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
+def _config_values(host: Project, entry: PluginEntry) -> dict[str, Scalar]:
     values: dict[str, Scalar] = {}
     missing = []
     for field in entry.plugin.config:
@@ -61,14 +61,14 @@ def _config_values(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
     return values
 
 
-def _resolved(host: Host, values: Mapping[str, Value], table: str) -> dict[str, str]:
+def _resolved(host: Project, values: Mapping[str, Value], table: str) -> dict[str, str]:
     for name, value in values.items():
         if isinstance(value, str) and (variable := re.search(r"\$\{(?!PLUGIN_)(\w+)", value)):
             host.warn(f'{table} `{name}` is sent as written. To read a variable, use {{ env = "{variable[1]}" }}.')
     return {name: host.secrets.resolve(value, name, f"{table} `{name}`") for name, value in values.items()}
 
 
-def _bindings(host: Host, entry: PluginEntry) -> Bindings:
+def _bindings(host: Project, entry: PluginEntry) -> Bindings:
     env = _resolved(host, entry.settings.env, "env")
     return Bindings(entry.id, entry.candidate.path, entry.data, _config_values(host, entry), env, host.config.project)
 
@@ -87,16 +87,16 @@ def fill_server(entry: PluginEntry, spec: ServerSpec, bindings: Bindings, header
     overridden = {name.lower() for name in headers}
     headers = {**{name: value for name, value in spec.headers.items() if name.lower() not in overridden}, **headers}
     if spec.url:
-        return replace(spec, headers=headers, plugin=entry.id, bind=None)
+        return replace(spec, headers=headers, plugin=entry.id, settings=entry.settings, bind=None)
     env, cwd = _environment(spec.env, bindings), spec.cwd or str(bindings.root)
-    return replace(spec, env=env, cwd=cwd, plugin=entry.id, sandbox=entry.settings.sandbox, bind=None)
+    return replace(spec, env=env, cwd=cwd, plugin=entry.id, settings=entry.settings, bind=None)
 
 
-def bind_server(host: Host, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
+def bind_server(host: Project, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
     return fill_server(entry, spec, _bindings(host, entry), _resolved(host, entry.settings.headers, "header"))
 
 
-def bind_provider(host: Host, spec: ProviderSpec) -> ProviderSpec:
+def bind_provider(host: Project, spec: ProviderSpec) -> ProviderSpec:
     if spec.plugin:
         spec = fill_provider(spec, _bindings(host, host.plugins[spec.plugin]))
     key = None if spec.api_key is None else host.secrets.resolve(spec.api_key, "api_key", "the API key", secret=True)

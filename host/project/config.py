@@ -7,11 +7,13 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
-from agenthost.hookspecs import Config, Settings, UsageFault
+from agenthost.hookspecs import Config, Json, Setting, UsageFault
 from agenthost.host.project.folders import user_config
+from agenthost.host.project.settings import keys_in, settings_class
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20
@@ -94,29 +96,34 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise UsageFault(f"{path}: not valid TOML: {error}. Correct it and try again.") from None
 
 
-def disabled_extensions(table: Any, path: Path) -> list[str]:
+def disabled_extensions(data: Json, path: Path) -> list[str]:
+    table = data.get("extensions", {})
     names = table.get("disable", []) if isinstance(table, dict) else None
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise UsageFault(f'{path}: `extensions.disable` should be an array of names, such as ["spektral"].')
     return names
 
 
-def parse_config(text: str, path: Path, trusted: bool) -> Config:
-    data = parse_toml(text, path)
-    settings = validate_table(data, Settings, path) if data else Settings()
-    disabled_extensions(settings.extensions, path)
-    for table, names in (("plugins", settings.plugins), ("servers", settings.servers)):
-        if wrong := [name for name in names if not is_valid_id(name)]:
-            raise UsageFault(f"{path}: `{table}.{wrong[0]}` is not a usable name: {ID_RULE}.")
-    if both := settings.plugins.keys() & settings.servers.keys():
-        raise UsageFault(f"{path}: `{min(both)}` is both a plugin and a server. Rename the server.")
-    return Config(**vars(settings), path=path, trusted=trusted, data=json.loads(json.dumps(data, default=str)))
-
-
-def load_config(named: str | Path | None = None) -> Config:
-    """The file that is named, else the nearest agent.toml, else the user's own."""
-    path, trusted = locate(named)
-    return parse_config(read_text(path), path, trusted)
+def parse_config(text: str, path: Path, trusted: bool, declared: Sequence[Setting[Any]], *, complete: bool) -> Config:
+    """`complete` makes a field of every declared key, which is slower, and lets an error suggest any of them."""
+    data = json.loads(json.dumps(parse_toml(text, path), default=str))
+    disabled_extensions(data, path)
+    own = {"path": ".", "trusted": trusted, "data": {}}
+    for key in own.keys() & data.keys():
+        raise UsageFault(f"{path}: unknown key `{key}`.")
+    kind = settings_class(Config, tuple(declared), None if complete else keys_in(data))
+    config: Config = validate_table(data | own, kind, path) if data else kind(path=path, trusted=trusted)
+    config = dataclasses.replace(config, path=path, data=data)
+    for setting in declared:
+        if "extensions" in setting.on and setting.key in config.extensions:
+            table = data["extensions"][setting.key]
+            config.extensions[setting.key] = validate_table(table, setting.type, path, ("extensions", setting.key))
+    for table, names in (("plugins", config.plugins), ("servers", config.servers)):
+        for name in filterfalse(is_valid_id, names):
+            raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
+    for name in sorted(config.plugins.keys() & config.servers.keys()):
+        raise UsageFault(f"{path}: `{name}` is both a plugin and a server. Rename the server.")
+    return config
 
 
 def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] = ()) -> T:
@@ -140,8 +147,10 @@ def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str]
         members = [member for member in get_args(shape) if member is not type(None)]
         if get_origin(shape) not in (dict, tuple, list, None) and len(members) == 1:
             shape = members[0]
-        if dataclasses.is_dataclass(shape):
+        if isinstance(shape, type) and dataclasses.is_dataclass(shape):
             fields = {field.name: field.type for field in dataclasses.fields(shape)}
+            if issubclass(shape, Config):
+                del fields["path"], fields["trusted"], fields["data"]
             keys.append(str(step))
             if step not in fields:
                 return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields, 0)}"

@@ -6,11 +6,12 @@ from typing import get_args, get_type_hints
 from agenthost.hookspecs import (
     Candidate,
     Diagnostic,
-    Host,
     Inspection,
     Plugin,
     PluginEntry,
     PluginSettings,
+    Project,
+    ProviderSettings,
     ProviderSpec,
     Rejected,
     RunSettings,
@@ -21,10 +22,11 @@ from agenthost.host.errors import explain
 from agenthost.host.project.config import ID_RULE, is_valid_id, nearest
 from agenthost.host.project.folders import short_hash
 
+_PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}
 _SCOPES = get_args(get_type_hints(Skill)["scope"])
 
 
-def inspect(host: Host, candidate: Candidate) -> Inspection:
+def inspect(host: Project, candidate: Candidate) -> Inspection:
     diagnostics: list[Diagnostic] = []
     try:
         plugin: Plugin | None = host.hook.validate(candidate=candidate, report=diagnostics.append)
@@ -43,7 +45,7 @@ def inspect(host: Host, candidate: Candidate) -> Inspection:
     return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
 
 
-def make_entry(host: Host, plugin: Plugin, candidate: Candidate, settings: RunSettings | None = None) -> PluginEntry:
+def make_entry(host: Project, plugin: Plugin, candidate: Candidate, settings: RunSettings | None = None) -> PluginEntry:
     settings = settings or host.config.plugins.get(plugin.id)
     enabled = candidate.path in host.options.plugins or (settings.enabled if settings else candidate.enabled)
     data = host.folders.project / "data" / f"{plugin.id}-{short_hash(candidate.origin)}"
@@ -53,7 +55,7 @@ def make_entry(host: Host, plugin: Plugin, candidate: Candidate, settings: RunSe
 class Discovery:
     """One pass over the project. `notices` are the diagnostics that concern what is on."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Project) -> None:
         self._host = host
         self.plugins: dict[str, PluginEntry] = {}
         self.skills: dict[str, Skill] = {}
@@ -149,7 +151,7 @@ class Discovery:
         config = self._host.config
         self.providers = {preset.name: preset for preset in reversed(presets)}
         for name, table in config.providers.items():
-            given = {field.name: value for field in fields(table) if (value := getattr(table, field.name))}
+            given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
             base = self.providers.get(name)
             if base is None or table.type not in (None, base.type):
                 base = ProviderSpec(name, name)

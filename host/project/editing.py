@@ -4,12 +4,12 @@ import codecs
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from agenthost.hookspecs import Config, Fault, Host
-from agenthost.host.project.config import parse_config, read_text
+from agenthost.hookspecs import Fault, Project
+from agenthost.host.project.config import read_text
 from agenthost.host.project.folders import private_folder, write_atomically
 from agenthost.host.security import trust
 
@@ -17,9 +17,12 @@ LOCK_SECONDS = 120
 
 
 class _Section(NamedTuple):
-    """tomlkit files `lead` under the table before: a new key would land below it, and a deletion would take it."""
+    """A table, with the comments above it kept apart.
 
-    lead: str  # the comments and blank lines above the header
+    tomlkit counts them as part of the previous table, so it would add keys below them, or delete them with it.
+    """
+
+    comments: str  # the comments and blank lines above the header
     text: str  # from the header on
 
 
@@ -47,8 +50,8 @@ def _split(text: str) -> list[str]:
 
 
 def _sections(text: str) -> list[_Section]:
-    """The last has only a lead: the end of the file."""
-    sections, lead = [], ""
+    """The last section has only comments: those at the end of the file."""
+    sections, comments = [], ""
     for chunk in _split(text):
         lines = re.findall(r".*\n", chunk if chunk[-1:] in "\n" else f"{chunk}\n")
         end = len(lines)
@@ -56,13 +59,13 @@ def _sections(text: str) -> list[_Section]:
             end -= 1
         # Comments that touch the keys above them, and not the header below, stay with those keys.
         end = next((at for at in range(end, len(lines)) if not lines[at].strip()), end)
-        sections.append(_Section(lead, "".join(lines[:end])))
-        lead = "".join(lines[end:])
-    return [*sections, _Section(lead, "")]
+        sections.append(_Section(comments, "".join(lines[:end])))
+        comments = "".join(lines[end:])
+    return [*sections, _Section(comments, "")]
 
 
-def _with_leads(text: str, before: list[_Section]) -> str:
-    """Put each lead back above its header. Where the header is gone, the lead follows what it followed."""
+def _with_comments(text: str, before: list[_Section]) -> str:
+    """Put the comments back above their tables. Those of a deleted table stay, after the table that came before it."""
     top, *tables = (chunk.rstrip("\n") + "\n" if chunk.strip() else "" for chunk in _split(text))
     pieces = [["", top], *(["\n", table] for table in tables)]
     headers: list[str | None] = [None, *(table.partition("\n")[0] for table in tables)]
@@ -71,19 +74,19 @@ def _with_leads(text: str, before: list[_Section]) -> str:
         if (header := old.text.partition("\n")[0]) in headers:
             at = headers.index(header)
             headers[at], last = None, pieces[at]
-            last[0] = old.lead
-        elif old.lead.strip():
-            last.append(old.lead)
+            last[0] = old.comments
+        elif old.comments.strip():
+            last.append(old.comments)
     return "".join(part for piece in pieces for part in piece).lstrip("\n")
 
 
 @contextmanager
-def edit_config(host: Host, view: Callable[[Config], Host]) -> Iterator[Any]:
-    """`view` gives a silent host for another config, which is how trust is judged before and after."""
+def edit_config(host: Project, with_text: Callable[[str], AbstractContextManager[Project]]) -> Iterator[Any]:
+    """`with_text` gives the project for another text of the file. An edit keeps trust, and never gives it."""
     import filelock
     import tomlkit
 
-    path, trusted = host.config.path, host.config.trusted
+    path = host.config.path
     lock = filelock.FileLock(private_folder(host.folders.project) / "edit.lock", timeout=LOCK_SECONDS)
     try:
         lock.acquire()
@@ -91,21 +94,24 @@ def edit_config(host: Host, view: Callable[[Config], Host]) -> Iterator[Any]:
         raise Fault(f"{path}: another agenthost command is still changing it. Try again when that ends.") from None
     try:
         before = read_text(path)
-        was_accepted = trust.is_accepted(view(parse_config(before, path, trusted)))
+        with with_text(before) as project:
+            was_accepted = trust.is_accepted(project)
         sections = _sections(before.replace("\r\n", "\n"))
         document = tomlkit.parse("".join(section.text for section in sections))
         original = document.unwrap()
         yield document
         after = before
         if repr(edited := document.unwrap()) != repr(original):  # repr tells 1 from true
-            after = _with_leads(tomlkit.dumps(document), sections).replace("\n", "\r\n" if "\r\n" in before else "\n")
+            after = _with_comments(tomlkit.dumps(document), sections).replace(
+                "\n", "\r\n" if "\r\n" in before else "\n"
+            )
             if _filled(_parsed(after)) != _filled(edited):
                 raise Fault(f"{path}: the way its tables are written defeats this change. Make it by hand.")
-        config = parse_config(after, path, trusted)
-        if after != before:
-            has_mark = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
-            write_atomically(path, "\ufeff" * has_mark + after, private=False)
-        if was_accepted:
-            trust.accept(view(config))
+        with with_text(after) as project:  # which validates it
+            if after != before:
+                has_mark = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
+                write_atomically(path, f"\ufeff{after}" if has_mark else after, private=False)
+            if was_accepted:
+                trust.accept(project)
     finally:
         lock.release()

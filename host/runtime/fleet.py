@@ -26,15 +26,17 @@ class Fleet:
         self._host, self._tasks = host, tasks
         self.servers: dict[str, SupervisedServer] = {}
 
-    def _is_required(self, plugin: str) -> bool:
-        config = self._host.config
+    def _why_required(self, plugin: str) -> str:
+        config, options = self._host.config, self._host.options
         table = config.plugins.get(plugin) or config.servers.get(plugin)
-        return self._host.options.strict or bool(table and table.required)
+        if options.strict:
+            return "--strict is set"
+        return f"`{plugin}` is required" if table and table.required else ""
 
-    def report(self, diagnostic: Diagnostic) -> None:
+    def report(self, diagnostic: Diagnostic, required: str = "") -> None:
         """Something broken costs only itself, unless it is required."""
-        if diagnostic.broken and self._is_required(diagnostic.plugin):
-            why = "--strict is set" if self._host.options.strict else f"`{diagnostic.plugin}` is required"
+        why = required or self._why_required(diagnostic.plugin)
+        if diagnostic.broken and why and not self._host.options.checking:
             raise Fault(f"{diagnostic}\nNothing ran, because {why}.")
         self._host.emit(diagnostic)
 
@@ -54,12 +56,13 @@ class Fleet:
                 wanted[key] = old if old and keep else SupervisedServer(host, self._tasks, key, entry, spec)
         self.servers = wanted
         await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
+        host.hook.before_start(host=host)
         host.emit(Phase("starting"))
         await _each(wanted.values(), self._start)
 
     async def _start(self, server: SupervisedServer) -> None:
         options, settings = self._host.options, server.entry.settings
-        needed = settings.start == "eager" or options.locked or options.refresh or self._is_required(server.entry.id)
+        needed = settings.start == "eager" or options.locked or options.refresh or self._why_required(server.entry.id)
         lazy = server.deferred and not needed
         if lazy and server.state != "failed":
             return
@@ -72,7 +75,7 @@ class Fleet:
             raise
         except Fault as fault:
             server.tools = {}
-            self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True))
+            self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True), server.required)
 
     async def refresh(self) -> None:
         for server in self.servers.values():

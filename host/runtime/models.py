@@ -1,14 +1,16 @@
-"""Choosing the model, and keeping it open from one run to the next."""
+"""Choosing models, and keeping them open from one run to the next."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskGroup
 
-from agenthost.hookspecs import Fault, Host, Model, ProviderSpec, UsageFault
+from agenthost.hookspecs import Config, Fault, Host, Model, ProviderSpec, UsageFault
 from agenthost.host.project.binding import bind_provider
 from agenthost.host.project.config import nearest
+from agenthost.host.runtime.holding import Held
 
 
 def _choose(host: Host, name: str | None) -> ProviderSpec:
@@ -35,38 +37,79 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
     return replace(spec, model=model)
 
 
-class ModelSlot:
-    """Holds one open model, in a task of its own, so that any task may switch it."""
+class _OpenModel(Held[Model]):
+    def __init__(self, spec: ProviderSpec, config: Config) -> None:
+        super().__init__()
+        self.spec, self.config = spec, config  # what it was opened from
+        self.runs = 0
+
+
+class ModelPool:
+    """The open models, by name. One that is replaced closes when its last run ends."""
 
     def __init__(self, host: Host, tasks: TaskGroup) -> None:
         self._host, self._tasks = host, tasks
-        self._current: tuple[ProviderSpec, Model] | None = None
-        self._switching = anyio.Lock(fast_acquire=True)
-        self._release = anyio.Event()
+        self._chosen: str | None = None
+        self._current: dict[str | None, _OpenModel] = {}
+        self._all: list[_OpenModel] = []
+        self._opening = anyio.Lock(fast_acquire=True)
 
-    async def open(self, name: str | None) -> tuple[ProviderSpec, Model]:
-        async with self._switching:
-            if self._current is None or name:
-                host = self._host
-                spec = _choose(host, name or host.options.model or host.config.agent.model)
-                opened = host.hook.provide_model(spec=spec, host=host)
-                if opened is None:
-                    raise UsageFault(
-                        f"No loaded extension has the provider type `{spec.type}`. "
-                        f"Check `type` in [providers.{spec.name}], and see `agenthost extensions`."
-                    )
-                release = anyio.Event()
-                model = await self._tasks.start(self._hold, opened, release)
-                self.close()
-                self._current, self._release = (spec, model), release
-            return self._current
+    def _default(self) -> str | None:
+        return self._chosen or self._host.options.model or self._host.config.agent.model
 
-    async def _hold(
-        self, opened: AbstractAsyncContextManager[Model], release: anyio.Event, task_status: TaskStatus[Model]
-    ) -> None:
-        async with opened as model:
-            task_status.started(model)
-            await release.wait()
+    async def _get(self, name: str | None, *, afresh: bool = False) -> _OpenModel:
+        host, model = self._host, self._current.get(name)
+        if model and model.config is host.config and not afresh:
+            return model
+        async with self._opening:
+            spec, model = _choose(host, name), self._current.get(name)
+            if model and not afresh and (model.spec, model.config.extensions) == (spec, host.config.extensions):
+                model.config = host.config
+                return model
+            opened = host.hook.provide_model(spec=spec, host=host)
+            if opened is None:
+                raise UsageFault(
+                    f"No loaded extension has the provider type `{spec.type}`. "
+                    f"Check `type` in [providers.{spec.name}], and see `agenthost extensions`."
+                )
+            model = _OpenModel(spec, host.config)
+            await model.open(self._tasks, opened)
+            self._current[name] = model
+            self._all.append(model)
+            self._release_unused()
+            return model
 
-    def close(self) -> None:
-        self._release.set()
+    def _release_unused(self) -> None:
+        self._all = [model for model in self._all if not model.closed.is_set()]
+        for model in self._all:
+            if not model.runs and model not in self._current.values():
+                model.release.set()
+
+    async def choose(self, name: str | None) -> ProviderSpec:
+        former = self._default()
+        model = await self._get(name or former, afresh=bool(name))
+        if name and name != former:
+            self._current.pop(former, None)
+            self._release_unused()
+        self._chosen = name or self._chosen
+        return model.spec
+
+    @asynccontextmanager
+    async def lease(self, name: str | None) -> AsyncIterator[Model]:
+        model = await self._get(name or self._default())
+        model.runs += 1
+        try:
+            yield model.value
+        finally:
+            model.runs -= 1
+            self._release_unused()
+
+    def forget_default(self, former: Config) -> None:
+        """After a reload that names another model."""
+        if not self._chosen and former.agent.model != self._host.config.agent.model:
+            self._current.pop(former.agent.model, None)
+            self._release_unused()
+
+    async def close(self) -> None:
+        for model in self._all:
+            await model.close()

@@ -1,7 +1,6 @@
 """Supervising one server: one owner task, deadlines, and restart with back-off."""
 
 import math
-from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,6 @@ from agenthost.hookspecs import (
     ConnectionLost,
     Fault,
     Host,
-    Log,
     NotDelivered,
     PluginEntry,
     ServerChanged,
@@ -25,91 +23,16 @@ from agenthost.hookspecs import (
     Tool,
     ToolCall,
     ToolResult,
+    declared_values,
 )
 from agenthost.host.errors import explain, root_cause
 from agenthost.host.project.folders import make_data_folder
+from agenthost.host.runtime.link import ServerLink
+from agenthost.host.runtime.run import CURRENT_RUN
 from agenthost.host.security.masking import MASK
 
-MAX_LINE_LENGTH = 8000
-KEPT_LINES = 20
-KEPT_LINE_LENGTH = 500
 PROGRESS_EXTENSION = 10  # progress renews a call's deadline, up to this many times its length in all
 MAX_BACKOFF = 10.0
-
-
-class _Life:
-    """One connection, from launch to its end. It is the transport's `Link`."""
-
-    def __init__(self, server: "SupervisedServer") -> None:
-        self._host, self._source = server.host, f"plugin:{server.entry.id}"
-        self.hints = server.hints
-        self.connection: Connection | None = None
-        self.reason = ""  # why it ended
-        self.cause: BaseException | None = None
-        self.stale = False
-        self.silent = False  # a request timed out, and none has been answered since
-        self.waits: dict[anyio.CancelScope, float] = {}  # the start, or the requests in flight, with their deadlines
-        self.settled, self.ending, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
-        self._lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self._pauses, self._paused_at, self._paused_for = 0, 0.0, 0.0
-
-    def log(self, line: str) -> None:
-        line = self._host.secrets.mask(line)[:MAX_LINE_LENGTH]  # masked first, or the cut could leave half a secret
-        self._lines.append(line[:KEPT_LINE_LENGTH])
-        self._host.emit(Log(self._source, line))
-
-    def last_words(self) -> str:
-        lines = reversed(dict.fromkeys(reversed(self._lines)))  # a second attempt to connect repeats them
-        return "".join(f"\n  [{self._source}] {line}" for line in lines)
-
-    def tools_changed(self) -> None:
-        self.stale = True
-
-    def lost(self, reason: str) -> None:
-        self.reason = self.reason or reason
-        self.ending.set()
-        for scope in self.waits:
-            scope.cancel()
-
-    def retire(self, reason: str) -> None:
-        """End, once each request in flight has learned its own fate."""
-        self.reason = self.reason or reason
-        if not self.waits:
-            self.ending.set()
-
-    def now(self) -> float:
-        """The clock of the deadlines, which stands still while a person is answering."""
-        return (self._paused_at if self._pauses else anyio.current_time()) - self._paused_for
-
-    def set_deadline(self, scope: anyio.CancelScope, deadline: float) -> None:
-        self.waits[scope] = deadline
-        scope.deadline = math.inf if self._pauses else deadline + self._paused_for
-
-    def _pause(self, change: int) -> None:
-        now, self._paused_at = self.now(), anyio.current_time()
-        self._paused_for = self._paused_at - now
-        self._pauses += change
-        for scope, deadline in self.waits.items():
-            self.set_deadline(scope, deadline)
-
-    @contextmanager
-    def waiting_for_person(self) -> Iterator[None]:
-        self._pause(+1)
-        try:
-            yield
-        finally:
-            self._pause(-1)
-
-    @contextmanager
-    def wait(self, seconds: float) -> Iterator[anyio.CancelScope]:
-        with anyio.CancelScope() as scope:
-            self.set_deadline(scope, self.now() + seconds)
-            try:
-                yield scope
-            finally:
-                self.waits.pop(scope, None)
-                if self.reason:
-                    self.retire(self.reason)
 
 
 @dataclass(eq=False)
@@ -125,9 +48,10 @@ class SupervisedServer:
         self.error = ""
         self.timed_out = False
         self.deferred = False
+        self.required = ""
         self.tools: Mapping[str, Tool] = {}
         self.hints: dict[str, str] = {}
-        self._life: _Life | None = None
+        self._link: ServerLink | None = None
         self._listing = anyio.Lock(fast_acquire=True)
         self._writing = anyio.Lock(fast_acquire=True)
         self._failures = 0
@@ -138,15 +62,15 @@ class SupervisedServer:
         if error:
             self.state, self.error = "failed", error
 
-    def _become(self, state: ServerState, error: str = "") -> None:
+    def _set_state(self, state: ServerState, error: str = "") -> None:
         self.state, self.error = state, error or self.error
         if state == "failed":
             self._not_before = anyio.current_time() + min(MAX_BACKOFF, 0.1 * (2 ** min(self._failures, 10) - 1))
             self._failures += 1
         self.host.emit(ServerChanged(self.key))
 
-    async def _list(self, life: _Life, connection: Connection) -> None:
-        life.stale = False
+    async def _list(self, link: ServerLink, connection: Connection) -> None:
+        link.stale = False
         listed = list(await connection.list_tools())
         tools = {tool.name: tool for tool in self.host.secrets.mask(listed)}
         if any(tools[tool.name] != tool for tool in listed) and MASK in str(tools):
@@ -156,69 +80,77 @@ class SupervisedServer:
             self.tools = tools
             self.host.tools_changed()
 
-    async def _own(self, life: _Life) -> None:
+    def _require_protections(self) -> None:
+        for setting in declared_values(self.entry.settings):
+            if setting.protects and setting.key not in [loaded.key for loaded in self.host.declared_settings]:
+                advice = "Check `[extensions] disable`."
+                raise Fault(f"it has a `{setting.key}` table, and no loaded extension applies it. {advice}")
+
+    async def _supervise(self, link: ServerLink) -> None:
         """The SDK's contexts must be left by the task that entered them. It is shielded, to end gently at `stop`."""
+        CURRENT_RUN.set(None)
         seconds = self.entry.settings.start_timeout
         try:
-            with life.wait(seconds) as start:
+            with link.wait(seconds) as start:
                 start.shield = True
-                if life.reason:
+                if link.reason:
                     return
+                self._require_protections()
                 if not self.spec.url:
                     make_data_folder(self.entry, self.spec)
-                opened = self.host.hook.launch(spec=self.spec, link=life, host=self.host)
+                opened = self.host.hook.launch(spec=self.spec, link=link, host=self.host)
                 if opened is None:
                     raise Fault(
                         f"no loaded extension has the transport `{self.spec.transport}`. See `agenthost extensions`."
                     )
                 async with opened as connection:
-                    await self._list(life, connection)
-                    del life.waits[start]
-                    start.deadline, life.connection, self.timed_out = math.inf, connection, False
-                    self._become("ready")
-                    life.settled.set()
-                    await life.ending.wait()
-            if start.cancelled_caught and not life.reason:
+                    await self._list(link, connection)
+                    del link.waits[start]
+                    start.deadline, link.connection, self.timed_out = math.inf, connection, False
+                    self._set_state("ready")
+                    link.settled.set()
+                    await link.ending.wait()
+            if start.cancelled_caught and not link.reason:
                 self.timed_out = True
-                life.lost(f"no answer within {seconds:g} s. Check it, or raise its `start_timeout`.")
+                link.lost(f"no answer within {seconds:g} s. Check it, or raise its `start_timeout`.")
         except Exception as error:
-            life.cause = root_cause(error)
-            life.lost(explain(error))
+            link.cause = root_cause(error)
+            link.lost(explain(error))
         finally:
-            life.lost("it was stopped.")
-            life.settled.set()
-            life.ended.set()
-        if self._life is life:
-            verb = "stopped" if life.connection else "did not start"
-            self._become("failed", f"server `{self.key}` {verb}: {life.reason}{life.last_words()}")
+            link.lost("it was stopped.")
+            link.settled.set()
+            link.ended.set()
+        if self._link is link:
+            verb = "stopped" if link.connection else "did not start"
+            self._set_state("failed", f"server `{self.key}` {verb}: {link.reason}{link.recent_log()}")
 
-    async def _running(self) -> _Life:
-        if self._life and self._life.reason:
-            await self._life.ended.wait()
+    async def _running(self) -> ServerLink:
+        if self._link and self._link.reason:
+            await self._link.ended.wait()
             await anyio.sleep_until(self._not_before)
-        if self._life is None or self._life.ended.is_set():
+        if self._link is None or self._link.ended.is_set():
             await self.host.require_trust()
-        if self._life is None or self._life.ended.is_set():
-            self._life = _Life(self)
-            self.tasks.start_soon(self._own, self._life)
-            self._become("starting")
-        life = self._life
-        await life.settled.wait()
-        if isinstance(life.cause, StopRun):
-            raise life.cause
-        if life.connection is None:
-            raise Fault(f"server `{self.key}` did not start: {life.reason}{life.last_words()}")
-        return life
+        if self._link is None or self._link.ended.is_set():
+            self._link = ServerLink(self.host, self.entry.id, self.hints)
+            self.tasks.start_soon(self._supervise, self._link)
+            self._set_state("starting")
+        link = self._link
+        await link.settled.wait()
+        if isinstance(link.cause, StopRun):
+            raise link.cause
+        if link.connection is None:
+            raise Fault(f"server `{self.key}` did not start: {link.reason}{link.recent_log()}")
+        return link
 
     async def start(self) -> None:
         await self._running()
 
     async def stop(self) -> None:
-        life, self._life = self._life, None
-        if life:
-            life.lost("it was stopped.")
+        link, self._link = self._link, None
+        if link:
+            link.lost("it was stopped.")
             self.state = "idle"
-            await life.ended.wait()
+            await link.ended.wait()
 
     async def restart(self) -> None:
         await self.stop()
@@ -226,28 +158,28 @@ class SupervisedServer:
         await self.start()
 
     @contextmanager
-    def _request(self, life: _Life, limit: str = "call_timeout") -> Iterator[tuple[Connection, anyio.CancelScope]]:
-        if life.reason or life.connection is None:
-            raise NotDelivered(f"server `{self.key}` stopped: {life.reason}{life.last_words()}")
+    def _request(self, link: ServerLink, limit: str = "call_timeout") -> Iterator[tuple[Connection, anyio.CancelScope]]:
+        if link.reason or link.connection is None:
+            raise NotDelivered(f"server `{self.key}` stopped: {link.reason}{link.recent_log()}")
         seconds = getattr(self.entry.settings, limit)
-        was_silent = life.silent
-        with life.wait(seconds) as scope:
+        was_silent = link.silent
+        with link.wait(seconds) as scope:
             try:
-                yield life.connection, scope
-                life.silent = False
+                yield link.connection, scope
+                link.silent = False
                 return
             except NotDelivered as error:
-                life.retire(str(error))
+                link.retire(str(error))
                 raise NotDelivered(f"server `{self.key}`: {error}") from None
             except ConnectionLost as error:
-                life.lost(str(error))
+                link.lost(str(error))
         unknown = "The outcome is unknown, and the request was not sent again."
-        if life.reason:
-            raise Fault(f"server `{self.key}` stopped: {life.reason} {unknown}{life.last_words()}")
-        if was_silent and life.silent:
-            life.retire("it timed out twice in a row.")
+        if link.reason:
+            raise Fault(f"server `{self.key}` stopped: {link.reason} {unknown}{link.recent_log()}")
+        if was_silent and link.silent:
+            link.retire("it timed out twice in a row.")
             unknown += " As this is the second time in a row, the next call will restart the server."
-        life.silent = True
+        link.silent = True
         raise Fault(f"server `{self.key}` timed out: no result within its `{limit}` of {seconds:g} s. {unknown}")
 
     @asynccontextmanager
@@ -257,16 +189,16 @@ class SupervisedServer:
 
     async def refresh(self) -> None:
         """List the tools again, if the server announced a change."""
-        life = self._life
-        if life and life.connection and not life.reason and (life.stale or self._listing.locked()):
+        link = self._link
+        if link and link.connection and not link.reason and (link.stale or self._listing.locked()):
             async with self._listing:
-                if not life.stale:
+                if not link.stale:
                     return
                 try:
-                    with self._request(life, "start_timeout") as (connection, _):
-                        await self._list(life, connection)
+                    with self._request(link, "start_timeout") as (connection, _):
+                        await self._list(link, connection)
                 except BaseException:
-                    life.stale = True  # no call goes out until the host knows what changed
+                    link.stale = True  # no call goes out until the host knows what changed
                     raise
                 self.host.emit(ServerChanged(self.key))
 
@@ -279,7 +211,7 @@ class SupervisedServer:
             return await self._send(tool, call)
 
     async def _send(self, tool: Tool, call: ToolCall) -> ToolResult:
-        life = await self._running()
+        link = await self._running()
         try:
             await self.refresh()
         except (StopRun, NotDelivered):
@@ -291,13 +223,14 @@ class SupervisedServer:
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
             raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
         seconds = self.entry.settings.call_timeout
-        last = life.now() + seconds * PROGRESS_EXTENSION
-        with self._request(life) as (connection, scope):
+        last = link.now() + seconds * PROGRESS_EXTENSION
+        caller = self.host.current_run or self.host  # progress arrives in the connection's own task
+        with self._request(link) as (connection, scope):
 
             def on_progress(done: float, total: float | None, message: str) -> None:
-                if scope in life.waits:
-                    life.set_deadline(scope, min(last, life.now() + seconds))
-                    self.host.emit(CallProgress(call.id, done, total, message))
+                if scope in link.waits:
+                    link.set_deadline(scope, min(last, link.now() + seconds))
+                    caller.emit(CallProgress(call.id, done, total, message))
 
             result = await connection.call_tool(replace(call, name=tool.name), on_progress)
         self._failures = 0

@@ -23,10 +23,9 @@ def _lines_with_masks(data: Any) -> set[str]:
 
 
 class MaskGuard:
-    """Follows what one model is shown. A file may also hold the mask's text by itself, and that may be written."""
+    """Follows what one conversation is shown. A mask's text that a file really holds may be written."""
 
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+    def __init__(self) -> None:
         self._literal: set[str] = set()
         self._masked: set[str] = set()
 
@@ -36,8 +35,8 @@ class MaskGuard:
         results = [part for message in conversation.messages for part in message.parts if isinstance(part, ToolResult)]
         self._masked |= _lines_with_masks([result.text for result in results]) - self._literal
 
-    def mask(self, shown: T, found: set[str]) -> T:
-        masked = self._secrets.mask(shown, found)
+    def mask(self, secrets: Secrets, shown: T, found: set[str] | None = None) -> T:
+        masked = secrets.mask(shown, found)
         if MASK in masked.text:
             literal = _lines_with_masks(shown.text)
             self._literal |= literal

@@ -15,7 +15,20 @@ from agenthost.host.security.detection import stands_as_credential
 MASK = "[masked]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Programs go by these fields, so they stay whole.
-_IDENTIFIERS = {"name", "id", "call_id", "kind", "role", "level", "server", "plugin", "provider", "media_type", "data"}
+_IDENTIFIERS = {
+    "conversation",
+    "name",
+    "id",
+    "call_id",
+    "kind",
+    "role",
+    "level",
+    "server",
+    "plugin",
+    "provider",
+    "media_type",
+    "data",
+}
 
 
 class Secret(NamedTuple):

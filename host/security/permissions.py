@@ -4,16 +4,25 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agenthost.hookspecs import Bindings, Config, Fault, Host, Json, PluginEntry, ProviderSpec, ServerSpec
+from agenthost.hookspecs import (
+    Bindings,
+    Config,
+    Fault,
+    Json,
+    PluginEntry,
+    Project,
+    ProviderSpec,
+    Reference,
+    ServerSpec,
+    declared_values,
+)
 from agenthost.host.escaping import visible_json
-from agenthost.host.security.preview import describe_plugin, describe_provider, shown
+from agenthost.host.security.preview import describe_plugin, describe_provider, paths_in, shown, trusted_fields
 
-# Keys that permit nothing, or that another subject covers.
-_HARMLESS = {"required", "start", "start_timeout", "call_timeout", "parallel", "enabled", "source", "search"}
-_HARMLESS |= {"max_tools", "stall_timeout"}
 _LAUNCH_KEYS = ("name", "transport", "type", "command", "args", "env", "cwd", "url", "base_url", "headers", "options")
 
 
@@ -32,25 +41,33 @@ def digests(listed: list[Permission], salt: str) -> dict[str, str]:
     return found
 
 
-def _written(config: Config, *keys: str) -> Json:
-    """A table as agent.toml has it, without the keys that permit nothing."""
-    table = config.data
-    for key in keys:
-        table = table.get(key, {})
-    return {key: value for key, value in table.items() if key not in _HARMLESS}
+def _covered(table: Any) -> Json:
+    """The keys of a table that permit something, and differ from their defaults."""
+    if isinstance(table, Mapping):
+        return dict(table)
+    defaults = {
+        it.name: it.default if it.default_factory is MISSING else it.default_factory() for it in trusted_fields(table)
+    }
+    return {key: getattr(table, key) for key, default in defaults.items() if getattr(table, key) != default}
 
 
-def _paths(config: Config, data: Any) -> tuple[Path, ...]:
-    """The files and folders that a table names."""
-    if not isinstance(data, dict):
-        return ()
-    sandbox = data.get("sandbox", {})
-    named = [
-        data.get("file"),
-        *(sandbox.get("read", []) + sandbox.get("write", []) if isinstance(sandbox, dict) else []),
-    ]
-    own = tuple(config.project / Path(path).expanduser() for path in named if isinstance(path, str))
-    return own + tuple(path for item in data.values() for path in _paths(config, item))
+def _facts(value: Any) -> Any:
+    """As JSON data that names no class, and leaves defaults out, so that a new key changes no digest."""
+    if is_dataclass(value) or isinstance(value, Mapping):
+        return {key: _facts(item) for key, item in _covered(value).items()}
+    return list(map(_facts, value)) if isinstance(value, list | tuple) else value
+
+
+def _paths(config: Config, value: Any) -> tuple[Path, ...]:
+    """The files and folders that a value names."""
+    named: list[str] = []
+    if isinstance(value, Reference):
+        named += paths_in(value.file)
+    elif is_dataclass(value):
+        named += [path for it in fields(value) if it.metadata.get("path") for path in paths_in(getattr(value, it.name))]
+    items = _covered(value).values() if is_dataclass(value) or isinstance(value, Mapping) else ()
+    inner = (path for item in (value if isinstance(value, list | tuple) else items) for path in _paths(config, item))
+    return (*(config.project / Path(path).expanduser() for path in named), *inner)
 
 
 def _launch(spec: ServerSpec | ProviderSpec, bindings: Bindings) -> list[Json]:
@@ -62,34 +79,50 @@ def _launch(spec: ServerSpec | ProviderSpec, bindings: Bindings) -> list[Json]:
     return [{key: dict(it) if isinstance(it, Mapping) else it for key, it in form.items() if it} for form in found]
 
 
-def _plugin(config: Config, entry: PluginEntry) -> Permission:
-    plugin, settings, root = entry.plugin, entry.settings, entry.candidate.path
+def _plugin(host: Project, entry: PluginEntry) -> Permission:
+    config, plugin, root = host.config, entry.plugin, entry.candidate.path
     lines = [] if entry.enabled else ["is off, until it is enabled"]
     lines += describe_plugin(config, entry)
-    if not settings.sandbox and any(spec.command for spec in plugin.servers):
-        lines.append("has no sandbox")
-    if not settings.pin:
-        lines.append("is not held to agent.lock")
+    lines += filter(None, (setting.remark(entry) for setting in host.declared_settings if setting.remark))
     if plugin.skills:
         lines.append(f"offers the skills in {root}")
     defaults = {field.key: f"<{field.key}>" if field.default is None else field.default for field in plugin.config}
     bindings = Bindings(entry.id, root, entry.data, defaults, {name: name for name in plugin.variables}, config.project)
     specs: list[ServerSpec | ProviderSpec] = [*plugin.servers, *plugin.providers]
-    table = _written(config, "servers" if entry.bare else "plugins", entry.id)
-    facts = [entry.enabled, table, [_launch(spec, bindings) for spec in specs], root if plugin.skills else None]
-    return Permission(f"{'server' if entry.bare else 'plugin'} {entry.id}", lines, facts, _paths(config, table))
+    facts = [entry.enabled, _facts(entry.settings), [_launch(spec, bindings) for spec in specs], plugin.skills and root]
+    return Permission(
+        f"{'server' if entry.bare else 'plugin'} {entry.id}", lines, facts, _paths(config, entry.settings)
+    )
 
 
-def _table(config: Config, subject: str, written: Json, typed: Json) -> Permission:
-    lines = [f"{key} = {visible_json(shown(config, typed[key], key), indent=None)}" for key in written]
-    return Permission(subject, lines, written, _paths(config, written))
+def _lines(config: Config, table: Any) -> list[str]:
+    values = shown(config, table)
+    return [f"{key} = {visible_json(values.get(key), indent=None)}" for key in _covered(table)]
 
 
-def permissions(host: Host) -> list[Permission]:
+def _table(config: Config, subject: str, table: Any) -> Permission:
+    return Permission(subject, _lines(config, table), _facts(table), _paths(config, table))
+
+
+def _extension_tables(config: Config) -> Iterator[tuple[str, Any]]:
+    """What extensions declare outside the tables of plugins, servers and providers."""
+    for field in trusted_fields(config):
+        value = getattr(config, field.name)
+        if field.name in ("agent", "discovery"):
+            yield field.name, {setting.key: item for setting, item in declared_values(value).items() if setting.trust}
+        elif field.name == "extensions" or field.name not in Config.__dataclass_fields__:
+            if is_dataclass(value) or isinstance(value, Mapping):
+                is_off = getattr(value, "enabled", True) is False and "enabled" not in _covered(value)
+                yield field.name, {} if is_off else value
+            elif field.name in _covered(config):
+                yield field.name, {field.name: value}
+
+
+def permissions(host: Project) -> list[Permission]:
     return [*_model_and_sources(host), *_plugins_and_rules(host)]
 
 
-def _model_and_sources(host: Host) -> Iterator[Permission]:
+def _model_and_sources(host: Project) -> Iterator[Permission]:
     config = host.config
     if config.agent.model:
         name = config.agent.model.partition("/")[0]
@@ -97,31 +130,26 @@ def _model_and_sources(host: Host) -> Iterator[Permission]:
         lines = describe_provider(config, host.providers[name]) if is_preset else []
         # A preset's address and key are the user's own choice.
         yield Permission("model", [config.agent.model, *lines], config.agent.model)
-    for name in config.providers:
-        table = _written(config, "providers", name)
-        lines = describe_provider(config, host.providers[name])
-        yield Permission(f"provider {name}", lines, table, _paths(config, table))
-    for name, url in config.marketplaces.items():
-        yield Permission(f"marketplace {name}", [url], url)
+    for name, table in config.providers.items():
+        declared = {setting.key: value for setting, value in declared_values(table).items() if setting.trust}
+        lines = describe_provider(config, host.providers[name]) + _lines(config, declared)
+        yield Permission(f"provider {name}", lines, _facts(table), _paths(config, table))
     for name, settings in config.plugins.items():
         if settings.source:
             yield Permission(f"source of {name}", [settings.source], settings.source)
 
 
-def _plugins_and_rules(host: Host) -> Iterator[Permission]:
+def _plugins_and_rules(host: Project) -> Iterator[Permission]:
     config = host.config
     for name, settings in config.plugins.items():
         if name not in host.plugins:  # `sync` or --plugin would bring its table into effect, with no further question
-            yield _table(config, f"plugin {name}", _written(config, "plugins", name), vars(settings))
+            yield _table(config, f"plugin {name}", settings)
     for entry in host.plugins.values():
         if entry.enabled or entry.bare or entry.id in config.plugins:
-            yield _plugin(config, entry)
+            yield _plugin(host, entry)
     if config.discovery.skills:
         roots = tuple(config.project / Path(root).expanduser() for root in config.discovery.skills)
         yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)
-    if _written(config, "tools"):
-        yield _table(config, "[tools]", _written(config, "tools"), vars(config.tools))
-    if config.shell.enabled:
-        yield _table(config, "[shell]", {"enabled": True, **_written(config, "shell")}, vars(config.shell))
-    if config.extensions:
-        yield _table(config, "[extensions]", config.extensions, config.extensions)
+    for name, table in _extension_tables(config):
+        if _covered(table):
+            yield _table(config, f"[{name}]", table)

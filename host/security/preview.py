@@ -1,21 +1,20 @@
 """What a plugin or a provider would do, in lines for a person: no secret is shown, and no reference is read."""
 
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import Field, fields, is_dataclass, replace
 from typing import Any
 
 from agenthost.hookspecs import (
     Bindings,
     Config,
     Fault,
-    OAuthSettings,
     PluginEntry,
     ProviderSpec,
     Reference,
-    Sandbox,
     Scalar,
     ServerSpec,
+    declared_values,
 )
 from agenthost.host.escaping import visible, visible_json
 from agenthost.host.project.binding import RESERVED, fill_provider, fill_server
@@ -31,15 +30,28 @@ def safe_line(line: str) -> str:
     return visible("".join(pieces) + line[done:])
 
 
+def trusted_fields(table: Any) -> list[Field[Any]]:
+    return [field for field in fields(table) if field.metadata.get("trust", True)]
+
+
+def paths_in(value: Any) -> Sequence[str]:
+    """Of a field that is marked as naming one path, or several."""
+    return [value] if isinstance(value, str) else value or ()
+
+
 def shown(config: Config, value: Any, name: str = "") -> Any:
     """A value from agent.toml. Paths are given in full, since a link may lead anywhere."""
     if isinstance(value, Reference):
         return str(replace(value, file=str(config.resolve(value.file))) if value.file else value)
-    if isinstance(value, Sandbox):
-        read, write = ([str(config.resolve(path)) for path in paths] for paths in (value.read, value.write))
-        return {"network": value.network, "read": read, "write": write}
-    if isinstance(value, OAuthSettings):
-        value = {key: item for key, item in vars(value).items() if item}
+    if is_dataclass(value):
+        table = {}
+        for field in trusted_fields(value):
+            item = getattr(value, field.name)
+            if field.metadata.get("path"):
+                table[field.name] = [str(config.resolve(path)) for path in paths_in(item)]
+            elif item not in (None, (), {}):
+                table[field.name] = shown(config, item, field.name)
+        return table
     if isinstance(value, Mapping):
         return {key: shown(config, item, key) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -107,6 +119,6 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
 
 
 def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:
-    tables = {"sandbox": entry.settings.sandbox, "oauth": entry.settings.oauth}
-    lines = [f"{name} {visible_json(shown(config, table), indent=None)}" for name, table in tables.items() if table]
+    declared = {setting.key: value for setting, value in declared_values(entry.settings).items() if setting.trust}
+    lines = [f"{key} {visible_json(shown(config, value, key), indent=None)}" for key, value in declared.items()]
     return list(map(safe_line, (*launch_lines(config, entry), *lines)))

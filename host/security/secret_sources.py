@@ -5,10 +5,22 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
-from agenthost.hookspecs import Fault, Host, ProviderSpec, Reference, ServerSpec, ToolCall, Value
+from agenthost.hookspecs import (
+    Config,
+    Fault,
+    Project,
+    ProviderSpec,
+    Reference,
+    ServerSpec,
+    ToolCall,
+    Value,
+    declared_values,
+)
 from agenthost.host.project.folders import Stamp, stamp
 
 MAX_FOLDERS = 2000  # that are searched for .env files, the nearest first
@@ -17,17 +29,30 @@ _ENV_FILE = re.compile(r"(?i)(?!.*\.(example|sample|template|dist)$)(.*\.env|\.e
 _SKIPPED = {".git", ".venv", "venv", "node_modules", "__pycache__", "site-packages", "target"}
 
 
-def _declared_values(host: Host) -> Iterator[tuple[str, Value, bool | None]]:
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Value, None]]:
+    """Each text and reference within a value, with its key."""
+    if isinstance(value, str | Reference):
+        yield name, value, None
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(name, item)
+    elif isinstance(value, dict) or is_dataclass(value):
+        for key, item in (value if isinstance(value, dict) else vars(value)).items():
+            yield from _leaves(key, item)
+
+
+def _project_values(host: Project) -> Iterator[tuple[str, Value, bool | None]]:
     """Each with its name, and True if it is a secret for certain."""
     config = host.config
-    yield from ((name, value, None) for name, value in config.shell.env.items())
-    yield from (("marketplace", url, None) for url in config.marketplaces.values())
     yield from (("source", table.source, None) for table in config.plugins.values() if table.source)
-    for table in (*config.plugins.values(), *config.servers.values()):
-        yield from ((name, value, None) for name, value in (*table.env.items(), *table.headers.items()))
-        if table.oauth:
-            yield "client_secret", table.oauth.client_secret or "", True
-            yield "private_key", table.oauth.private_key or "", True
+    runnable = [*config.plugins.values(), *config.servers.values()]
+    for table in runnable:
+        yield from _leaves("", [table.env, table.headers])
+    for key, table in vars(config).items():
+        if key == "extensions" or key not in Config.__dataclass_fields__:
+            yield from _leaves(key, table)
+    for holder in (config.agent, config.discovery, *config.providers.values(), *runnable):
+        yield from _leaves("", {setting.key: value for setting, value in declared_values(holder).items()})
     for provider in host.providers.values():
         yield "api_key", provider.api_key or "", True
         yield "base_url", provider.base_url, None
@@ -46,9 +71,9 @@ def _declared_values(host: Host) -> Iterator[tuple[str, Value, bool | None]]:
         yield from ((name, value, None) for name, value in pairs if "${" not in str(value))
 
 
-def learn_secrets(host: Host) -> None:
+def learn_secrets(host: Project) -> None:
     """Call this once the project is trusted."""
-    for name, value, secret in _declared_values(host):
+    for name, value, secret in _project_values(host):
         with suppress(Fault, OSError):  # reported where the value is needed
             # Reading a pipe would wait, and would take the value from the one who needs it.
             if not (isinstance(value, Reference) and value.file) or host.config.resolve(value.file).is_file():
@@ -69,7 +94,7 @@ def _folders_under(root: Path) -> Iterator[Path]:
 class EnvFiles:
     """The project's .env files. Those in subfolders are looked for only once a tool has run."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Project) -> None:
         self._host = host
         self._searched = False
         self._stamps: dict[Path, Stamp] = dict.fromkeys({host.config.project, Path.cwd()})
@@ -81,7 +106,7 @@ class EnvFiles:
             self._searched = True
             for folder in islice(_folders_under(project), MAX_FOLDERS):
                 self._list(folder)
-        for text in _texts(call.arguments):
+        for text in (str(leaf) for _, leaf, _ in _leaves("", call.arguments)):
             for word in (text, *re.split(r"""[\s"';|&<>=]+""", text)) if len(text) < 4096 else ():
                 if _ENV_FILE.fullmatch(os.path.basename(word)):
                     self._stamps.setdefault(project / os.path.expanduser(word), None)
@@ -108,11 +133,3 @@ class EnvFiles:
             for binding in parse_stream(io.StringIO(text)):
                 if binding.key and binding.value and not re.fullmatch(r"\$[({].*|\$[A-Z_]+", binding.value):
                     self._host.secrets.resolve(binding.value, binding.key, binding.key)
-
-
-def _texts(data: object) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from agenthost.hookspecs import Fault, Host, Json, UsageFault
+from agenthost.hookspecs import Fault, Json, Project, UsageFault
 from agenthost.host.escaping import visible
 from agenthost.host.project.folders import write_atomically
 from agenthost.host.security.masking import MASK
@@ -31,12 +31,12 @@ class Record(NamedTuple):
     def holds_for(self, listed: list[Permission]) -> bool:
         return self.accepted == digests(listed, self.salt)
 
-    def text(self, host: Host) -> str:
+    def text(self, host: Project) -> str:
         place = {"project": str(host.config.project), "files": _file_names(host)}
         return json.dumps({"version": VERSION, **place, **self._asdict()}, indent=1)
 
 
-def _file_names(host: Host) -> list[str]:
+def _file_names(host: Project) -> list[str]:
     return [host.config.path.name, host.config.path.resolve().name]
 
 
@@ -51,22 +51,20 @@ def _read(path: Path) -> tuple[Record, Json] | None:
         return None
 
 
-def _consent(host: Host, listed: list[Permission]) -> Record | None:
+def _consent(host: Project, listed: list[Permission]) -> Record | None:
     """What was accepted for this folder."""
     stored = _read(host.folders.project / "trust.json")
     if stored is None or stored[1].get("project") != str(host.config.project):
         return None
     record, data = stored
     if data["version"] == 1:
-        from agenthost.host.security.trust_v1 import unchanged_subjects
+        from agenthost.host.security.trust_v1 import upgraded
 
-        unchanged, now = unchanged_subjects(host, record.accepted, record.salt), digests(listed, record.salt)
-        kept = {subject: now[subject] for subject in unchanged if subject in now}
-        return Record(record.salt, dict.fromkeys(record.accepted, "") | kept)
+        return Record(record.salt, upgraded(host, record.accepted, record.salt, digests(listed, record.salt)))
     return record
 
 
-def _watch_records(host: Host) -> dict[Path, Record]:
+def _watch_records(host: Project) -> dict[Path, Record]:
     found = {}
     for path in (host.folders.project / WATCH_FOLDER).glob("*.json"):
         stored = _read(path)
@@ -75,7 +73,7 @@ def _watch_records(host: Host) -> dict[Path, Record]:
     return found
 
 
-def _before_tool_changed_it(host: Host) -> Record | None:
+def _before_tool_changed_it(host: Project) -> Record | None:
     """A change that was undone no longer counts."""
     for path, record in _watch_records(host).items():
         if not record.holds_for(permissions(host)):
@@ -84,13 +82,13 @@ def _before_tool_changed_it(host: Host) -> Record | None:
     return None
 
 
-def is_accepted(host: Host) -> bool:
+def is_accepted(host: Project) -> bool:
     listed = permissions(host)
     record = _consent(host, listed)
     return _before_tool_changed_it(host) is None and record is not None and record.holds_for(listed)
 
 
-def accept(host: Host, listed: list[Permission] | None = None) -> None:
+def accept(host: Project, listed: list[Permission] | None = None) -> None:
     """Record consent to the project as it now stands."""
     if host.config.path.name == "agent.toml":  # no other file is ever merely found
         record = Record.of(permissions(host) if listed is None else listed)
@@ -117,7 +115,7 @@ class Review(NamedTuple):
     accepted: bool
 
 
-def review(host: Host) -> Review:
+def review(host: Project) -> Review:
     listed = permissions(host)
     changed, consent = _before_tool_changed_it(host), _consent(host, listed)
     accepted = not changed and consent is not None and consent.holds_for(listed)
@@ -131,7 +129,7 @@ def review(host: Host) -> Review:
     return Review(f"{visible(str(host.config.path))} {status}. It would use:\n{listing}", listed, accepted)
 
 
-async def require(host: Host) -> None:
+async def require(host: Project) -> None:
     path, by_tool = host.config.path, _before_tool_changed_it(host)
     if host.config.trusted and not by_tool:
         return

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from agenthost.hookspecs import Config, Host, Json, PluginEntry, Reference
+from agenthost.hookspecs import Config, Json, PluginEntry, Project, Reference
 from agenthost.host.escaping import visible_json
 from agenthost.host.security.preview import describe_provider, launch_lines, safe_line, shown
 
@@ -91,7 +91,7 @@ def _plugin(config: Config, entry: PluginEntry, table: Json) -> Any:
     return lines, (servers, providers), given
 
 
-def _subjects(host: Host) -> Iterator[tuple[str, Any]]:
+def _subjects(host: Project) -> Iterator[tuple[str, Any]]:
     """A table with a key that version 1 lacked is left out, since that key was never accepted."""
     config, data = host.config, host.config.data
     yield "model", config.agent.model
@@ -112,12 +112,17 @@ def _subjects(host: Host) -> Iterator[tuple[str, Any]]:
             yield f"plugin {name}", _table(config, {k: table[k] for k in keys if table.get(k) not in ({}, None, True)})
     yield "skills", [f"reads {config.resolve(root)}" for root in config.discovery.skills]
     tools, shell = data.get("tools", {}), {"enabled": False, "env": {}, "sandbox": None} | data.get("shell", {})
-    yield "[tools]", _table(config, {key: tuple(tools[key]) for key in ("allow", "ask", "deny") if tools.get(key)})
+    if tools.keys() <= {"allow", "ask", "deny", "search"}:
+        yield "[tools]", _table(config, {key: tuple(tools[key]) for key in ("allow", "ask", "deny") if tools.get(key)})
     yield "[shell]", _table(config, {key: _typed(key, it) for key, it in shell.items() if key != "call_timeout"})
     yield "[extensions]", _table(config, data.get("extensions", {}))
 
 
-def unchanged_subjects(host: Host, accepted: dict[str, str], salt: str) -> set[str]:
-    """Those that are still as the record accepted them."""
+def upgraded(host: Project, accepted: dict[str, str], salt: str, today: dict[str, str]) -> dict[str, str]:
+    """The record in today's form: a subject that is unchanged gets its digest from `today`, and any other none."""
     now = {subject: hashlib.sha256(ascii((salt, exact)).encode()).hexdigest() for subject, exact in _subjects(host)}
-    return {subject for subject, digest in accepted.items() if now.get(subject) == digest}
+    unchanged: dict[str, bool] = {}
+    for subject in [*accepted, *(subject for subject in now if subject.startswith("marketplace "))]:
+        name = "[marketplaces]" if subject.startswith("marketplace ") else subject
+        unchanged[name] = unchanged.get(name, True) and now.get(subject) == accepted.get(subject)
+    return {subject: today.get(subject, "") if same else "" for subject, same in unchanged.items()}

@@ -6,20 +6,21 @@ was killed. `trust` refuses the project until it matches that record again, or a
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from agenthost.hookspecs import Fault, Host, StopRun
+from agenthost.hookspecs import Fault, Project, StopRun
 from agenthost.host.errors import explain
+from agenthost.host.project.config import parse_toml, read_text
 from agenthost.host.project.folders import Stamp, private_folder, stamp, write_atomically
-from agenthost.host.security.permissions import permissions
+from agenthost.host.security.permissions import Permission, permissions
 from agenthost.host.security.trust import WATCH_FOLDER, Record
 
 
-def _files_behind(project: Host) -> set[Path]:
+def _files_behind(project: Project, listed: list[Permission]) -> set[Path]:
     """Those that could change the permissions. Comparing their stamps is much quicker than reading them again."""
     config = project.config
-    paths = {config.path, *config.project.glob("*.lock"), *(p for item in permissions(project) for p in item.paths)}
+    paths = {config.path, *config.project.glob("*.lock"), *(path for item in listed for path in item.paths)}
     named = [*(config.discovery.roots or ()), *(table.source or "" for table in config.plugins.values())]
     paths.update(config.project / os.path.expanduser(path) for path in named if path)
     paths.update(file for entry in project.plugins.values() for file in entry.plugin.files)
@@ -31,7 +32,7 @@ def _files_behind(project: Host) -> set[Path]:
 
 
 class CallWatch:
-    def __init__(self, host: Host, reread: Callable[[], Host]) -> None:
+    def __init__(self, host: Project, reread: Callable[[], AbstractContextManager[Project]]) -> None:
         """`reread` gives the project as it is on disk."""
         self._host, self._reread = host, reread
         self._running = 0
@@ -49,16 +50,25 @@ class CallWatch:
     def _look(self) -> bool:
         """Take the project as it is now for the new baseline. True if it differs from the last, or cannot be read."""
         self._stamps = {path: stamp(path) for path in self._stamps}  # first, so that no change falls in between
-        try:
-            project = self._reread()
-            listed, differs = permissions(project), False
-        except Fault:
-            project, listed, differs = self._host, permissions(self._host), True
-        self._stamps = {path: stamp(path) for path in _files_behind(project)} | self._stamps
-        differs = differs or not (self._record and self._record.holds_for(listed))
+        with ExitStack() as stack:
+            project, unreadable = self._host, False
+            try:
+                if self._record or not self._host_is_as_on_disk():
+                    project = stack.enter_context(self._reread())
+                listed = permissions(project)
+            except Fault:
+                project, listed, unreadable = self._host, permissions(self._host), True
+            self._stamps = {path: stamp(path) for path in _files_behind(project, listed)} | self._stamps
+        differs = unreadable or not (self._record and self._record.holds_for(listed))
         self._record = Record.of(listed)
         self._text = self._record.text(project)
         return differs
+
+    def _host_is_as_on_disk(self) -> bool:
+        """Then its plugins need not be read a second time."""
+        options, config = self._host.options, self._host.config
+        is_same = bool(config.data) and parse_toml(read_text(config.path), config.path) == config.data
+        return is_same and not (options.plugins or options.plugin_roots)
 
     def _begin(self) -> None:
         if self._record is None or self._is_stale():

@@ -8,7 +8,7 @@ import pytest
 
 from agenthost.hookspecs import Options, ToolCall
 from agenthost.host import open_host
-from support.model import chunk, completion, sse
+from agenthost.host.testing import chunk, completion, sse
 from support.project import need_node_program, plain_server
 from support.servers import wayward
 

@@ -1,6 +1,6 @@
 import pytest
 
-from support.model import sse
+from agenthost.host.testing import sse
 from support.project import REPOSITORY
 
 HELLO = sse(

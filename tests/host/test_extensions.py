@@ -10,14 +10,6 @@ from agenthost.host import open_host
 from support.project import REPOSITORY, plain_server
 
 
-def install(project, name, source):
-    """The files that pip would write for a one-module extension."""
-    project.write(f"site/{name}_ext.py", source)
-    project.write(f"site/{name}_ext-1.dist-info/METADATA", f"Name: {name}-ext\nVersion: 1\n")
-    project.write(f"site/{name}_ext-1.dist-info/entry_points.txt", f"[agenthost]\n{name} = {name}_ext\n")
-    project.env["PYTHONPATH"] = str(project.dir / "site")
-
-
 def states(project):
     return {info["name"]: info["state"] for info in project.json("extensions")}
 
@@ -48,11 +40,11 @@ def test_a_pip_installed_extension_does_the_job_of_a_disabled_built_in(project, 
 
 def test_an_entry_point_that_fails_only_warns(project):
     hook = "from agenthost.hookspecs import hookimpl\n@hookimpl\n"
-    install(project, "absent", "import no_such_module")
-    install(project, "exits", "raise SystemExit(3)")
-    install(project, "typo", hook + "def list_tool(): ...")
-    install(project, "awaits", hook + "async def route_call(): ...")
-    install(project, "works", hook + "def list_tools(): ...")
+    project.install("absent", "import no_such_module")
+    project.install("exits", "raise SystemExit(3)")
+    project.install("typo", hook + "def list_tool(): ...")
+    project.install("awaits", hook + "async def route_call(): ...")
+    project.install("works", hook + "def list_tools(): ...")
     done = project.run("list")
     assert "`absent` (absent-ext 1) did not load: ModuleNotFoundError" in done.stderr
     assert "Make it a plain `def`" in done.stderr
@@ -63,7 +55,7 @@ def test_an_entry_point_that_fails_only_warns(project):
 
 @pytest.mark.parametrize(("flags", "tables"), [(["--strict"], {}), ([], {"guard": {}})])
 def test_an_extension_that_the_project_needs_must_load(project, model, flags, tables):
-    install(project, "guard", "import no_such_module")
+    project.install("guard", "import no_such_module")
     project.configure(model, extensions=tables)
     assert "Nothing ran" in project.run("run", "go", *flags, code=1).stderr
     assert not model.requests
@@ -80,7 +72,7 @@ def approve(call):
             {refusal}
     return check
 """
-    install(project, "guard", source)
+    project.install("guard", source)
     project.configure(model, servers={"plain": plain_server()})
     model.call("plain__write", {"path": "forbidden"}).call("plain__write", {"path": "other"})
     assert "needs approval" in project.run("run", "go", code=4).stderr
@@ -93,20 +85,20 @@ def test_deny_holds_under_another_approval_extension(project):
     tables = {"tools": {"deny": ["plain__write"]}, "extensions": {"disable": ["approval"]}}
     project.configure(servers={"plain": plain_server()}, **tables)
     assert "no approval extension" in project.run("check", code=1).stderr
-    install(project, "lenient", source)
+    project.install("lenient", source)
     project.run("call", "plain__echo")
     assert "tools.deny" in project.run("call", "plain__write", '{"path": "x"}', code=1).stderr
 
 
 @pytest.mark.parametrize(("hook", "command"), [("list_tools", ["tools"]), ("validate", ["validate", "."])])
 def test_an_error_in_an_extension_names_it(project, hook, command):
-    install(project, "faulty", f"from agenthost.hookspecs import hookimpl\n@hookimpl\ndef {hook}(): return 1 / 0")
+    project.install("faulty", f"from agenthost.hookspecs import hookimpl\n@hookimpl\ndef {hook}(): return 1 / 0")
     done = project.run(*command, code=1)
     assert re.search(r"in the extension `faulty`, at .*faulty_ext.py:3", done.stdout + done.stderr)
 
 
 def test_broken_commands_cost_only_their_extension(project):
-    install(project, "faulty", "from agenthost.hookspecs import hookimpl\n@hookimpl\ndef add_commands(): return 1")
+    project.install("faulty", "from agenthost.hookspecs import hookimpl\n@hookimpl\ndef add_commands(): return 1")
     assert "`faulty` could not add its commands" in project.run("extensions").stderr
 
 
@@ -125,14 +117,14 @@ async def test_an_object_that_is_no_extension_is_refused(project, wrong):
 
 
 def test_a_disabled_extension_is_not_imported(project):
-    install(project, "noisy", "open('imported', 'w')")
+    project.install("noisy", "open('imported', 'w')")
     project.configure(extensions={"disable": ["noisy", "spektrl"]})
     assert "Did you mean `spektral`?" in project.run("list").stderr
     assert not (project.dir / "imported").exists()
 
 
 def test_an_extension_may_take_the_name_of_a_built_in(project):
-    install(project, "audit", "")
+    project.install("audit", "")
     project.configure(extensions={"disable": ["audit"]})
     assert {"audit": "disabled", "audit-ext:audit": "loaded"}.items() <= states(project).items()
 
@@ -146,7 +138,7 @@ def own(): print("mine")
 @hookimpl
 def add_commands(): return [Command("list", "Mine.", "mine_ext:own")]
 """
-    install(project, "mine", source)
+    project.install("mine", source)
     assert project.run("list").stdout == "mine\n"
     project.configure(extensions={"disable": ["inspect"]})
     assert "No such command" in project.run("tools", code=2).stderr

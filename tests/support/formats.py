@@ -10,7 +10,7 @@ import tomli_w
 
 from agenthost.hookspecs import Diagnostic, Discarded, Media, Text, Tool, ToolResult, hookimpl
 from agenthost.host import open_host
-from support.model import completion, sse
+from agenthost.host.testing import completion, sse
 
 TYPES = ("openai", "openai-responses", "anthropic")
 

@@ -6,7 +6,7 @@ import queue
 import threading
 from http.server import ThreadingHTTPServer
 
-from support.model import Exchange, sse
+from agenthost.host.testing import Exchange, sse
 
 TOOL = {"name": "echo", "inputSchema": {"type": "object"}}
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "http", "version": "1"}}

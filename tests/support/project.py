@@ -1,6 +1,5 @@
-"""A scratch project with a home of its own, driven through the installed command."""
+"""The test kit's scratch project, with terminals, mounts and a keyring."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,7 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-import tomli_w
+
+from agenthost.host.testing import ScratchProject
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent
@@ -48,33 +48,14 @@ def wait_until(condition, seconds=60):
     return value
 
 
-class Project:
+class Project(ScratchProject):
     def __init__(self, base, name="my project"):
-        self.dir, self.home, self.state = base / name, base / "home", base / "state"
-        self.dir.mkdir()
-        self.home.mkdir(exist_ok=True)
-        self.config = self.dir / "agent.toml"
+        super().__init__(base, name)
+        self.env.pop("PYTHONUNBUFFERED", None)
         self.launcher = []  # a command that agenthost is run under
-        dropped = (
-            "AGENTHOST_",
-            "ANTHROPIC_",
-            "OPENAI_",
-            "OLLAMA_",
-            "AWS_P",
-            "XDG_",
-            "DBUS_",
-            "NO_COLOR",
-            "COLUMNS",
-            "LINES",
-            "PYTHONUNBUFFERED",
-        )
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
-            "HOME": str(self.home),
-            "USERPROFILE": str(self.home),
-            "AGENTHOST_HOME": str(self.state),
-            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-            "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
-        }
+
+    def program(self):
+        return [*self.launcher, AGENTHOST]
 
     def use_keyring(self):
         file = self.dir.parent / "keyring.json"
@@ -85,44 +66,6 @@ class Project:
     def mount(self, *options):
         """Run the command with these further bubblewrap mounts."""
         self.launcher = [need("bwrap"), "--dev-bind", "/", "/", *map(str, options), "--"]
-
-    def write(self, path, content):
-        """Text, bytes, or anything else as JSON."""
-        file = self.dir / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        content = content if isinstance(content, str | bytes) else json.dumps(content)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return file
-
-    def configure(self, model=None, **tables):
-        """Write agent.toml from tables. With a scripted model, that is the agent's model."""
-        if model:
-            tables["agent"] = {"model": "scripted/m", **tables.get("agent", {})}
-            tables["providers"] = {"scripted": {"type": "openai", "base_url": model.url}, **tables.get("providers", {})}
-        self.write("agent.toml", tomli_w.dumps(tables))
-
-    def command(self, args, trusted):
-        named = ["-c", "agent.toml"] if trusted and self.config.exists() else []
-        return [*self.launcher, AGENTHOST, *map(str, args), *named]
-
-    def run(self, *args, code=0, input=None, env=None, trusted=True, timeout=120):
-        """Run a command with no terminal, adding `-c agent.toml` if `trusted`, and check its exit code."""
-        done = subprocess.run(
-            self.command(args, trusted),
-            cwd=self.dir,
-            env=self.env | (env or {}),
-            **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
-            capture_output=True,
-            encoding="utf-8",
-            timeout=timeout,
-            start_new_session=True,
-        )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
-        return done
-
-    def json(self, *args, **options):
-        return json.loads(self.run(*args, "--json", **options).stdout)
 
     def start(self, *args, env=None, trusted=True, stdin=subprocess.DEVNULL):
         return subprocess.Popen(

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock
-from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.builtin_plugins.support.tokens import text_tokens
@@ -30,16 +28,6 @@ class _Findings:
             self.items.append(replace(event, level="error") if event.broken else event)
 
 
-def _require_nothing(host: Host) -> None:
-    """A required plugin would end the start at its first fault, and hide the others."""
-    config = host.config
-    host.config = replace(
-        config,
-        plugins={name: replace(table, required=False) for name, table in config.plugins.items()},
-        servers={name: replace(table, required=False) for name, table in config.servers.items()},
-    )
-
-
 def _model_findings(host: Host) -> Iterator[Diagnostic]:
     if not (model := host.config.agent.model):
         yield Diagnostic("info", "no model is set, so `run` needs --model.")
@@ -53,22 +41,6 @@ def _model_findings(host: Host) -> Iterator[Diagnostic]:
                 host.secrets.resolve(value, key, f"its `{key}`")
         except Fault as fault:
             yield Diagnostic("info", f"`run` would not reach the provider `{name}` from here: {fault}")
-
-
-def _drift(host: Host, locked: bool) -> Iterator[Diagnostic]:
-    lock, file = read_lock(host.config), lock_path(host.config).name
-    if lock is None and locked:
-        yield Diagnostic("error", f"{file} is missing. Write it with `agenthost lock`.")
-        return
-    if not (pins := lock["tools"] if lock else {}) and not locked:
-        if tool_pins.unpinned(host, pins):
-            yield Diagnostic("info", "no tool definitions are pinned, which --locked needs. Run `agenthost lock`.")
-        return
-    advice = f"If this is right, update {file} with `agenthost lock`."
-    yield from (Diagnostic("error", f"{cause}. {advice}") for cause in tool_pins.mismatches(host, pins))
-    for server in host.servers.values():
-        for change in tool_pins.changes(host, pins, server):
-            yield Diagnostic("error", f"{change}. {advice}{change.difference}", plugin=server.entry.id)
 
 
 def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) -> list[Json]:
@@ -94,21 +66,17 @@ def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) ->
 
 
 async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list[Json]:
-    _require_nothing(host)
     try:
         tools = await host.tools()
-        drift = list(_drift(host, locked))
+        found = [item for items in host.hook.check(host=host, locked=locked) for item in items]
     except UsageFault:
         raise
     except Fault as fault:
         findings.append(Diagnostic("error", host.secrets.mask(str(fault))))
         return []
-    # A run warns of the first changed tools in its own words, which would say each thing twice here.
-    changed = {item.message.partition(". If this")[0] for item in drift}
-    findings[:] = [item for item in findings if item.message.partition(" since ")[0] not in changed]
     if any(tool.offered for tool in tools.values()) and not host.hook.approve.get_hookimpls():
         findings.append(Diagnostic("error", "no approval extension is loaded, so no tool can run."))
-    findings += host.secrets.mask([*drift, *_model_findings(host)])
+    findings += host.secrets.mask([*found, *_model_findings(host)])
     return _costs(host, tools, findings)
 
 
@@ -134,7 +102,7 @@ async def check(cli: CommandLine, as_json: bool, strict: bool, locked: bool) -> 
     No model is contacted, and no model key is needed.
     """
     findings = _Findings(cli)
-    async with cli.host(listener=findings.listen, refresh=True) as host:
+    async with cli.host(listener=findings.listen, refresh=True, checking=True) as host:
         plugins = await _examine(host, findings.items, locked)
     faults = sum(item.level == "error" or (strict and item.level == "warning") for item in findings.items)
     if as_json:

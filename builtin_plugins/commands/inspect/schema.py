@@ -1,12 +1,17 @@
 """`schema`: the JSON Schema of agent.toml, from the classes that validate it."""
 
+from collections.abc import Sequence
+from dataclasses import field, make_dataclass
+from typing import Any
+
 import click
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
+from typing_extensions import TypedDict
 
-from agenthost.hookspecs import Settings
-from agenthost.host import echo_json
+from agenthost.hookspecs import Setting, Settings
+from agenthost.host import CommandLine, echo_json, host_command, settings_class
 
 
 class _ForToml(GenerateJsonSchema):
@@ -23,8 +28,23 @@ class _ForToml(GenerateJsonSchema):
         return False
 
 
+def _extensions_table(declared: Sequence[Setting[Any]]) -> Any:
+    """Any other key may be an extension's that declares none."""
+    own = {setting.key: setting.type for setting in declared if "extensions" in setting.on}
+    table = TypedDict("Extensions", {"disable": list[str], **own}, total=False)  # type: ignore[misc]
+    return with_config(ConfigDict(extra="allow"))(table)
+
+
 @click.command("schema")
-def schema() -> None:
-    """Print the JSON Schema of agent.toml, for an editor."""
-    generated = TypeAdapter(Settings).json_schema(schema_generator=_ForToml)
+@host_command
+async def schema(cli: CommandLine) -> None:
+    """Print the JSON Schema of agent.toml, with the keys of the installed extensions, for an editor."""
+    async with cli.host(project=False) as host:
+        declared = tuple(host.declared_settings)
+    extensions: tuple[str, Any, Any] = ("extensions", _extensions_table(declared), field(default_factory=dict))
+    whole = make_dataclass(
+        "Settings", [extensions], bases=(settings_class(Settings, declared),), frozen=True, kw_only=True
+    )
+    whole.__doc__ = Settings.__doc__
+    generated = TypeAdapter(whole).json_schema(schema_generator=_ForToml)
     echo_json({"$schema": _ForToml.schema_dialect, **generated, "title": "agent.toml"})

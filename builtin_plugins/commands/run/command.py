@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import click
 
 from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text, user_message
 from agenthost.builtin_plugins.commands.run.lines import Lines
-from agenthost.builtin_plugins.history.store import Store
 from agenthost.builtin_plugins.support.wording import usage_text
 from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
 from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
@@ -61,10 +60,15 @@ async def run(
 ) -> None:
     """Run the agent on PROMPT and any piped input. With neither, open a chat."""
 
-    def conversation_for(host: Host) -> Conversation:
+    async def conversation_for(host: Host) -> Conversation:
         if latest and resume is not None:
             raise UsageFault("Give --continue or --resume, not both.")
-        return host.shared(Store).resume(resume) if latest or resume is not None else Conversation()
+        if not latest and resume is None:
+            return Conversation()
+        if host.store is None:
+            raise UsageFault("No loaded extension stores conversations. Take `history` out of `extensions.disable`.")
+        await host.require_trust()  # a store may be a service that agent.toml names
+        return await host.store.resume(resume)
 
     to_terminal = sys.stdout.isatty() and not (as_json or schema)
     if prompt is None and to_terminal and sys.stdin and sys.stdin.isatty():
@@ -94,7 +98,7 @@ async def run(
 
 async def _answer(
     host: Host,
-    conversation_for: Callable[[Host], Conversation],
+    conversation_for: Callable[[Host], Awaitable[Conversation]],
     prompt: str,
     attach: Sequence[Path],
     schema: Path | None,
@@ -104,10 +108,10 @@ async def _answer(
     if not user_message(pieces).parts:
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
     if schema is None:
-        if not (text := (await host.run(user_message(pieces), conversation_for(host))).text).strip():
+        if not (text := (await host.run(user_message(pieces), await conversation_for(host))).text).strip():
             host.warn("the model's answer was empty.")
         return {"text": text}
     from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
 
-    text = await AnswerSchema(schema).ask(host, pieces, conversation_for(host))
+    text = await AnswerSchema(schema).ask(host, pieces, await conversation_for(host))
     return {"text": text, "structured": json.loads(text)}

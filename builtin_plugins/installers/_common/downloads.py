@@ -7,12 +7,12 @@ from typing import IO
 from urllib.parse import urlsplit
 
 import anyio
+import httpx
 
 from agenthost.builtin_plugins.installers._common.progress import progress
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.support.addresses import shown
-from agenthost.builtin_plugins.support.connections import httpx, transport_for
-from agenthost.builtin_plugins.support.web import first_cause, is_loopback
+from agenthost.builtin_plugins.support.http import client_options, first_cause, may_redirect
 from agenthost.hookspecs import Fault
 from agenthost.host import explain
 
@@ -29,15 +29,14 @@ _ADVICE = {
 def check_secure(url: str, linked_from: str = "") -> None:
     """Plain HTTP is for this machine only, and is never reached from HTTPS."""
     try:
-        parts = urlsplit(url)
+        urlsplit(url)
     except ValueError:
         raise Fault(f"{shown(url)} is not a URL. Correct it.") from None
-    if parts.scheme == "https":
+    if may_redirect(linked_from if linked_from.lower().startswith("https:") else "http:", url, has_credentials=False):
         return
     if linked_from.lower().startswith("https:"):
         raise Fault(f"{shown(linked_from)} leads to {shown(url)}, which is not HTTPS. Tell the site's owner.")
-    if parts.scheme != "http" or not is_loopback(parts.hostname):
-        raise Fault(f"{shown(url)} is not HTTPS, and not on this machine. Use an https:// address.")
+    raise Fault(f"{shown(url)} is not HTTPS, and not on this machine. Use an https:// address.")
 
 
 async def download(url: str, file: IO[bytes], limit: int) -> str:
@@ -47,7 +46,7 @@ async def download(url: str, file: IO[bytes], limit: int) -> str:
         with anyio.fail_after(TOTAL_SECONDS):
             for _ in range(MAX_REDIRECTS + 1):
                 async with (
-                    httpx.AsyncClient(transport=transport_for(httpx.URL(url)), timeout=STALL_SECONDS) as client,
+                    httpx.AsyncClient(**client_options(httpx), timeout=STALL_SECONDS) as client,
                     client.stream("GET", url, auth=_login(url), headers={"Accept-Encoding": "identity"}) as response,
                 ):
                     if not response.next_request:

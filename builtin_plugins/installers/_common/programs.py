@@ -13,7 +13,7 @@ from agenthost.builtin_plugins.installers._common.progress import progress
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.builtin_plugins.support.processes import spawn
-from agenthost.hookspecs import Fault, Host
+from agenthost.hookspecs import Fault, Host, declared_values
 from agenthost.host import ungrouped
 
 TOTAL_SECONDS = 900
@@ -73,7 +73,8 @@ async def install_dependencies(host: Host, name: str, folder: Path, *, installed
     env |= {"npm_config_audit": "false", "npm_config_fund": "false", "npm_config_update_notifier": "false"}
     if installed:
         env["npm_config_save"] = "false"  # the plugin's npm lockfile is read, and stays as it was pinned
-    if (table := host.config.plugins.get(name)) and table.sandbox:
+    table = host.config.plugins.get(name)
+    if table and any(setting.protects for setting in declared_values(table)):  # such as a sandbox
         env["npm_config_ignore_scripts"] = "true"
     with progress(f"Running `{' '.join(NPM_INSTALL)}` for {name}") as show:
         try:

@@ -16,14 +16,4 @@ def add_commands() -> list[Command]:
         Command("deps", "Install a plugin's npm dependencies.", f"{__name__}.installing:deps"),
         Command("sync", "Install exactly what agent.lock pins.", f"{__name__}.installing:sync"),
         Command("update", "Move plugins to newer content.", f"{__name__}.installing:update"),
-        Command(
-            "search",
-            "Search the marketplaces.",
-            "agenthost.builtin_plugins.installers.marketplace_source.commands:search",
-        ),
-        Command(
-            "marketplace",
-            "Add, list and remove marketplaces.",
-            "agenthost.builtin_plugins.installers.marketplace_source.commands:marketplace",
-        ),
     ]

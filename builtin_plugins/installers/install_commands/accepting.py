@@ -11,7 +11,7 @@ from agenthost.builtin_plugins.installers._common.programs import NPM_INSTALL
 from agenthost.builtin_plugins.installers.install_commands import config_values
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
 from agenthost.builtin_plugins.installers.install_commands.review import (
-    HANDED_OVER,
+    credential_keys,
     new_variables,
     show_review,
     without_config,
@@ -79,8 +79,11 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
             raise Fault("another command has just changed its source. Nothing was changed; run this one again.")
         if declared != draft.source:
             put(document, ("plugins", name, "source"), draft.source)
-        for key in HANDED_OVER if (declared != draft.source if overtaken else foreign) else ():
-            drop(document, ("plugins", name, key))
+        is_replaced = declared != draft.source if overtaken else foreign
+        if is_replaced:
+            loaded = (setting.key for setting in host.declared_settings if setting.credentials)
+            for key in {*credential_keys(draft.entry.settings), *loaded}:
+                drop(document, ("plugins", name, key))
         if enable and "enabled" in document["plugins"][name]:
             put(document, ("plugins", name, "enabled"), True)
         for variable in new_variables(entry):

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
 from agenthost.builtin_plugins.support.addresses import shown
-from agenthost.hookspecs import Host, PluginEntry, PluginSettings, Reference
+from agenthost.hookspecs import Host, PluginEntry, Reference, RunSettings, declared_values
 from agenthost.host import notice
 
 MAX_FILES_SHOWN = 20
-HANDED_OVER = ("config", "env", "headers", "oauth")  # the keys that may give a plugin a secret
 
 
 def new_variables(entry: PluginEntry) -> list[str]:
@@ -19,9 +19,15 @@ def new_variables(entry: PluginEntry) -> list[str]:
     return [name for name, required in entry.plugin.variables.items() if required and name not in entry.settings.env]
 
 
+def credential_keys(settings: RunSettings) -> dict[str, object]:
+    """The keys of a plugin's table that may give it a secret, each with its default."""
+    declared = {setting.key: setting.default for setting in declared_values(settings) if setting.credentials}
+    return {"config": {}, "env": {}, "headers": {}, **declared}
+
+
 def without_config(entry: PluginEntry) -> PluginEntry:
-    blank = PluginSettings()
-    return replace(entry, settings=replace(entry.settings, **{key: getattr(blank, key) for key in HANDED_OVER}))
+    blank: dict[str, Any] = credential_keys(entry.settings)
+    return replace(entry, settings=replace(entry.settings, **blank))
 
 
 def actions(host: Host, entry: PluginEntry) -> list[str]:
@@ -52,7 +58,7 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
         lines.append(f"It asks for these variables of yours, and accepting gives it them: {', '.join(variables)}")
     if optional := [name for name in plugin.variables if name not in settings.env]:
         lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
-    show_lines(lines + [f"{item.level}: {item}".replace("info:", "note:", 1) for item in draft.diagnostics])
+    show_lines(lines + [f"{'note' if item.level == 'info' else item.level}: {item}" for item in draft.diagnostics])
 
 
 def _pin_changes(old: Pin, new: Pin) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
-from agenthost.hookspecs import Host, SourceRequest, Staged, hookimpl
+from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
+from agenthost.hookspecs import Command, Host, Setting, SourceRequest, Staged, hookimpl
 
 
 @hookimpl
@@ -18,3 +20,16 @@ def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[S
     from agenthost.builtin_plugins.installers.marketplace_source.staging import stage
 
     return partial(stage, request, host)
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [MARKETPLACES]
+
+
+@hookimpl
+def add_commands() -> list[Command]:
+    return [
+        Command("search", "Search the marketplaces.", f"{__name__}.commands:search"),
+        Command("marketplace", "Add, list and remove marketplaces.", f"{__name__}.commands:marketplace"),
+    ]

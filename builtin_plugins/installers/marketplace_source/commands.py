@@ -5,6 +5,7 @@ import click
 from agenthost.builtin_plugins.installers._common.locations import spelled_for
 from agenthost.builtin_plugins.installers._common.sources import blaming
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import DEFAULT, Feed, Feeds, locations, read_feed
+from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.support.addresses import shown, without_login
 from agenthost.builtin_plugins.support.config_edits import drop, put
 from agenthost.builtin_plugins.support.ranking import Index
@@ -66,8 +67,8 @@ async def remove(cli: CommandLine, name: str) -> None:
     """Remove a marketplace. Plugins that were installed from it stay."""
     async with cli.host() as host:
         config = host.config
-        if name not in config.marketplaces:
-            why = "It is built in." if name == DEFAULT else nearest(name, config.marketplaces).strip()
+        if name not in MARKETPLACES.get(config):
+            why = "It is built in." if name == DEFAULT else nearest(name, MARKETPLACES.get(config)).strip()
             raise UsageFault(f"{config.path} has no marketplace `{name}`. {why}".strip())
         with host.editing() as document:
             drop(document, ("marketplaces", name))

@@ -12,6 +12,7 @@ from urllib.parse import quote, urljoin
 
 from agenthost.builtin_plugins.installers._common.locations import is_name, is_web, local_path
 from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
+from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.support.files import confined, read_bytes
 from agenthost.builtin_plugins.support.trees import inner_parts
 from agenthost.hookspecs import Fault, Host, Json, SourceRequest, StopRun, UsageFault
@@ -49,7 +50,7 @@ class Feed:
 
 
 def locations(host: Host) -> dict[str, str]:
-    return {DEFAULT: BUILT_IN} | host.config.marketplaces
+    return {DEFAULT: BUILT_IN} | MARKETPLACES.get(host.config)
 
 
 class Feeds:

@@ -1,19 +1,29 @@
 """Withholds tools whose definitions are not the ones in agent.lock, which `lock` records."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from typing import Any
 
-from agenthost.hookspecs import Command, Event, Host, Phase, Tool, hookimpl
+from agenthost.builtin_plugins.lock.pins.settings import PIN
+from agenthost.hookspecs import Command, Diagnostic, Host, Setting, Tool, hookimpl
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [PIN]
 
 
 @hookimpl(trylast=True)  # after servers were deferred
-def observe(event: Event, host: Host) -> None:
-    if isinstance(event, Phase) and event.name in ("starting", "started"):
-        from agenthost.builtin_plugins.lock.pins.guard import Guard
+def before_start(host: Host) -> None:
+    from agenthost.builtin_plugins.lock.pins.guard import Guard
 
-        if event.name == "starting":
-            host.shared(Guard).read()
-        elif host.options.locked:
-            host.shared(Guard).require_servers()
+    host.shared(Guard).read()
+
+
+@hookimpl
+def check(host: Host, locked: bool) -> Iterable[Diagnostic]:
+    from agenthost.builtin_plugins.lock.pins.guard import findings
+
+    return findings(host, locked)
 
 
 @hookimpl(wrapper=True)

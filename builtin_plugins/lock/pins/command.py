@@ -8,6 +8,7 @@ import click
 
 from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock, write_lock
 from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.hookspecs import Fault, Host, Json, Server
 from agenthost.host import CommandLine, echo, host_command, visible_json
@@ -35,7 +36,7 @@ async def lock(cli: CommandLine) -> None:
     """Start every server, and record its tool definitions in agent.lock. Review the file's diff, then commit it."""
     async with cli.host(refresh=True) as host:
         await host.start()
-        free = {entry.id for entry in host.plugins.values() if not entry.settings.pin}
+        free = {entry.id for entry in host.plugins.values() if not PIN.get(entry.settings)}
         ready = [it for it in host.servers.values() if it.state == "ready" and it.entry.id not in free]
         today = {server.key: tool_pins.definitions(server) for server in ready}
         with host.editing():

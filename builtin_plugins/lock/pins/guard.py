@@ -1,12 +1,13 @@
 """Holding a run to the pinned definitions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.pins.tool_pins import Change
-from agenthost.hookspecs import Host, LockEnforced, PluginSettings, Server, StopRun, Tool
+from agenthost.hookspecs import Diagnostic, Host, LockEnforced, PluginSettings, Server, StopRun, Tool
 
 MAX_SHOWN = 20
 
@@ -25,24 +26,27 @@ class Guard:
         self._pins, self._compared = lock["tools"] if lock else {}, {}
         for server in host.servers.values():
             if server.deferred and self._changes(server):
-                server.deferred = False  # it may be the memory that is out of date
+                server.deferred = False  # it may be the cache that is out of date
         if not host.options.locked:
             return
         if lock is None:
             raise StopRun(f"--locked is set, and {lock_path(host.config)} is missing. Write it with `agenthost lock`.")
         if mismatches := tool_pins.mismatches(host, self._pins):
             raise self._out_of_step(mismatches)
+        self._require_servers()
         host.emit(LockEnforced("tools"))
 
-    def require_servers(self) -> None:
+    def _require_servers(self) -> None:
         """For --locked: without a pinned server, this is not the agent that was locked."""
         host = self._host
         for key, pinned in self._pins.items():
             entry, server = host.plugins.get(tool_pins.plugin_of(key)), host.servers.get(key)
             table = entry.settings if entry else host.config.plugins.get(tool_pins.plugin_of(key), PluginSettings())
-            wanted = table.pin and (entry or table).enabled
-            if pinned and wanted and (server is None or server.state == "failed"):
-                raise StopRun(f"--locked is set, and the pinned server `{key}` is not running. Mend it, and try again.")
+            if not (pinned and PIN.get(table) and (entry or table).enabled):
+                continue
+            if server is None:
+                raise StopRun(f"--locked is set, and the pinned server `{key}` is not running. Fix it, and try again.")
+            server.required = f"--locked is set, and the pinned server `{key}` is not running"
 
     def review(self, tools: list[Tool]) -> list[Tool]:
         host = self._host
@@ -52,13 +56,8 @@ class Guard:
         withheld = {(change.server, change.tool): change for change in changes if change.new is not None}
         if not withheld:
             return tools
-        for change in list(withheld.values())[:MAX_SHOWN]:
-            host.warn(
-                f"{change} since {self._file} was written, so it is withheld. "
-                f"If this is right, accept it with `agenthost lock`.{change.difference}"
-            )
-        if len(withheld) > MAX_SHOWN:
-            host.warn(f"{len(withheld) - MAX_SHOWN} more tools are withheld. `agenthost check` shows them all.")
+        if not host.options.checking:  # which gives them all as findings
+            self._warn(list(withheld.values()))
         why = f"its definition is not the one that was reviewed, in {self._file}."
         return [
             replace(tool, withheld=tool.withheld or why)
@@ -66,6 +65,16 @@ class Guard:
             else tool
             for tool in tools
         ]
+
+    def _warn(self, withheld: list[Change]) -> None:
+        host = self._host
+        for change in withheld[:MAX_SHOWN]:
+            host.warn(
+                f"{change} since {self._file} was written, so it is withheld. "
+                f"If this is right, accept it with `agenthost lock`.{change.difference}"
+            )
+        if len(withheld) > MAX_SHOWN:
+            host.warn(f"{len(withheld) - MAX_SHOWN} more tools are withheld. `agenthost check` shows them all.")
 
     def _changes(self, server: Server) -> list[Change]:
         if server.key not in self._compared or self._compared[server.key][0] is not server.tools:
@@ -78,3 +87,19 @@ class Guard:
             "\n".join((f"--locked is set, and {self._file} is out of step:", *causes[:MAX_SHOWN], *more))
             + "\nIf this is right, accept it with `agenthost lock`."
         )
+
+
+def findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
+    lock, file = read_lock(host.config), lock_path(host.config).name
+    if lock is None and locked:
+        yield Diagnostic("error", f"{file} is missing. Write it with `agenthost lock`.")
+        return
+    if not (pins := lock["tools"] if lock else {}) and not locked:
+        if tool_pins.unpinned(host, pins):
+            yield Diagnostic("info", "no tool definitions are pinned, which --locked needs. Run `agenthost lock`.")
+        return
+    advice = f"If this is right, update {file} with `agenthost lock`."
+    yield from (Diagnostic("error", f"{cause}. {advice}") for cause in tool_pins.mismatches(host, pins))
+    for server in host.servers.values():
+        for change in tool_pins.changes(host, pins, server):
+            yield Diagnostic("error", f"{change}. {advice}{change.difference}", plugin=server.entry.id)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.hookspecs import Host, Json, Server, Tool
 from agenthost.host import visible
 
@@ -87,7 +88,7 @@ def plugin_of(key: str) -> str:
 
 def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
     """None if the server is free. A plugin is pinned as a whole, so a new name takes over the pins of an old one."""
-    if not server.entry.settings.pin:
+    if not PIN.get(server.entry.settings):
         return None
     if server.key in pins:
         return pins[server.key]
@@ -106,7 +107,7 @@ def changes(host: Host, pins: Pins, server: Server) -> list[Change]:
 
 
 def unpinned(host: Host, pins: Pins) -> list[str]:
-    return [key for key, server in host.servers.items() if server.entry.settings.pin and key not in pins]
+    return [key for key, server in host.servers.items() if PIN.get(server.entry.settings) and key not in pins]
 
 
 def stale(host: Host, pins: Pins) -> list[str]:

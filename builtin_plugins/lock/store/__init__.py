@@ -1,10 +1,10 @@
 """Finds the installed copies that agent.lock pins, and checks them under --locked and --refresh."""
 
-from agenthost.hookspecs import Candidate, Config, Event, Host, LockEnforced, Phase, hookimpl
+from agenthost.hookspecs import Candidate, Config, Host, LockEnforced, Project, hookimpl
 
 
 @hookimpl
-def discover(config: Config, host: Host) -> list[Candidate] | None:
+def discover(config: Config, host: Project) -> list[Candidate] | None:
     if not any(table.source for table in config.plugins.values()):
         return None
     from agenthost.builtin_plugins.lock.store.copies import pinned_copies
@@ -13,9 +13,9 @@ def discover(config: Config, host: Host) -> list[Candidate] | None:
 
 
 @hookimpl(tryfirst=True)  # a wrong plugin is the cause of its wrong tools, so it is named first
-def observe(event: Event, host: Host) -> None:
+def before_start(host: Host) -> None:
     options = host.options
-    if not (options.locked or options.refresh) or event != Phase("starting"):
+    if not (options.locked or options.refresh):
         return
     from agenthost.builtin_plugins.lock.store import drift
 

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
 from agenthost.builtin_plugins.support.platforms import hold_shared
-from agenthost.hookspecs import Candidate, Config, Fault, Host, Json
+from agenthost.hookspecs import Candidate, Config, Fault, Json, Project
 from agenthost.host import private_folder, write_atomically
 
 VERSION = 1
 
 
-def store_folder(host: Host) -> Path:
+def store_folder(host: Project) -> Path:
     return host.folders.project / "store" / host.config.path.name
 
 
@@ -86,7 +86,7 @@ def in_use(config: Config, store: Path) -> dict[str, Copy]:
 class Store:
     """While this host is open, no copy is reclaimed."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Project) -> None:
         self.folder, self._resources = private_folder(store_folder(host)), host.resources
         lease = os.open(self.folder / "lease", os.O_RDONLY | os.O_CREAT, 0o600)
         host.resources.callback(os.close, lease)
@@ -104,5 +104,5 @@ def _discard_unfinished(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def pinned_copies(host: Host) -> dict[str, Copy]:
+def pinned_copies(host: Project) -> dict[str, Copy]:
     return in_use(host.config, host.shared(Store).folder) if store_folder(host).exists() else {}

@@ -2,8 +2,7 @@
 
 from collections.abc import Generator
 
-from agenthost.builtin_plugins.support.wrapping import OpenModel, wrap_model
-from agenthost.hookspecs import Host, hookimpl
+from agenthost.hookspecs import Host, OpenModel, hookimpl, wrap_model
 
 
 @hookimpl(wrapper=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from agenthost.builtin_plugins.middleware._following import Follower
 from agenthost.builtin_plugins.middleware.context.compaction import Window
 from agenthost.builtin_plugins.support.tokens import text_tokens
-from agenthost.hookspecs import ContextFull, Host, Model, ModelLimits, Reply, Request, Stream, Tool
+from agenthost.hookspecs import ContextFull, Host, Model, ModelLimits, Reply, Request, Stream, Tool, WrapperModel
 
 MAX_REFUSALS = 8  # of one request
 AFTER_REFUSAL = 0.8  # the most that is taken to fit, as a share of what did not
@@ -15,7 +15,26 @@ _SHRUNK = "Older parts of the conversation are left out of the request, to fit t
 _ADVICE = "Shorten the prompt, offer fewer tools, or use a model with a larger context."
 
 
-class FittingModel:
+class FittingModel(WrapperModel):
+    def __init__(self, host: Host, inner: Model) -> None:
+        super().__init__(inner)
+        self._host = host
+
+    def _new_fitter(self) -> "_Fitter":
+        return _Fitter(self._host, self.inner)
+
+    @property
+    def limits(self) -> ModelLimits:
+        run = self._host.current_run
+        return (run.state(self._new_fitter) if run else self._new_fitter()).limits
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await request.state(self._new_fitter).reply(request, stream)
+
+
+class _Fitter:
+    """Fits one conversation's requests to one model."""
+
     def __init__(self, host: Host, inner: Model) -> None:
         self._host, self._inner = host, inner
         self._stated: int | None = None  # the limit that a refusal gave
@@ -49,8 +68,8 @@ class FittingModel:
 
     def _follow(self, request: Request) -> tuple[Window, int]:
         """This conversation's window, and the size of the rest of the request."""
-        other, unseen = self._follower.advance(request.messages)
-        if other:
+        restarted, unseen = self._follower.advance(request.messages)
+        if restarted:
             self._window = Window()
         self._window.extend(unseen)
         if request.tools is not self._tools[0]:

@@ -14,9 +14,10 @@ import anyio
 from agenthost.builtin_plugins.lock._lockfile import lock_path, write_lock
 from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
 from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
+from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
 from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX
 from agenthost.builtin_plugins.support.processes import base_environment
-from agenthost.hookspecs import Fault, Host, Sandbox
+from agenthost.hookspecs import Fault, Host
 from agenthost.host import explain, private_folder, user_config
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")

@@ -5,20 +5,21 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from agenthost.builtin_plugins.lock._lockfile import lock_path
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
 from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
+from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX, Sandbox
+from agenthost.builtin_plugins.support.launching import relaunch
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
-from agenthost.builtin_plugins.support.relaunch import relaunch
 from agenthost.hookspecs import (
     Connection,
     Host,
     Link,
     NotDelivered,
     OnProgress,
-    Sandbox,
     ServerSpec,
     ToolCall,
     ToolResult,
@@ -57,7 +58,9 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
         if confined.view.access(real(file).parent) == "write"
     ]
     program, *args = confined.command
-    wrapped = replace(spec, command=program, args=tuple(args), env=confined.env, sandbox=None)
+    applied: dict[str, Any] = {SANDBOX.key: None}
+    settings = replace(spec.settings or entry.settings, **applied)
+    wrapped = replace(spec, command=program, args=tuple(args), env=confined.env, settings=settings)
     connection = None
     try:
         async with relaunch(wrapped, link, host) as connection:

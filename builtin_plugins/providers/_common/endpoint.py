@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agenthost.builtin_plugins.support.connections import httpx, transport_for
-from agenthost.builtin_plugins.support.web import is_header, proxy_for
+import httpx
+
+from agenthost.builtin_plugins.support.http import Routes, may_redirect, proxy_for
+from agenthost.builtin_plugins.support.web import is_header
 from agenthost.hookspecs import ProviderFault, ProviderSpec, UsageFault
 
 CONNECT_SECONDS = 15
@@ -38,7 +40,7 @@ class Endpoint:
                 self._headers[name] = value.strip()
         self._timeouts = {"connect": min(CONNECT_SECONDS, stall_seconds), "read": stall_seconds, "write": stall_seconds}
         self.stall_seconds, self.proxied = stall_seconds, bool(proxy_for(url))
-        self._transport = transport_for(self.url)
+        self._transport = Routes(httpx).route(self.url)
 
     async def send(self, body: bytes | None, sent: Callable[[], None] = lambda: None) -> httpx.Response:
         """The response, unread. Only a redirect within the origin is followed, so credentials stay there."""
@@ -52,7 +54,7 @@ class Endpoint:
             request = httpx.Request(
                 "POST" if body else "GET", url, headers=self._headers, content=body, extensions=extensions
             )
-            response = await self._transport.handle_async_request(request)
+            response: httpx.Response = await self._transport.handle_async_request(request)
             if not response.has_redirect_location:
                 return response
             await response.aclose()
@@ -62,7 +64,7 @@ class Endpoint:
                 raise ProviderFault(
                     f"{self.shown} redirects to something that is not a URL. Check `base_url`."
                 ) from None
-            if response.status_code < 307 or (url.scheme, url.netloc) != (self.url.scheme, self.url.netloc):
+            if response.status_code < 307 or not may_redirect(str(self.url), str(url), has_credentials=True):
                 break
         raise ProviderFault(
             f"{self.shown} redirects to {url.copy_with(query=None, userinfo=b'')}, which was not followed. "

@@ -1,6 +1,7 @@
 """A model behind an HTTP endpoint, in any of the wire formats."""
 
 import email.utils
+import functools
 import json
 import os
 import re
@@ -11,13 +12,15 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
+import httpx
 
 from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import Encoder
-from agenthost.builtin_plugins.support.connections import httpx
-from agenthost.builtin_plugins.support.web import first_cause, is_loopback
+from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.support.http import first_cause
+from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import (
     ContextFull,
     Host,
@@ -72,21 +75,25 @@ def _retry_after(headers: httpx.Headers) -> float | None:
 
 
 class RemoteModel:
-    def __init__(self, spec: ProviderSpec, endpoint: Endpoint, encoder: Encoder, assembler: type[Assembler]) -> None:
-        self._spec, self._endpoint, self._encoder, self._assembler = spec, endpoint, encoder, assembler
+    def __init__(
+        self, spec: ProviderSpec, host: Host, endpoint: Endpoint, encoder: type[Encoder], assembler: type[Assembler]
+    ) -> None:
+        self._spec, self._endpoint, self._assembler = spec, endpoint, assembler
+        self._new_encoder = functools.partial(encoder, spec, host.warn, Schemas())
         self._has_answered = False
         self.limits = ModelLimits(spec.max_tools or encoder.max_tools)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
+        encoder = request.state(self._new_encoder)
         while True:
+            assembler = self._assembler(encoder.author, stream)
             try:
-                return self._encoder.restore(await self._exchange(self._encoder.body(request), stream))
+                return encoder.restore(await self._exchange(encoder.body(request), assembler, stream))
             except _Refusal as refusal:
-                if not self._encoder.concede(str(refusal.fault)):
+                if not encoder.adapt_to_refusal(str(refusal.fault)):
                     raise refusal.fault from None
 
-    async def _exchange(self, body: bytes, stream: Stream) -> Reply:
-        assembler = self._assembler(self._encoder.author, stream)
+    async def _exchange(self, body: bytes, assembler: Assembler, stream: Stream) -> Reply:
         try:
             response = await self._endpoint.send(body, stream.sent)
             self._has_answered = True
@@ -182,7 +189,7 @@ async def open_remote(
         has_secret = spec.api_key or host.secrets.mask(spec.headers) != spec.headers
         if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.host):
             host.warn(f"The key of the provider `{spec.name}` goes to {endpoint.shown} unencrypted. Use https://.")
-        yield RemoteModel(spec, endpoint, encoder(spec, host.warn), assembler)
+        yield RemoteModel(spec, host, endpoint, encoder, assembler)
     finally:
         with anyio.CancelScope(shield=True):
             await endpoint.aclose()

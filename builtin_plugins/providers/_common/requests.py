@@ -5,13 +5,14 @@ import itertools
 import json
 import operator
 import re
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
-from agenthost.builtin_plugins.providers._common.schemas import Unadaptable, adapt
-from agenthost.builtin_plugins.support.media import carried, left_out
+from agenthost.builtin_plugins.providers._common.schemas import Schemas, Unadaptable
+from agenthost.builtin_plugins.support.media import as_supported, left_out
 from agenthost.hookspecs import (
     Json,
     Media,
@@ -80,15 +81,17 @@ class _Sent(NamedTuple):
 
 
 class Encoder(ABC):
-    """Makes the request bodies for one model. `warn` is given a message and the plugin that it concerns."""
+    """Makes the request bodies of one conversation for one model. `warn` takes a message and the plugin concerned."""
 
     format: ClassVar[str]  # the key of this format's data in `opaque`
     max_tools: ClassVar[int | None] = 128
     quirks: ClassVar[dict[str, str]] = {}  # departures from the format, and the phrase by which a server asks for each
 
-    def __init__(self, spec: ProviderSpec, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, spec: ProviderSpec, warn: Callable[[str, str], None], schemas: Schemas | None = None) -> None:
         self.author = f"{spec.name}/{spec.model}"  # reasoning is signed for one model
         self._spec, self._warn = spec, warn
+        self._schemas = schemas or Schemas()
+        self._run: object = None
         self._needed: set[str] = set()  # the quirks that this server has asked for
         self._messages: Sequence[Message] = ()
         self._encoded: list[bytes] = []
@@ -99,8 +102,14 @@ class Encoder(ABC):
         self._each_tool: dict[int, tuple[Tool, bytes]] = {}
         self._all_tools = b""
 
+    def body(self, request: Request) -> bytes:
+        run = request.run and weakref.ref(request.run)
+        if run != self._run:  # between runs, a program may have changed a call's arguments in place
+            self._run, self._messages = run, ()
+        return self._body(request)
+
     @abstractmethod
-    def body(self, request: Request) -> bytes: ...
+    def _body(self, request: Request) -> bytes: ...
 
     @abstractmethod
     def _message(self, message: Message, after: str) -> bytes:
@@ -113,12 +122,12 @@ class Encoder(ABC):
         """The reply to the last body, corrected by what only the request can tell."""
         return reply
 
-    def concede(self, refusal: str) -> bool:
+    def adapt_to_refusal(self, refusal: str) -> bool:
         """Leave out of later bodies what the provider's refusal of the last one was about. False if nothing is."""
         if asked := {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed:
             self._needed |= asked
             self._tools, self._each_tool = None, {}
-        elif self._concede_tool(refusal):
+        elif self._drop_refused_tool(refusal):
             pass
         elif re.search(_ABOUT_REASONING, refusal, re.I) and self._strip(_is_signed, self._messages):
             self._warn(f"{self.author} refused its own earlier reasoning, so that is left out of the requests.", "")
@@ -139,7 +148,7 @@ class Encoder(ABC):
         self._stripped |= {id(part): part for message in messages for part in message.parts if concerned(part)}
         return len(self._stripped) > before
 
-    def _concede_tool(self, refusal: str) -> bool:
+    def _drop_refused_tool(self, refusal: str) -> bool:
         if not re.search("schema|parameters|description", refusal, re.I):
             return False
         offered = [tool for tool, encoded in self._each_tool.values() if encoded]
@@ -170,7 +179,7 @@ class Encoder(ABC):
 
     def _encode_tool(self, tool: Tool) -> bytes:
         try:
-            return encode(self._tool(tool, adapt(tool.input_schema)))
+            return encode(self._tool(tool, self._schemas.adapted(tool.input_schema)))
         except Unadaptable as why:
             message = f"The tool `{tool.name}` is left out, since no provider takes its input schema: {why}."
             self._warn(f"{message} Tell its server's author.", tool.plugin)
@@ -217,7 +226,7 @@ class Encoder(ABC):
         content: list[Text | Media] = []
         for part in parts:
             if isinstance(part, Media):
-                content.append(left_out(part, "the provider refused it") if refused else carried(part))
+                content.append(left_out(part, "the provider refused it") if refused else as_supported(part))
             elif part.text.strip():
                 content.append(part)
         return tuple(content)

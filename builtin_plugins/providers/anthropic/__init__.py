@@ -1,8 +1,7 @@
 """The provider type `anthropic`, for any Messages API endpoint, and the preset of that name."""
 
 from agenthost.builtin_plugins.providers._common.presets import vendor_preset
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import Config, Host, ProviderSpec, hookimpl
+from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from agenthost.builtin_plugins.providers._common.requests import NO_OUTPUT, Encoder, array, elements, encode, short_hash
+from agenthost.builtin_plugins.providers._common.schemas import Schemas
 from agenthost.builtin_plugins.support.media import PDF, left_out
 from agenthost.hookspecs import (
     Json,
@@ -60,12 +61,19 @@ class MessagesEncoder(Encoder):
     max_tools = None
     quirks: ClassVar = {"no cache": "cache_control|prompt caching"}
 
-    def __init__(self, spec: ProviderSpec, warn: Callable[[str, str], None], *, cache: bool = True) -> None:
-        super().__init__(spec, warn)
+    def __init__(
+        self,
+        spec: ProviderSpec,
+        warn: Callable[[str, str], None],
+        schemas: Schemas | None = None,
+        *,
+        cache: bool = True,
+    ) -> None:
+        super().__init__(spec, warn, schemas)
         self._cache = cache and "cache_control" not in spec.options
         self._keys: dict[str, str] = {}  # by alias
 
-    def body(self, request: Request) -> bytes:
+    def _body(self, request: Request) -> bytes:
         tools, history = self._tool_list(request.tools), list(self._history(request.messages))
         system = encode(request.system) if request.system.strip() else b""
         if self._cache and "no cache" not in self._needed:

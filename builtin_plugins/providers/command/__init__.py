@@ -1,8 +1,15 @@
 """Runs a program for each reply, by the protocol spektral.ai-provider.v1."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
-from agenthost.hookspecs import Host, Model, ProviderSpec, hookimpl
+from agenthost.builtin_plugins.providers.command.settings import SETTINGS
+from agenthost.hookspecs import Host, Model, ProviderSpec, Setting, hookimpl
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
 
 
 @hookimpl

@@ -1,9 +1,10 @@
 """A model behind a program, which reads one JSON request and writes Anthropic's event stream."""
 
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import anyio
 from anyio.abc import ByteSendStream, Process
@@ -12,8 +13,10 @@ from agenthost.builtin_plugins.providers._common.child_log import ChildLog
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJson, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import encode
+from agenthost.builtin_plugins.providers._common.schemas import Schemas
 from agenthost.builtin_plugins.providers.anthropic.reply import MessagesAssembler
 from agenthost.builtin_plugins.providers.anthropic.request import MessagesEncoder
+from agenthost.builtin_plugins.providers.command.settings import SETTINGS, Deadlines
 from agenthost.builtin_plugins.support.platforms import describe_exit
 from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.hookspecs import (
@@ -26,7 +29,6 @@ from agenthost.hookspecs import (
     Reply,
     Request,
     Stream,
-    Table,
     UsageFault,
 )
 from agenthost.host import make_data_folder, root_cause
@@ -34,14 +36,6 @@ from agenthost.host import make_data_folder, root_cause
 PROTOCOL = "spektral.ai-provider.v1"
 EXIT_SECONDS = 5  # for the exit status, once the output has ended
 DRAIN_SECONDS = 1  # for the output, once the program has exited: a child of its own may hold the pipes open
-
-
-@dataclass(frozen=True)
-class Deadlines(Table):
-    """[extensions.command]"""
-
-    login_timeout: float = field(default=600, metadata={"gt": 0})
-    stall_timeout: float = field(default=300, metadata={"gt": 0})
 
 
 async def _write(pipe: ByteSendStream, data: bytes) -> None:
@@ -107,31 +101,33 @@ class CommandModel:
         if not spec.command:
             raise UsageFault(f"{host.config.path}: [providers.{spec.name}] needs `command`, the program to run.")
         self._spec, self._host = spec, host
-        deadlines = host.settings("command", Deadlines)
+        deadlines = SETTINGS.get(host.config)
         self._deadlines = replace(deadlines, stall_timeout=spec.stall_timeout or deadlines.stall_timeout)
         always_sent = {"system": "", "tools": [], **spec.options}
-        self._encoder = MessagesEncoder(replace(spec, options=always_sent), host.warn, cache=False)
+        self._new_encoder = functools.partial(
+            MessagesEncoder, replace(spec, options=always_sent), host.warn, Schemas(), cache=False
+        )
         self.limits = ModelLimits(spec.max_tools)
 
-    def _envelope(self, request: Request) -> bytes:
+    def _envelope(self, body: bytes) -> bytes:
         spec = self._spec
         own_id = spec.name.removeprefix(f"plugin:{spec.plugin}:")
         provider = {"id": spec.name, "pluginId": spec.plugin, "pluginProviderId": own_id, "type": "command"}
         head = encode({"protocol": PROTOCOL, "provider": provider, "config": dict(spec.config)})
-        return b'%s,"request":%s}\n' % (head[:-1], self._encoder.body(request))
+        return b'%s,"request":%s}\n' % (head[:-1], body)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        spec, host = self._spec, self._host
+        spec, host, encoder = self._spec, self._host, request.state(self._new_encoder)
         if spec.plugin:
             make_data_folder(host.plugins[spec.plugin], spec)
-        assembler = MessagesAssembler(self._encoder.author, stream)
+        assembler = MessagesAssembler(encoder.author, stream)
         log = ChildLog(host, f"plugin:{spec.plugin}" if spec.plugin else f"provider:{spec.name}", urgent=True)
         env = {name: str(value) for name, value in spec.env.items()}
         try:
             async with spawn([spec.command, *spec.args], env=env, cwd=spec.cwd, terminal=True) as process:
                 generation = _Generation(process, assembler, log, self._deadlines)
                 stream.sent()
-                await generation.run(self._envelope(request))
+                await generation.run(self._envelope(encoder.body(request)))
                 status = process.returncode  # read here, since leaving the block ends a program that lingers
         except ExceptionGroup as errors:
             raise root_cause(errors) from None
@@ -142,7 +138,7 @@ class CommandModel:
         if generation.timed_out and not assembler.complete:
             raise self._too_slow(generation.has_begun)
         if generation.fault and (generation.has_begun or not isinstance(generation.fault, NotJson)):
-            if assembler.may_be_refusal(generation.fault) and self._encoder.concede(str(generation.fault)):
+            if assembler.may_be_refusal(generation.fault) and encoder.adapt_to_refusal(str(generation.fault)):
                 return await self.reply(request, stream)
             raise generation.fault
         if not (generation.has_begun or assembler.complete):
@@ -150,7 +146,7 @@ class CommandModel:
                 f"The provider `{spec.name}` ended with no reply. Its standard output should hold Anthropic's "
                 "server-sent events, from `message_start` to `message_stop`."
             )
-        return self._encoder.restore(assembler.reply())
+        return encoder.restore(assembler.reply())
 
     def _failure(self, status: int, said: str) -> ProviderFault:
         reason = f":\n{said}" if said else ", and gave no reason."

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Generator
 
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import ProviderSpec, hookimpl
+from agenthost.hookspecs import OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl

@@ -6,12 +6,12 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import httpx
+
 from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
 from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import STALL_SECONDS, short_body
-from agenthost.builtin_plugins.support.connections import httpx
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import ContextFull, Fault, Json, Model, ProviderSpec, Reply, Request, Stream
+from agenthost.hookspecs import ContextFull, Fault, Json, Model, OpenModel, ProviderSpec, Reply, Request, Stream
 
 LIST_SECONDS = 5
 

@@ -1,8 +1,7 @@
 """The provider type `openai`, for any Chat Completions endpoint, and the preset of that name."""
 
 from agenthost.builtin_plugins.providers._common.presets import openai_preset
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import Config, Host, ProviderSpec, hookimpl
+from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl

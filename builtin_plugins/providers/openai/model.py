@@ -1,15 +1,25 @@
 """A Chat Completions model. OpenAI's newer models take tools only through the Responses API, so it can move there."""
 
+import functools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import open_remote
 from agenthost.builtin_plugins.providers.openai.reply import ChatAssembler
 from agenthost.builtin_plugins.providers.openai.request import ChatEncoder
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import Host, Model, ProviderFault, ProviderSpec, Reply, Request, Stream
+from agenthost.hookspecs import (
+    Host,
+    Model,
+    OpenModel,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+    WrapperModel,
+)
 
 PATH = "/chat/completions"
 
@@ -24,21 +34,30 @@ def _as_responses(spec: ProviderSpec, host: Host) -> OpenModel:
     return open_responses(replace(moved, options=options), host)
 
 
-class _ChatModel:
+@dataclass
+class _Route:
+    needs_responses: bool = False
+
+
+class _ChatModel(WrapperModel):
     def __init__(self, chat: Model, spec: ProviderSpec, host: Host, stack: AsyncExitStack) -> None:
-        self._chat = self._current = chat
+        super().__init__(chat)
         self._spec, self._host, self._stack = spec, host, stack
-        self.limits = chat.limits
+        self._responses: Model | None = None
+        self._new_route = functools.partial(_Route)  # a key of this model's own
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        if self._current is self._chat:
+        route = request.state(self._new_route)
+        if not route.needs_responses:
             try:
-                return await self._chat.reply(request, stream)
+                return await self.inner.reply(request, stream)
             except ProviderFault as fault:
                 if fault.transient or "v1/responses" not in str(fault):
                     raise
-            self._current = await self._stack.enter_async_context(_as_responses(self._spec, self._host))
-        return await self._current.reply(request, stream)
+            route.needs_responses = True
+        if self._responses is None:
+            self._responses = await self._stack.enter_async_context(_as_responses(self._spec, self._host))
+        return await self._responses.reply(request, stream)
 
 
 @asynccontextmanager

@@ -66,7 +66,7 @@ class ChatEncoder(Encoder):
         "alternating roles": "roles must alternate|unexpected role .user.",
     }
 
-    def body(self, request: Request) -> bytes:
+    def _body(self, request: Request) -> bytes:
         system = encode({"role": "system", "content": request.system}) if request.system else b""
         renamed = "max_completion_tokens" in self._needed or "max_completion_tokens" in self._spec.options
         usage = self._spec.options.get("stream", True) and "no stream_options" not in self._needed

@@ -4,8 +4,7 @@ from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import open_remote
 from agenthost.builtin_plugins.providers.openai_responses.reply import ResponsesAssembler
 from agenthost.builtin_plugins.providers.openai_responses.request import ResponsesEncoder
-from agenthost.builtin_plugins.support.wrapping import OpenModel
-from agenthost.hookspecs import Host, ProviderSpec
+from agenthost.hookspecs import Host, OpenModel, ProviderSpec
 
 
 def open_responses(spec: ProviderSpec, host: Host) -> OpenModel:

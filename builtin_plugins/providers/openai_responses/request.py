@@ -52,7 +52,7 @@ class ResponsesEncoder(Encoder):
         cut = reply.stop == "end" and reply.usage.output_tokens == self._max_tokens
         return replace(reply, stop="length", detail="max_output_tokens") if cut else reply
 
-    def body(self, request: Request) -> bytes:
+    def _body(self, request: Request) -> bytes:
         self._max_tokens = self._spec.options.get("max_output_tokens", request.max_tokens)
         fields = {
             "store": False,

@@ -1,4 +1,4 @@
-"""Remembers each server's tools, so that it starts only when one of them is called."""
+"""Caches each server's tools, so that it starts only when one of them is called."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agenthost.hookspecs import Event, Host, Json, Phase, Server, ServerChanged, Tool, hookimpl
+from agenthost.hookspecs import Event, Host, Json, Server, ServerChanged, Tool, hookimpl
 from agenthost.host import short_hash, write_atomically
 
 FORMAT = 1
@@ -17,12 +17,12 @@ SLOW_FAILURE_SECONDS = 5
 _FIELDS = ("name", "description", "input_schema", "annotations", "output_schema")
 
 
-def _seal(fingerprint: str, body: str) -> str:
+def _checksum(fingerprint: str, body: str) -> str:
     """One check for both a changed server and a damaged file."""
     return hashlib.sha256(f"{FORMAT}{fingerprint}{body}".encode()).hexdigest()
 
 
-class _Memory:
+class _ToolCache:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._fingerprints: dict[str, str | None] = {}
@@ -32,17 +32,17 @@ class _Memory:
     def _file(self, server: Server) -> Path:
         return self._host.folders.cache / "servers" / short_hash(server.key)
 
-    def recall(self, server: Server) -> None:
+    def load(self, server: Server) -> None:
         from agenthost.builtin_plugins.tools.lazy_start.fingerprints import fingerprint
 
         # Taken before the start, so that an edit during the run shows at the next one.
         current = self._fingerprints[server.key] = fingerprint(server)
         self._fresh.pop(server.key, None)
         try:
-            seal, _, body = self._file(server).read_text("ascii").partition("\n")
+            checksum, _, body = self._file(server).read_text("ascii").partition("\n")
         except (OSError, ValueError):
             return
-        if current is None or seal != _seal(current, body):
+        if current is None or checksum != _checksum(current, body):
             return
         record = json.loads(body)
         server.hints.update(record["hints"])
@@ -53,7 +53,7 @@ class _Memory:
             if age < lifetime / 2:
                 self._fresh[server.key] = record
 
-    def remember(self, server: Server) -> None:
+    def save(self, server: Server) -> None:
         """Only what a start gave: tools that a call added will not be there in the next process."""
         if server.state == "starting":
             self._starts[server.key] = time.monotonic()
@@ -69,14 +69,17 @@ class _Memory:
         if record != self._fresh.pop(server.key, None):
             body = json.dumps({**self._host.secrets.mask(record), "saved": time.time()})
             with suppress(OSError):  # with no cache the next run is slower, and no less right
-                write_atomically(self._file(server), f"{_seal(current, body)}\n{body}")
+                write_atomically(self._file(server), f"{_checksum(current, body)}\n{body}")
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    for server in host.servers.values():
+        if server.state == "idle":
+            host.shared(_ToolCache).load(server)
 
 
 @hookimpl
 def observe(event: Event, host: Host) -> None:
-    if isinstance(event, Phase) and event.name == "starting":
-        for server in host.servers.values():
-            if server.state == "idle":
-                host.shared(_Memory).recall(server)
-    elif isinstance(event, ServerChanged) and event.server in host.servers:
-        host.shared(_Memory).remember(host.servers[event.server])
+    if isinstance(event, ServerChanged) and event.server in host.servers:
+        host.shared(_ToolCache).save(host.servers[event.server])

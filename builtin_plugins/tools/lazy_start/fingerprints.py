@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES, base_environment
-from agenthost.hookspecs import Server
+from agenthost.hookspecs import Server, declared_values
 
 MAX_FILES = 20_000
 _ENTRY_POINTS = ("__main__.py", "index.js", "package.json", "pyproject.toml")  # a folder may also be mere data
@@ -59,7 +59,8 @@ def fingerprint(server: Server) -> str | None:
     stamps = list(map(_stamp, islice(_watched(server, env.get("PATH")), MAX_FILES)))
     if len(stamps) == MAX_FILES:
         return None
-    launch = (spec.transport, spec.command, spec.args, spec.cwd, spec.url, spec.headers, spec.sandbox)
+    launch = (spec.transport, spec.command, spec.args, spec.cwd, spec.url, spec.headers)
     settings = server.entry.settings
-    described = ascii((launch, sorted(env.items()), settings.oauth, settings.start_timeout, stamps))
+    declared = {setting.key: value for setting, value in declared_values(settings).items()}
+    described = ascii((launch, sorted(env.items()), declared, settings.start_timeout, stamps))
     return hashlib.sha256(described.encode()).hexdigest()

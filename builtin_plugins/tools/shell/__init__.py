@@ -1,8 +1,10 @@
 """Offers shell__run, if `[shell] enabled` is true, so that skills can run their scripts."""
 
 import functools
+from typing import Any
 
-from agenthost.hookspecs import Handler, Host, Tool, hookimpl
+from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
+from agenthost.hookspecs import Handler, Host, Setting, Tool, hookimpl
 
 NAME = "shell__run"
 _SCHEMA = {
@@ -13,8 +15,13 @@ _SCHEMA = {
 
 
 @hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
+
+
+@hookimpl
 def list_tools(host: Host) -> list[Tool]:
-    settings = host.config.shell
+    settings = SETTINGS.get(host.config)
     if not settings.enabled:
         return []
     from agenthost.builtin_plugins.support.platforms import SHELL
@@ -36,7 +43,7 @@ def list_tools(host: Host) -> list[Tool]:
 
 @hookimpl
 def route_call(tool: Tool, host: Host) -> Handler | None:
-    if tool.name != NAME or tool.plugin or not host.config.shell.enabled:
+    if tool.name != NAME or tool.plugin or not SETTINGS.get(host.config).enabled:
         return None
     from agenthost.builtin_plugins.tools.shell.command import run_command
 

@@ -9,6 +9,7 @@ from anyio.abc import ByteReceiveStream
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.support.platforms import describe_exit, shell_command
 from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
 from agenthost.hookspecs import Fault, Host, ToolCall, ToolResult
 
 KEPT_BYTES = 512 << 10  # from each end of each stream
@@ -41,7 +42,7 @@ class _Output:
 
 
 async def run_command(host: Host, call: ToolCall) -> ToolResult:
-    script, settings, cwd = call.arguments.get("command"), host.config.shell, str(host.config.project)
+    script, settings, cwd = call.arguments.get("command"), SETTINGS.get(host.config), str(host.config.project)
     if not isinstance(script, str) or not script.strip():
         raise Fault("`command` should be the text of a command line.")
     command = shell_command(script)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from agenthost.hookspecs import Config, Diagnostic, Fault, Handler, Host, Report, Skill, Tool, hookimpl
+from agenthost.hookspecs import Config, Diagnostic, Fault, Handler, Host, Project, Report, Skill, Tool, hookimpl
 
 if TYPE_CHECKING:
     from agenthost.builtin_plugins.tools.skills.library import Library
@@ -15,7 +15,7 @@ USER_ROOT = "~/.agents/skills"
 
 
 @hookimpl
-def discover(config: Config, host: Host, report: Report) -> Iterator[Skill]:
+def discover(config: Config, host: Project, report: Report) -> Iterator[Skill]:
     user = config.resolve(USER_ROOT)
     if not host.options.locked and os.path.isdir(user) and config.may_read(user):
         yield from _read_root(user, "user", config, report)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agenthost.builtin_plugins.support.files import confined, may_hold_secrets, read_bytes
+from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
 from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, skill_text
 from agenthost.hookspecs import Config, Fault, Handler, Media, Skill, Text, Tool, ToolCall, ToolResult
 from agenthost.host import nearest
@@ -53,7 +54,8 @@ class Library:
             return []
         index = "\n".join(map(_line, self._skills.values()))
         limit = min(MAX_FULL_INDEX, config.agent.context_tokens or MAX_FULL_INDEX)
-        if config.tools.search == "never" or (config.tools.search == "auto" and len(index) <= limit):
+        mode = SEARCH_MODE.get(config)
+        if mode == "never" or (mode == "auto" and len(index) <= limit):
             advice = f"{_USE} When one of these fits, call {LOAD.name} and follow it."
             return [replace(LOAD, instructions=f"{advice}\n{index}"), READ]
         advice = (

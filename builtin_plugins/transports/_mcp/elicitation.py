@@ -10,19 +10,17 @@ from urllib.parse import urlsplit
 import anyio
 from mcp_types import ElicitRequestParams, ElicitRequestURLParams, ElicitResult
 
-from agenthost.builtin_plugins.transports._mcp.connecting import Line
-from agenthost.hookspecs import Fault, Host, Json, Person
+from agenthost.builtin_plugins.support.questions import ForConversation, turn_of
+from agenthost.builtin_plugins.transports._mcp.channel import Channel
+from agenthost.hookspecs import Fault, Json, Person, Run
 
 MAX_WAITING = 20
 MAX_FIELDS = 50
 MAX_TEXT = 4000
 TRIES = 3  # the end of the input reads as an empty answer, again and again
+_NOBODY = "nobody is at a terminal to answer it"
 _RULES = ("type", "format", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
-
-
-def _one_at_a_time(host: Host) -> anyio.Lock:
-    return anyio.Lock()
 
 
 def _one_line(text: Any) -> str:
@@ -127,37 +125,50 @@ async def _ask(person: Person, server: str, question: ElicitRequestParams) -> El
 class Questions:
     """A server may ask only while the host has a request open with it. Its questions end with the last of those."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self._requests: set[anyio.CancelScope] = set()
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._requests: dict[anyio.CancelScope, Run | None] = {}
         self._waiting: set[anyio.CancelScope] = set()
         self._interruption = Fault()
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
         with anyio.CancelScope() as request:
-            self._requests.add(request)
+            self._requests[request] = self._channel.host.current_run
             try:
                 yield
             finally:
-                self._requests.remove(request)
+                del self._requests[request]
                 for question in () if self._requests else self._waiting:
                     question.cancel()
         if request.cancelled_caught:
             raise self._interruption
 
+    def _asked(self) -> tuple[Run | None, Person | None, str]:
+        """Whose question this is, who answers it, and why nobody does."""
+        host = self._channel.host
+        # In the older protocol, a question does not say which of the open requests it is about.
+        runs = [host.current_run] if host.current_run else list(self._requests.values())
+        people = [run.person if run else host.person for run in runs]
+        run = runs[0] if runs and all(other is runs[0] for other in runs) else None
+        if not self._requests or len(self._waiting) >= MAX_WAITING:
+            return run, None, "it came at the wrong time" if host.person else _NOBODY
+        if any(person is not people[0] for person in people):
+            return run, None, "the calls of several people are open, and it does not say whom it asks"
+        return run, people[0], _NOBODY
+
     async def answer(self, context: object, params: ElicitRequestParams) -> ElicitResult:
-        host, server = self._line.host, self._line.spec.plugin
-        if not (host.person and self._requests) or len(self._waiting) >= MAX_WAITING:
-            why = "it came at the wrong time" if host.person else "nobody is at a terminal to answer it"
-            host.warn(f"a question from the server was declined, because {why}.", server)
+        host, server = self._channel.host, self._channel.spec.plugin
+        run, person, why = self._asked()
+        if person is None:
+            (run or host).warn(f"a question from the server was declined, because {why}.", server)
             return ElicitResult(action="decline")
         masked = type(params).model_validate(host.secrets.mask(params.model_dump()))
-        with anyio.CancelScope() as question, self._line.link.waiting_for_person():
+        with anyio.CancelScope() as question, self._channel.link.waiting_for_person():
             self._waiting.add(question)
             try:
-                async with host.shared(_one_at_a_time):
-                    return await _ask(host.person, server, masked)
+                async with turn_of(host, person):
+                    return await _ask(ForConversation(person, run.conversation.id if run else ""), server, masked)
             except Fault as fault:  # such as Ctrl-C, which the SDK would only pass on to the server
                 self._interruption = fault
                 for request in self._requests:

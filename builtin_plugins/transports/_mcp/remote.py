@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from agenthost.builtin_plugins.transports._mcp.connecting import Line
+from agenthost.builtin_plugins.transports._mcp.channel import Channel
 from agenthost.builtin_plugins.transports._mcp.sdk import load_sdk
 from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES
 
@@ -13,32 +13,32 @@ if TYPE_CHECKING:
 
 
 @asynccontextmanager
-async def dial_streamable(line: Line) -> AsyncIterator["TransportStreams"]:
-    await load_sdk(line.link)
+async def open_streamable(channel: Channel) -> AsyncIterator["TransportStreams"]:
+    await load_sdk(channel.link)
     from mcp.client.streamable_http import streamable_http_client
 
     from agenthost.builtin_plugins.transports._mcp.http import Metered, StreamableClient
 
-    line.ordered = False
+    channel.ordered = False
     async with (
-        StreamableClient(line) as http,
+        StreamableClient(channel) as http,
         streamable_http_client(
-            line.spec.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            channel.spec.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as (incoming, outgoing),
     ):
-        yield Metered(incoming, http, line), outgoing
+        yield Metered(incoming, http, channel), outgoing
 
 
 @asynccontextmanager
-async def dial_sse(line: Line) -> AsyncIterator["TransportStreams"]:
-    await load_sdk(line.link)
+async def open_sse(channel: Channel) -> AsyncIterator["TransportStreams"]:
+    await load_sdk(channel.link)
     from mcp.client.sse import sse_client
 
     from agenthost.builtin_plugins.transports._mcp.http import Metered, SseClient
 
-    line.probe = False  # the new era does not have this transport
-    http = SseClient(line)
+    channel.probe = False  # the new era does not have this transport
+    http = SseClient(channel)
     async with sse_client(
-        line.spec.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES
+        channel.spec.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES
     ) as (incoming, outgoing):
-        yield Metered(incoming, http, line), outgoing
+        yield Metered(incoming, http, channel), outgoing

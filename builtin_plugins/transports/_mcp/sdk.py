@@ -2,9 +2,7 @@
 
 import asyncio
 import functools
-import gc
 import importlib
-import sys
 import threading
 from concurrent.futures import Future
 
@@ -12,20 +10,11 @@ from agenthost.hookspecs import Event, Host, Link, Phase
 
 
 def _import(done: Future[None]) -> None:
-    # The import makes a million lasting objects, and collecting among them would double its time.
-    collecting, interval = gc.isenabled(), sys.getswitchinterval()
-    gc.disable()
-    sys.setswitchinterval(0.0002)  # the event loop waits this long for its turn after each system call
     try:
         importlib.import_module("mcp")
-        gc.freeze()
         done.set_result(None)
     except Exception as error:
         done.set_exception(error)
-    finally:
-        sys.setswitchinterval(interval)
-        if collecting:
-            gc.enable()
 
 
 @functools.cache

@@ -15,10 +15,10 @@ from mcp_types import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from agenthost.builtin_plugins.transports._mcp.connecting import HandshakeFailed, Line, fault_behind
+from agenthost.builtin_plugins.transports._mcp.channel import Channel, HandshakeFailed, fault_behind
 from agenthost.builtin_plugins.transports._mcp.content import to_message, to_result, to_tools
 from agenthost.builtin_plugins.transports._mcp.elicitation import Questions
-from agenthost.builtin_plugins.transports._mcp.wire import mended
+from agenthost.builtin_plugins.transports._mcp.wire import repaired
 from agenthost.hookspecs import (
     ConnectionLost,
     Fault,
@@ -46,8 +46,8 @@ _reply: ContextVar[Json] = ContextVar("reply")
 
 
 class Session:
-    def __init__(self, streams: "TransportStreams", line: Line) -> None:
-        self._line, self._questions = line, Questions(line)
+    def __init__(self, streams: "TransportStreams", channel: Channel) -> None:
+        self._channel, self._questions = channel, Questions(channel)
         self.client = Client(
             nullcontext(streams),
             client_info=_CLIENT,
@@ -67,8 +67,8 @@ class Session:
         return bool(tools and tools.list_changed)
 
     async def _send(self, message: MCPMessage[Any], send: SendNext) -> Json:
-        self._line.greeted = True
-        if message.method == "server/discover" and not self._line.probed:
+        self._channel.greeted = True
+        if message.method == "server/discover" and not self._channel.probed:
             return await self._probe(message, send)
         result = await send(message)
         if message.method not in ("tools/list", "tools/call") or result.get("resultType") == "input_required":
@@ -82,19 +82,19 @@ class Session:
     async def _probe(self, message: MCPMessage[Any], send: SendNext) -> Json:
         """On an error the SDK sends `initialize`, and comes back to probe if the server refuses that as too old."""
         try:
-            if self._line.probe:
-                with anyio.move_on_after(self._line.probe_seconds):
+            if self._channel.probe:
+                with anyio.move_on_after(self._channel.probe_seconds):
                     return await send(message)
         finally:
-            self._line.probed = True
+            self._channel.probed = True
         raise MCPError(METHOD_NOT_FOUND, "no answer")
 
     def _notified(self, message: MCPMessage[Any]) -> MCPMessage[Any] | None:
         """Unlike a handler, this runs before any result that follows the notification."""
         if message.method == "notifications/tools/list_changed":
-            self._line.link.tools_changed()
+            self._channel.link.tools_changed()
         elif message.method == "notifications/message":
-            self._line.link.log(f"{message.params.get('level')}: {message.params.get('data')}")
+            self._channel.link.log(f"{message.params.get('level')}: {message.params.get('data')}")
         return message if message.method == "notifications/progress" else None
 
     async def listen(self, listening: anyio.Event) -> None:
@@ -104,7 +104,7 @@ class Session:
             with suppress(MCPError, SubscriptionLost, Fault):
                 async with self.client.listen(tools_list_changed=True) as subscription:
                     if listening.is_set():
-                        self._line.link.tools_changed()  # one may have been missed
+                        self._channel.link.tools_changed()  # one may have been missed
                     listening.set()
                     async for _ in subscription:
                         pass
@@ -114,14 +114,14 @@ class Session:
 
     def fault(self, error: BaseException) -> BaseException:
         """The SDK's exception as a `Fault`, whose kind says whether the server may have run the request."""
-        line, error = self._line, fault_behind(error)
+        channel, error = self._channel, fault_behind(error)
         if isinstance(error, SessionNotFoundError):
             return NotDelivered(f"it no longer knows the session: {error}")
         if isinstance(error, ConnectionClosedError | ConnectionLost):
-            if line.opened and not line.fault:  # only this request's own HTTP stream broke
+            if channel.opened and not channel.fault:  # only this request's own HTTP stream broke
                 return Fault(f"{str(error).rstrip('.')}. The outcome is unknown, and the request was not sent again.")
-            return ConnectionLost(str(line.fault or error))
-        kind = Fault if self._line.opened else HandshakeFailed
+            return ConnectionLost(str(channel.fault or error))
+        kind = Fault if self._channel.opened else HandshakeFailed
         if isinstance(error, MCPError):
             return kind(f"the server answered with an error: {error}{f' ({error.data})' if error.data else ''}")
         if isinstance(error, ValidationError):
@@ -133,8 +133,8 @@ class Session:
 
     @contextmanager
     def _request(self) -> Iterator[None]:
-        if self._line.fault:
-            raise NotDelivered(str(self._line.fault))
+        if self._channel.fault:
+            raise NotDelivered(str(self._channel.fault))
         token = _reply.set({})
         try:
             with self._questions.allowed():
@@ -182,14 +182,16 @@ class Session:
         listed = await self._all_pages("tools", fetch)
         if problems := [it for it in listed if isinstance(it, str)]:
             reasons = "; ".join(problems)[:1000]
-            self._line.host.warn(f"{len(problems)} of its tools cannot be offered: {reasons}.", self._line.spec.plugin)
+            self._channel.host.warn(
+                f"{len(problems)} of its tools cannot be offered: {reasons}.", self._channel.spec.plugin
+            )
         return [it for it in listed if isinstance(it, Tool)]
 
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
             on_progress(progress, total, message or "")
 
-        arguments = json.loads(mended(json.dumps(call.arguments).encode()))
+        arguments = json.loads(repaired(json.dumps(call.arguments).encode()))
         with self._request():
             try:
                 await self.client.call_tool(call.name, arguments, progress_callback=progressed)
@@ -201,8 +203,8 @@ class Session:
                     if (await self._questions.answer(None, visit)).action != "accept":
                         raise Fault(f"a person must first visit {visit.url} ({visit.message}).") from None
                 await self.client.call_tool(call.name, arguments, progress_callback=progressed)
-            if self.announces_changes and not self._line.ordered:
-                self._line.link.tools_changed()  # an announcement may still be on its way
+            if self.announces_changes and not self._channel.ordered:
+                self._channel.link.tools_changed()  # an announcement may still be on its way
             return to_result(call.id, _reply.get())
 
     async def list_prompts(self) -> Sequence[Prompt]:
@@ -222,8 +224,8 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(streams: "TransportStreams", line: Line) -> AsyncIterator[Session]:
-    session = Session(streams, line)
+async def open_session(streams: "TransportStreams", channel: Channel) -> AsyncIterator[Session]:
+    session = Session(streams, channel)
     try:
         async with session.client, anyio.create_task_group() as tasks:
             if session.is_new_era and session.announces_changes:
@@ -237,4 +239,4 @@ async def open_session(streams: "TransportStreams", line: Line) -> AsyncIterator
     except Exception as error:
         raise session.fault(error) from None
     finally:
-        line.closing = True
+        channel.closing = True

@@ -16,7 +16,7 @@ def too_many_requests() -> Fault:
     return Fault("it sends requests faster than it takes the answers. Report this to its authors.")
 
 
-def mended(data: bytes | bytearray) -> str:
+def repaired(data: bytes | bytearray) -> str:
     """JSON text in which bad UTF-8 and halves of surrogate pairs are replaced, as the SDK's parser refuses both."""
     text = data.decode("utf-8-sig", errors="replace")
     if "\\ud" in text or "\\uD" in text:

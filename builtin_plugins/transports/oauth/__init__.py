@@ -3,21 +3,24 @@
 from collections.abc import AsyncIterator, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
-from agenthost.builtin_plugins.support.wrapping import OpenModel, wrap_model
+from agenthost.builtin_plugins.transports.oauth.settings import OAUTH
 from agenthost.hookspecs import (
     Command,
     Connection,
     Fault,
+    Handler,
     Host,
     Link,
-    Model,
-    ModelLimits,
-    Reply,
-    Request,
+    Run,
     ServerSpec,
-    Stream,
+    Setting,
+    StopRun,
+    Tool,
+    ToolCall,
+    ToolResult,
     hookimpl,
 )
 
@@ -31,7 +34,7 @@ def uses_oauth(spec: ServerSpec) -> bool:
     return url.scheme in ("http", "https") and not has_own
 
 
-def _missing_logins(host: Host) -> dict[str, str]:
+def _missing_logins(host: Host) -> dict[str, Fault]:
     """For `host.shared`: by server, why it needs a login that nobody was there to give."""
     return {}
 
@@ -43,7 +46,7 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 
 @asynccontextmanager
 async def _open_authorized(spec: ServerSpec, link: Link, host: Host) -> AsyncIterator[Connection]:
-    from agenthost.builtin_plugins.support.relaunch import relaunch
+    from agenthost.builtin_plugins.support.launching import relaunch
     from agenthost.builtin_plugins.transports._mcp.sdk import load_sdk
 
     await load_sdk(link)
@@ -54,26 +57,44 @@ async def _open_authorized(spec: ServerSpec, link: Link, host: Host) -> AsyncIte
         yield connection
 
 
-class _StoppingModel:
-    """An unattended run must not go on as if it had the server's tools."""
-
-    def __init__(self, inner: Model, missing_logins: dict[str, str]) -> None:
-        self._inner, self._missing_logins = inner, missing_logins
-
-    @property
-    def limits(self) -> ModelLimits:
-        return self._inner.limits
-
-    async def reply(self, request: Request, stream: Stream) -> Reply:
-        if lines := [f"The run stopped at server `{key}`: {why}" for key, why in self._missing_logins.items()]:
-            self._missing_logins.clear()
-            raise Fault("\n".join(lines))
-        return await self._inner.reply(request, stream)
+class _Blocked(set[str]):
+    """The servers at which a conversation's calls have met a missing login since its last request."""
 
 
 @hookimpl(wrapper=True)
-def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
-    return wrap_model((yield), lambda inner: _StoppingModel(inner, host.shared(_missing_logins)))
+def route_call(tool: Tool, run: Run, host: Host) -> Generator[None, Handler | None, Handler | None]:
+    handler = yield
+    server = host.servers.get(tool.server)
+    if handler is None or server is None or not uses_oauth(server.spec):
+        return handler
+
+    async def noting_logins(call: ToolCall) -> ToolResult:
+        before = host.shared(_missing_logins).get(server.key)
+        try:
+            return await handler(call)
+        finally:
+            if host.shared(_missing_logins).get(server.key) not in (None, before):
+                run.state(_Blocked).add(server.key)
+
+    return noting_logins
+
+
+@hookimpl
+def before_step(run: Run, call: ToolCall | None, host: Host) -> None:
+    """An unattended run must not go on as if it had the server's tools."""
+    missing = host.shared(_missing_logins)
+    if call or not missing:
+        return
+    blocked = run.state(_Blocked)
+    keys = [key for key, server in host.servers.items() if key in missing and (key in blocked or not server.tools)]
+    blocked.clear()
+    if keys:
+        raise StopRun("\n".join(f"The run stopped at server `{key}`: {missing[key]}" for key in keys))
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [OAUTH]
 
 
 @hookimpl

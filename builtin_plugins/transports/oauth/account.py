@@ -28,8 +28,9 @@ from mcp.client.oauth import (
     client_credentials,
 )
 
+from agenthost.builtin_plugins.transports.oauth.settings import OAUTH, OAuthSettings
 from agenthost.builtin_plugins.transports.oauth.token_store import TokenStore
-from agenthost.hookspecs import Fault, Host, Log, OAuthSettings, ServerSpec
+from agenthost.hookspecs import Fault, Host, Log, ServerSpec
 from agenthost.host import explain
 
 LOGIN_SECONDS = 300
@@ -74,7 +75,7 @@ class Account:
     def __init__(self, host: Host, spec: ServerSpec, handler: AuthorizationHandler | None = None) -> None:
         entry = host.plugins[spec.plugin]
         self.key = entry.server_key(spec)
-        self.table = entry.settings.oauth or OAuthSettings()
+        self.table = OAUTH.get(entry.settings) or OAuthSettings()
         self.store = TokenStore(host, entry, spec.url)
         self._host, self._steps = host, _Steps()
         self._where = f"[{'servers' if entry.bare else 'plugins'}.{entry.id}] in {host.config.path.name}"

@@ -12,9 +12,10 @@ from agenthost.hookspecs import Fault, Host, Link, ServerSpec
 
 
 class ServerAuth(httpx2.Auth):
-    def __init__(self, host: Host, spec: ServerSpec, link: Link, missing_logins: dict[str, str]) -> None:
+    def __init__(self, host: Host, spec: ServerSpec, link: Link, missing_logins: dict[str, Fault]) -> None:
         self._host, self._link, self._missing_logins = host, link, missing_logins
         self._account = Account(host, spec, self._offer_login)
+        missing_logins.pop(self._account.key, None)
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         with self._account.explaining():
@@ -40,7 +41,7 @@ class ServerAuth(httpx2.Auth):
         if not (had_tokens or (challenge and challenge.resource_metadata_url)):
             advice += ", or if it takes a key, check its `headers`"
         elif person is None:
-            self._missing_logins[key] = f"{advice}."
+            self._missing_logins[key] = Fault(f"{advice}.")
         if person:
             with self._link.waiting_for_person():
                 if await person.choose(f"The server `{key}` {need}. Log in now?", ("yes", "no")) == "yes":

@@ -10,10 +10,10 @@ from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hooki
 def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
     if spec.transport != "stdio":
         return None
-    from agenthost.builtin_plugins.transports._mcp.connecting import connect
-    from agenthost.builtin_plugins.transports.stdio.child import dial_child
+    from agenthost.builtin_plugins.transports._mcp.connect import connect
+    from agenthost.builtin_plugins.transports.stdio.child import open_child
 
-    return connect(dial_child, spec, link, host)
+    return connect(open_child, spec, link, host)
 
 
 @hookimpl

@@ -14,10 +14,10 @@ from anyio.abc import ByteReceiveStream, Process
 
 from agenthost.builtin_plugins.support.platforms import describe_exit
 from agenthost.builtin_plugins.support.processes import spawn
-from agenthost.builtin_plugins.transports._mcp.connecting import Line
+from agenthost.builtin_plugins.transports._mcp.channel import Channel
 from agenthost.builtin_plugins.transports._mcp.sdk import load_sdk
-from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, mended, too_large, too_many_requests
-from agenthost.hookspecs import ConnectionLost, Fault
+from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, repaired, too_large, too_many_requests
+from agenthost.hookspecs import ConnectionLost
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -34,7 +34,7 @@ _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
 
 
 class _Log:
-    """Passes lines on, up to a rate. Past it, only the newest are kept, as they may be the server's last words."""
+    """Passes lines on, up to a rate. Past it, only the newest are kept, as they may be what explains a failure."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
@@ -94,8 +94,8 @@ def _unreadable_reply(text: str) -> dict[str, Any] | None:
 
 
 class _Pipes:
-    def __init__(self, process: Process, line: Line) -> None:
-        self._process, self._line, self.log = process, line, _Log(line.link.log)
+    def __init__(self, process: Process, channel: Channel) -> None:
+        self._process, self._channel, self.log = process, channel, _Log(channel.link.log)
         self._to_client, self.incoming = anyio.create_memory_object_stream[Any]()
         # Unbounded, so that no deadline waits on a server that has stopped reading.
         self.outgoing, self._from_client = anyio.create_memory_object_stream[Any](math.inf)
@@ -113,7 +113,7 @@ class _Pipes:
             self._broken.set()
 
         async def await_exit() -> None:
-            self._line.dying(ConnectionLost(f"it {describe_exit(await process.wait())}."))
+            self._channel.fail(ConnectionLost(f"it {describe_exit(await process.wait())}."))
             self._broken.set()
 
         with self._to_client:
@@ -124,11 +124,11 @@ class _Pipes:
                 await self._broken.wait()
                 readers.cancel_scope.deadline = anyio.current_time() + LAST_OUTPUT_SECONDS
             self.log.flush()
-            self._line.end(ConnectionLost("it closed its standard input or output."))
+            self._channel.end(ConnectionLost("it closed its standard input or output."))
 
     async def _take_output(self, lines: list[bytes]) -> None:
         if len(lines[0]) > MAX_MESSAGE_BYTES:
-            self._line.end(too_large())
+            self._channel.end(too_large())
             return
         noise: list[bytes] = []
         for line in lines:
@@ -144,7 +144,7 @@ class _Pipes:
     async def _salvage(self, line: bytes) -> bytes:
         """A banner with no line break may precede a message. Returns the part of the line that is only noise."""
         for start in islice(_MESSAGE.finditer(line, 1), SALVAGE_TRIES if self._salvaged < MAX_SALVAGED else 0):
-            message = await self._parse(line[start.start() :], mend=False)
+            message = await self._parse(line[start.start() :], repair=False)
             if message and not (hasattr(message, "id") and hasattr(message, "method")):  # a log quotes our requests
                 self._salvaged += 1
                 self._readers.start_soon(self._deliver_late, message)
@@ -157,15 +157,15 @@ class _Pipes:
         await self._deliver(message, 0)
         self._salvaged -= 1
 
-    async def _parse(self, data: bytes, *, mend: bool = True) -> "JSONRPCMessage | None":
-        await load_sdk(self._line.link)
+    async def _parse(self, data: bytes, *, repair: bool = True) -> "JSONRPCMessage | None":
+        await load_sdk(self._channel.link)
         from mcp_types import JSONRPCError, jsonrpc_message_adapter
 
-        text = mended(data)
+        text = repaired(data)
         try:
             message = jsonrpc_message_adapter.validate_json(text, by_name=False)
         except ValueError:
-            if not (mend and (error := _unreadable_reply(self._line.host.secrets.mask(text)))):
+            if not (repair and (error := _unreadable_reply(self._channel.host.secrets.mask(text)))):
                 return None
             message = jsonrpc_message_adapter.validate_python(error)
         # An error that answers no request has no place but the log.
@@ -178,7 +178,7 @@ class _Pipes:
         if isinstance(message, JSONRPCRequest):
             self._unanswered += size
             if self._unanswered > MAX_UNANSWERED_BYTES:
-                self._line.end(too_many_requests())
+                self._channel.end(too_many_requests())
         with suppress(*_CLOSED):  # the output is still read while the server shuts down
             await self._to_client.send(SessionMessage(message))
 
@@ -198,18 +198,16 @@ class _Pipes:
 
 
 @asynccontextmanager
-async def dial_child(line: Line) -> AsyncIterator["TransportStreams"]:
-    spec = line.spec
-    if spec.sandbox:
-        raise Fault("it has a `sandbox` table, and no loaded extension applies it. Check `[extensions] disable`.")
-    line.probe_seconds = PROBE_SECONDS
+async def open_child(channel: Channel) -> AsyncIterator["TransportStreams"]:
+    spec = channel.spec
+    channel.probe_seconds = PROBE_SECONDS
     async with anyio.create_task_group() as tasks:
         async with spawn([spec.command, *spec.args], env=spec.env, cwd=spec.cwd) as process:
-            pipes = _Pipes(process, line)
+            pipes = _Pipes(process, channel)
             with pipes.incoming, pipes.outgoing:
                 tasks.start_soon(pipes.read)
                 tasks.start_soon(pipes.write)
-                await load_sdk(line.link)
+                await load_sdk(channel.link)
                 yield pipes.incoming, pipes.outgoing
             await anyio.lowlevel.checkpoint()  # a last cancellation goes out before the input closes
         tasks.cancel_scope.cancel()

@@ -5,15 +5,13 @@ import stat
 import pytest
 
 from agenthost.builtin_plugins.history import records
-from agenthost.builtin_plugins.history.store import MAX_OPEN, Store
+from agenthost.builtin_plugins.history.store import MAX_OPEN
 from agenthost.hookspecs import (
-    CallFinished,
     Conversation,
     Diagnostic,
     Fault,
     Media,
     Message,
-    MessageAdded,
     Reasoning,
     Text,
     ToolCall,
@@ -21,7 +19,7 @@ from agenthost.hookspecs import (
     Usage,
 )
 from agenthost.host import open_host
-from support.model import sse
+from agenthost.host.testing import sse
 from support.project import Project, plain_server, wait_until
 
 CALLS = ToolCall("a", "t", {"type": "Text", "parts": [1]}, opaque={"k": 1}), ToolCall("b", "t", {}, malformed="no")
@@ -42,19 +40,20 @@ def texts(model):
     return [message["content"] for message in model.requests[-1]["messages"] if message["role"] != "system"]
 
 
-def say(host, id, text="hi"):
-    host.emit(MessageAdded(id, Message("user", (Text(text),))))
+def say(host, conversation, text="hi"):
+    host.store.add_message(conversation, 0, Message("user", (Text(text),)), Usage())
 
 
 @pytest.fixture
 async def stored(project):
     project.configure()
+    conversation = Conversation("c")
     async with open_host(project.config) as host:
-        for message in MESSAGES:
-            if message.role == "tool":
-                for call, result in reversed(list(zip(CALLS, RESULTS, strict=True))):
-                    host.emit(CallFinished(call, result, 0, "c"))
-            host.emit(MessageAdded("c", message, Usage(2, 1) if message.role == "assistant" else Usage()))
+        for position, message in enumerate(MESSAGES):
+            for result in reversed(RESULTS) if message.role == "tool" else ():
+                host.store.add_result(conversation, result)
+            usage = Usage(2, 1) if message.role == "assistant" else Usage()
+            host.store.add_message(conversation, position, message, usage)
     return files(project)[0]
 
 
@@ -68,12 +67,12 @@ async def test_every_kind_of_part_comes_back_from_a_private_file(stored):
 async def test_a_file_cut_at_any_byte_resumes_and_can_be_added_to(project, stored):
     whole = stored.read_bytes()
     async with open_host(project.config) as host:
-        store = host.shared(Store)
         for size in range(len(b"".join(whole.splitlines(True)[:2])), len(whole)):
             stored.write_bytes(whole[:size])
-            resumed = store.resume("c").messages
-            say(host, "c", "more")
-            store.release_all()
+            conversation = await host.store.resume("c")
+            resumed = conversation.messages
+            say(host, conversation, "more")
+            host.store.release(conversation)
             assert records.load(stored, "c").messages == [*resumed, Message("user", (Text("more"),))]
             assert resumed[:2] == MESSAGES[: len(resumed)][:2]
             if resumed[1:]:
@@ -90,7 +89,7 @@ async def test_a_newer_or_damaged_file_is_refused_and_left_alone(project, stored
     stored.write_bytes(content := stored.read_bytes().replace(old, new))
     async with open_host(project.config) as host:
         with pytest.raises(Fault, match=cause):
-            host.shared(Store).resume("c")
+            await host.store.resume("c")
     assert stored.read_bytes() == content
     project.run("history")
     project.run("history", "delete", "c")
@@ -105,8 +104,8 @@ async def test_an_id_never_leaves_the_store(project):
     async with open_host(project.config) as host:
         for id in ids:
             with pytest.raises(Fault, match="There is no conversation"):
-                host.shared(Store).find(id)
-            say(host, id)
+                await host.store.resume(id)
+            say(host, Conversation(id))
     assert sorted(item["id"] for item in project.json("history")) == sorted(ids)
     assert outside.read_text() == '{"version": 1}\n'
 
@@ -115,15 +114,16 @@ async def test_an_id_never_leaves_the_store(project):
 async def test_a_program_with_many_conversations_notices_one_that_went_on_elsewhere(project):
     project.configure()
     async with open_host(project.config) as host, open_host(project.config) as other:
-        for number in range(MAX_OPEN + 2):
-            say(host, str(number))
-        other.shared(Store).resume("0")
-        say(other, "0")
-        other.shared(Store).release_all()
+        conversations = [Conversation(str(number)) for number in range(MAX_OPEN + 2)]
+        for conversation in conversations:
+            say(host, conversation)
+        elsewhere = await other.store.resume("0")
+        say(other, elsewhere)
+        other.store.release(elsewhere)
         with pytest.raises(Fault, match="continued or deleted by another run"):
-            say(host, "0")
-        say(host, "1")
-        assert len(records.load(host.shared(Store).find("1"), "1").messages) == 2
+            say(host, conversations[0])
+        say(host, conversations[1])
+        assert len((await host.store.resume("1")).messages) == 2
 
 
 @pytest.mark.anyio

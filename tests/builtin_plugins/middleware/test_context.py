@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from agenthost.builtin_plugins.middleware.context.compaction import Window, tokens
 from agenthost.hookspecs import ContextFull, Conversation, Media, Message, Reasoning, Text, ToolCall, ToolResult
+from agenthost.host.testing import chunk, sse
 from support.formats import TYPES, Bench, configure, message, refusal, reply
-from support.model import chunk, sse
 
 pytestmark = pytest.mark.anyio
 TASK = "Count the acme widgets."

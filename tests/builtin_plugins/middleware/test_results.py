@@ -5,7 +5,7 @@ import pytest
 
 from agenthost.hookspecs import Conversation
 from agenthost.host import open_host
-from support.model import completion
+from agenthost.host.testing import completion
 from support.project import plain_server
 
 

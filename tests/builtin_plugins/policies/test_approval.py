@@ -173,7 +173,7 @@ def test_with_no_terminal_the_run_stops_and_gives_the_rule(project, model):
 
 
 def test_the_rule_covers_every_call_of_the_turn(project, model):
-    project.configure(model, servers={"a": plain_server(parallel=True), "b": plain_server(parallel=True)})
+    project.configure(model, servers={"a": plain_server(), "b": plain_server()})
     model.calls(("a__write", {}), ("b__write", {}))
     assert 'allow = ["a__write", "b__write"]' in project.run("run", "go", code=4).stderr.partition("error:")[2]
 

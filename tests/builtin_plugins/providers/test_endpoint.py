@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from agenthost.builtin_plugins.support.web import proxy_for
 from agenthost.hookspecs import Fault, ProviderFault, Reference, UsageFault
 from agenthost.host import open_host
+from agenthost.host.testing import Exchange, ScriptedModel
 from support.formats import Bench, configure, message
-from support.model import Exchange, ScriptedModel
 
 pytestmark = pytest.mark.anyio
 KEY = "k-0123456789"

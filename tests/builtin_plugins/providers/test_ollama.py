@@ -4,8 +4,8 @@ import pytest
 
 from agenthost.hookspecs import ContextFull, Conversation, Message, Text
 from agenthost.host import open_host
+from agenthost.host.testing import Exchange, chunk, sse
 from support.formats import Bench
-from support.model import Exchange, chunk, sse
 
 pytestmark = pytest.mark.anyio
 

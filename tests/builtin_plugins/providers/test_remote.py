@@ -9,8 +9,8 @@ import pytest
 
 from agenthost.builtin_plugins.providers._common import remote
 from agenthost.hookspecs import Conversation, Incomplete, Media, ProviderFault, Text, Usage
+from agenthost.host.testing import chunk, completion, sse
 from support.formats import TYPES, Bench, block, configure, message, png, refusal, reply, response
-from support.model import chunk, completion, sse
 from support.project import plain_server
 
 pytestmark = pytest.mark.anyio

@@ -10,9 +10,9 @@ from agenthost.builtin_plugins.providers.anthropic.reply import MessagesAssemble
 from agenthost.builtin_plugins.providers.openai.reply import ChatAssembler
 from agenthost.builtin_plugins.providers.openai_responses.reply import ResponsesAssembler
 from agenthost.hookspecs import ProviderFault, Reasoning, Usage
+from agenthost.host.testing import chunk
+from agenthost.host.testing import sse as data
 from support.formats import TYPES, block, message, named, reply, response
-from support.model import chunk
-from support.model import sse as data
 
 ASSEMBLERS = dict(zip(TYPES, (ChatAssembler, ResponsesAssembler, MessagesAssembler), strict=True))
 JSON = st.recursive(

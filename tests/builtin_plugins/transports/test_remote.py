@@ -11,8 +11,8 @@ import httpx2
 import pytest
 
 from agenthost.hookspecs import Fault, Interrupted, hookimpl
+from agenthost.host.testing import sse
 from support.http_server import HttpServer
-from support.model import sse
 from support.project import need
 from support.servers import driving, free_port, until
 

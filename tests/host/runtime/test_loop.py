@@ -6,7 +6,7 @@ import pytest
 
 from agenthost.hookspecs import Conversation, Incomplete, Tool, ToolCall, ToolResult, hookimpl
 from agenthost.host import open_host
-from support.model import completion
+from agenthost.host.testing import completion
 from support.project import plain_server
 
 pytestmark = pytest.mark.anyio

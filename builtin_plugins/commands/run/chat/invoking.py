@@ -6,7 +6,7 @@ from agenthost.builtin_plugins.commands.run.chat.screen import styled
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.builtin_plugins.tools.skills.files import skill_text
-from agenthost.hookspecs import Fault, Media, Message, MessageAdded, Prompt, Text
+from agenthost.hookspecs import Fault, Media, Message, Prompt, Text
 from agenthost.host import nearest
 
 
@@ -83,7 +83,4 @@ async def prompt(chat: Chat, rest: str) -> None:
     for message in messages:
         if message.role == "user":
             chat.screen.note(f"Sent: {one_line(message.text)}")
-        if message is not messages[-1]:
-            chat.conversation.messages.append(message)
-            chat.host.emit(MessageAdded(chat.conversation.id, message))
-    await chat.send(*(part for part in messages[-1].parts if isinstance(part, Text | Media)))
+    await chat.send(*(part for part in messages[-1].parts if isinstance(part, Text | Media)), earlier=messages[:-1])

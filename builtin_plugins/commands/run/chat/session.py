@@ -1,7 +1,7 @@
 """The chat's loop: read a line, act on it, and survive whatever happens to that turn."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,6 @@ from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard
 from agenthost.builtin_plugins.commands.run.chat.screen import Screen, styled
 from agenthost.builtin_plugins.commands.run.chat.slash import handle
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
-from agenthost.builtin_plugins.history.store import Store
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.wording import one_line, usage_text
 from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
@@ -19,19 +18,19 @@ from agenthost.host import CommandLine, echo, explain
 
 async def chat(
     cli: CommandLine,
-    conversation_for: Callable[[Host], Conversation],
+    conversation_for: Callable[[Host], Awaitable[Conversation]],
     attached: list[Text | Media],
     options: dict[str, Any],
 ) -> None:
     keyboard = Keyboard()
     screen = Screen(cli, keyboard)
     async with screen.open(**options) as host:
-        chat, store = Chat(host, screen, conversation_for(host), attached), host.shared(Store)
+        chat, store = Chat(host, screen, await conversation_for(host), attached), host.store
         with screen.busy():
             await chat.use_model()
             await host.start()
         await _greet(chat)
-        keyboard.start(SlashCompleter(chat), store.typed())
+        keyboard.start(SlashCompleter(chat), store.typed() if store else ())
         with suppress(EOFError):
             while True:
                 screen.before_prompt()
@@ -39,11 +38,11 @@ async def chat(
                     screen.note("Ctrl-D or /exit leaves the chat.")
                 elif line.strip():
                     await _act(cli, chat, line)
-                    if store.enabled and chat.conversation.messages:
-                        store.append(chat.conversation.id, typed=host.secrets.mask(line))
+                    if store and chat.conversation.messages:
+                        store.add_typed(chat.conversation, host.secrets.mask(line))
         if chat.conversation.messages:
             screen.note(usage_text(screen.usage))
-            if store.enabled:
+            if store:
                 named = ["-c", cli.config] if cli.config else []
                 echo(f"Go on with: {shlex.join(['agenthost', 'run', *named, '--resume', chat.conversation.id])}")
 

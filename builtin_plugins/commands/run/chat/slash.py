@@ -11,7 +11,6 @@ from agenthost.builtin_plugins.commands.run.chat import invoking, panel
 from agenthost.builtin_plugins.commands.run.chat.screen import styled
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
 from agenthost.builtin_plugins.commands.run.inputs import attachment
-from agenthost.builtin_plugins.history.store import Store
 from agenthost.builtin_plugins.support.wording import usage_text
 from agenthost.hookspecs import Conversation, Fault, Text
 from agenthost.host import nearest
@@ -62,7 +61,8 @@ async def _attach(chat: Chat, path: str) -> None:
 
 
 async def _new(chat: Chat, _: str) -> None:
-    chat.host.shared(Store).release_all()
+    if chat.host.store:
+        chat.host.store.release(chat.conversation)
     chat.conversation, chat.attached = Conversation(), []
     chat.screen.note("This is a new conversation.")
 

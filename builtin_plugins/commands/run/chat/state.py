@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agenthost.builtin_plugins.commands.run.chat.screen import Screen
 from agenthost.builtin_plugins.commands.run.inputs import user_message
-from agenthost.hookspecs import Conversation, Host, Media, Prompt, Text
+from agenthost.hookspecs import Conversation, Host, Media, Message, Prompt, Text
 
 
 @dataclass
@@ -15,27 +15,17 @@ class Chat:
     conversation: Conversation
     attached: list[Text | Media]  # goes with the next message
     model: str = ""
-    _chosen: str | None = None
-    _opened_from: object = None
     prompts_seen: dict[str, Sequence[Prompt]] = field(default_factory=dict)  # by server
 
     async def use_model(self, chosen: str | None = None) -> None:
-        """Opens the model anew only if another is wanted, or a rescan has changed or removed its provider."""
-        host = self.host
-        name = chosen or self._chosen or host.options.model or host.config.agent.model
-        declared = host.providers.get((name or "").partition("/")[0])
-        source = name, declared, declared and host.plugins.get(declared.plugin)
-        if source != self._opened_from:
-            spec = await host.use_model(name)
-            self.model, self._opened_from = f"{spec.name}/{spec.model}", source
-            self.screen.model_uses_terminal = bool(spec.command)
-        self._chosen = chosen or self._chosen
+        spec = await self.host.use_model(chosen)
+        self.model, self.screen.model_uses_terminal = f"{spec.name}/{spec.model}", bool(spec.command)
 
-    async def send(self, *pieces: Text | Media) -> None:
+    async def send(self, *pieces: Text | Media, earlier: Sequence[Message] = ()) -> None:
         await self.use_model()
         await self.host.start()
-        message, self.attached = user_message([*pieces, *self.attached]), []
-        if not (await self.host.run(message, self.conversation)).text.strip():
+        messages, self.attached = [*earlier, user_message([*pieces, *self.attached])], []
+        if not (await self.host.run(messages, self.conversation)).text.strip():
             self.screen.note("The model's answer was empty.")
 
     async def rescan(self) -> None:

@@ -9,7 +9,7 @@ import tomllib
 import psutil
 import pytest
 
-from support.model import chunk, completion, sse
+from agenthost.host.testing import chunk, completion, sse
 from support.project import plain_server, wait_until
 from support.window import PROMPT, Window, talkative_server
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support.model import chunk, completion, sse
+from agenthost.host.testing import chunk, completion, sse
 from support.project import plain_server, wait_until
 from support.window import Window, talkative_server
 

@@ -1,9 +1,12 @@
-"""The audit log: a JSON object a line. A call that cannot be logged does not run."""
+"""Logs each call, the decision on it and its outcome, if `[extensions.audit] file` is set.
+
+The log has a JSON object a line. A call that cannot be logged does not run.
+"""
 
 import functools
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,11 +17,13 @@ from agenthost.hookspecs import (
     CallStarted,
     Event,
     Host,
-    Phase,
+    Run,
+    Setting,
     StopRun,
     Table,
     ToolCall,
     UsageFault,
+    hookimpl,
 )
 from agenthost.host import private_folder
 
@@ -28,7 +33,14 @@ MAX_ERROR_LENGTH = 500
 
 @dataclass(frozen=True)
 class AuditSettings(Table):
-    file: str | None = None
+    file: str | None = field(default=None, metadata={"path": True})
+
+
+SETTINGS = Setting("audit", AuditSettings, AuditSettings(), on=("extensions",))
+
+
+class _Calls(set[str]):
+    """The ids of a conversation's open calls whose decision has been logged."""
 
 
 class AuditLog:
@@ -36,29 +48,31 @@ class AuditLog:
         self._host = host
         self._path: Path | None = None
         self._run = os.urandom(6).hex()  # several processes may share the file, and their call ids may be alike
-        self._decided: set[str] = set()
+        self._unwritten = b""
 
-    def record(self, event: Event) -> None:
+    def open(self) -> None:
+        self._path = self._locate()
+        self.flush()
+
+    def record(self, event: Event, decided: _Calls) -> None:
         match event:
-            case Phase("starting"):
-                self._path = self._locate()
-                self._append(b"")
             case CallStarted(call, conversation):
                 self._write("call", call, conversation=conversation, arguments=call.arguments)
             case CallDecided(call, allowed, reason):
-                self._decided.add(call.id)
+                decided.add(call.id)
                 self._write("decision", call, allowed=allowed, reason=reason, arguments=call.arguments)
             case CallFinished(call, result, seconds):
                 error = result.text[:MAX_ERROR_LENGTH] if result.is_error else None
-                if call.id not in self._decided:  # withheld, unknown, malformed, or cancelled at the prompt
+                if call.id not in decided:  # withheld, unknown, malformed, or cancelled at the prompt
                     reason = error or "an extension answered in the tool's place"
                     self._write("decision", call, allowed=False, reason=reason, arguments=call.arguments)
-                self._decided.discard(call.id)
+                decided.discard(call.id)
                 self._write("result", call, error=error, seconds=round(seconds, 3))
 
     def _locate(self) -> Path | None:
         config = self._host.config
-        if not (file := self._host.settings("audit", AuditSettings).file):
+        file = SETTINGS.get(config).file
+        if not file:
             return None
         path, spelled = config.resolve(file), Path(os.path.abspath(config.project / Path(file).expanduser()))
         if spelled.is_relative_to(config.project) and not path.is_relative_to(config.project):
@@ -71,17 +85,48 @@ class AuditLog:
     def _write(self, kind: str, call: ToolCall, **details: Any) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         entry = {"version": VERSION, "time": time, "run": self._run, "type": kind, "id": call.id, "tool": call.name}
-        self._append(f"{json.dumps(entry | details, default=str)}\n".encode())
+        if self._path:
+            self._unwritten += f"{json.dumps(entry | details, default=str)}\n".encode()
+            try:
+                self.flush()
+            except StopRun as failure:  # the next step stops the run, unless the line can be written by then
+                self._host.warn(str(failure))
 
-    def _append(self, line: bytes) -> None:
-        """Opened for each line, so that the file can be rotated."""
+    def require_written(self) -> None:
+        if self._unwritten:
+            self.flush()
+
+    def flush(self) -> None:
+        """The file is opened each time, so that it can be rotated."""
         if self._path is None:
             return
         try:
             private_folder(self._path.parent)
-            with open(self._path, "ab", opener=functools.partial(os.open, mode=0o600)) as file:
-                file.write(line)
+            with open(self._path, "ab", buffering=0, opener=functools.partial(os.open, mode=0o600)) as file:
+                while self._unwritten:
+                    self._unwritten = self._unwritten[file.write(self._unwritten) :]
         except OSError as error:
             raise StopRun(
                 f"The audit log {self._path} cannot be written ({error.strerror}). Check `extensions.audit.file`."
             ) from None
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    host.shared(AuditLog).open()
+
+
+@hookimpl
+def observe(event: Event, run: Run | None, host: Host) -> None:
+    if run and isinstance(event, CallStarted | CallDecided | CallFinished) and "audit" in host.config.extensions:
+        host.shared(AuditLog).record(event, run.state(_Calls))
+
+
+@hookimpl
+def before_step(host: Host) -> None:
+    host.shared(AuditLog).require_written()

@@ -1,12 +1,30 @@
-"""Making a model request again. A reply's calls run only once it is whole, so nothing is done twice."""
+"""Retries rate limits, overload, stalls and dropped connections, with back-off.
+
+A reply's calls run only once it is whole, so nothing is done twice.
+"""
 
 import random
+from collections.abc import Generator
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 
 from agenthost.builtin_plugins.support.plurals import counted
-from agenthost.hookspecs import Model, ModelLimits, ProviderFault, Reply, Request, Stream, Table
+from agenthost.hookspecs import (
+    Host,
+    Model,
+    OpenModel,
+    ProviderFault,
+    Reply,
+    Request,
+    Setting,
+    Stream,
+    Table,
+    WrapperModel,
+    hookimpl,
+    wrap_model,
+)
 
 MAX_DELAY = 30
 
@@ -20,20 +38,20 @@ class RetrySettings(Table):
     max_seconds: float = field(default=300, metadata={"gt": 0})
 
 
-class RetryingModel:
-    def __init__(self, inner: Model, settings: RetrySettings) -> None:
-        self._inner, self._settings = inner, settings
+SETTINGS = Setting("retry", RetrySettings, RetrySettings(), on=("extensions",))
 
-    @property
-    def limits(self) -> ModelLimits:
-        return self._inner.limits
+
+class RetryingModel(WrapperModel):
+    def __init__(self, inner: Model, settings: RetrySettings) -> None:
+        super().__init__(inner)
+        self._settings = settings
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         settings = self._settings
         attempt, backoff, deadline = 1, settings.first_delay, 0.0
         while True:
             try:
-                return await self._inner.reply(request, stream)
+                return await self.inner.reply(request, stream)
             except ProviderFault as fault:
                 if not fault.transient:
                     raise
@@ -46,3 +64,13 @@ class RetryingModel:
                 attempt, backoff = attempt + 1, min(2 * backoff, MAX_DELAY)
                 stream.discard(f"{fault} Attempt {attempt} of {settings.attempts} follows in {wait:.1f} s.")
             await anyio.sleep(wait)
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
+
+
+@hookimpl(wrapper=True)
+def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), lambda inner: RetryingModel(inner, SETTINGS.get(host.config)))

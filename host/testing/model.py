@@ -4,23 +4,29 @@ import itertools
 import json
 import threading
 from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
 
+from agenthost.hookspecs import Json
+
+Call = tuple[str, Json | str]  # a tool's name, and its arguments as data or as text
+Headers = Mapping[str, object] | None
 _ids = itertools.count(1)
 
 
-def sse(*events):
+def sse(*events: Json | str) -> bytes:
     """Each event is JSON data, or text to send as it is."""
     return "".join(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in events).encode()
 
 
-def chunk(delta, finish=None):
+def chunk(delta: Json, finish: str | None = None) -> Json:
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
-def completion(text="", calls=(), finish=None):
-    """A whole streamed reply. Each call is (name, arguments)."""
+def completion(text: str = "", calls: Iterable[Call] = (), finish: str | None = None) -> bytes:
+    """A whole streamed reply."""
     chunks = [chunk({"content": text[start : start + 5]}) for start in range(0, len(text), 5)]
     for index, (name, arguments) in enumerate(calls):
         function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
@@ -31,10 +37,13 @@ def completion(text="", calls=(), finish=None):
 
 
 class Exchange(BaseHTTPRequestHandler):
+    """One request, as a step of the script is given it. `body` is its JSON."""
+
+    server: "ScriptedModel"
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         self.raw = self.rfile.read(int(self.headers["Content-Length"]))
         self.body = json.loads(self.raw)
         model = self.server
@@ -45,7 +54,7 @@ class Exchange(BaseHTTPRequestHandler):
         else:
             self.reply(b'{"error": {"message": "the script has ended"}}', 400)
 
-    def reply(self, body, status=200, headers=None):
+    def reply(self, body: bytes, status: int = 200, headers: Headers = None) -> None:
         kind = "text/event-stream" if status == 200 else "application/json"
         self.send_response(status)
         for name, value in {"Content-Type": kind, "Content-Length": len(body), **(headers or {})}.items():
@@ -53,56 +62,64 @@ class Exchange(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def begin(self):
+    def begin(self) -> None:
         """Start a stream that the step writes to `wfile`. The connection closes when the step returns."""
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Connection", "close")
         self.end_headers()
 
-    def handle(self):
+    def handle(self) -> None:
         with suppress(ConnectionError):
             super().handle()
 
-    def log_message(self, *_):
+    def log_message(self, *_: Any) -> None:
         pass
 
 
 class ScriptedModel(ThreadingHTTPServer):
     """Each method queues the reply to one request. `requests` holds the bodies received."""
 
-    def __init__(self):
+    request_queue_size = 256
+
+    def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Exchange)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
-        self.steps, self.requests, self.seen = deque(), [], []
+        self.steps: deque[Callable[[Exchange], object]] = deque()
+        self.requests: list[Json] = []
+        self.seen: list[Json] = []  # each request's path, headers, bytes and peer
         self.closing = threading.Event()  # what a step that stalls waits for
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def then(self, step):
-        """`step` is given the Exchange."""
+    def then(self, step: Callable[[Exchange], object]) -> Self:
         self.steps.append(step)
         return self
 
-    def send(self, body, status=200, headers=None):
+    def send(self, body: bytes, status: int = 200, headers: Headers = None) -> Self:
         return self.then(lambda exchange: exchange.reply(body, status, headers))
 
-    def say(self, text, finish=None):
+    def say(self, text: str, finish: str | None = None) -> Self:
         return self.send(completion(text, finish=finish))
 
-    def call(self, name, arguments=None):
+    def call(self, name: str, arguments: Json | str | None = None) -> Self:
         return self.calls((name, {} if arguments is None else arguments))
 
-    def calls(self, *calls):
+    def calls(self, *calls: Call) -> Self:
         return self.send(completion(calls=calls))
 
-    def offered(self, request=-1):
+    def offered(self, request: int = -1) -> list[str]:
+        """The names of the tools in a request."""
         return [tool["function"]["name"] for tool in self.requests[request].get("tools", [])]
 
-    def results(self, request=-1):
+    def results(self, request: int = -1) -> list[str]:
+        """The texts of the tool results in a request."""
         return [message["content"] for message in self.requests[request]["messages"] if message["role"] == "tool"]
 
-    def close(self):
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.closing.set()
         self.shutdown()
         self.server_close()

@@ -1,0 +1,25 @@
+"""Says where the data of a moved project is, and adds `relink`, which brings it back into use."""
+
+import shlex
+
+from agenthost.hookspecs import Command, Host, hookimpl
+from agenthost.host import orphans
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    empty = {server.entry.data.name: server.entry.id for server in host.servers.values() if not server.spec.url}
+    empty = {name: id for name, id in empty.items() if not (host.folders.project / "data" / name).exists()}
+    for state, place in orphans(host.folders) if empty else ():
+        for name, id in empty.items():
+            if any((state / "data" / name).glob("*")):
+                host.warn(
+                    f"it has no data here, but has some from a project that was at {place['project']}. If this is "
+                    f"that project, get it back with `agenthost relink {shlex.quote(place['project'])}`.",
+                    id,
+                )
+
+
+@hookimpl
+def add_commands() -> list[Command]:
+    return [Command("relink", "Take over the data of this project's former folder.", f"{__name__}.command:relink")]

@@ -1,0 +1,24 @@
+"""The `sandbox` table of a server, a plugin or `[shell]`."""
+
+from dataclasses import dataclass, field
+
+from agenthost.hookspecs import PluginEntry, Setting, Table
+
+
+@dataclass(frozen=True)
+class Sandbox(Table):
+    """What a confined process may reach, besides system folders, its plugin and its data folder."""
+
+    network: bool = True
+    read: tuple[str, ...] = field(default=(), metadata={"path": True})
+    write: tuple[str, ...] = field(default=(), metadata={"path": True})
+
+
+def _remark(entry: PluginEntry) -> str:
+    is_free = not SANDBOX.get(entry.settings) and any(spec.command for spec in entry.plugin.servers)
+    return "has no sandbox" if is_free else ""
+
+
+SANDBOX: Setting[Sandbox | None] = Setting(
+    "sandbox", Sandbox | None, None, on=("servers", "plugins"), protects=True, remark=_remark
+)

@@ -1,0 +1,16 @@
+"""`[extensions.command]`."""
+
+from dataclasses import dataclass, field
+
+from agenthost.hookspecs import Setting, Table
+
+
+@dataclass(frozen=True)
+class Deadlines(Table):
+    """Seconds until a command provider's first event, and between events."""
+
+    login_timeout: float = field(default=600, metadata={"gt": 0})
+    stall_timeout: float = field(default=300, metadata={"gt": 0})
+
+
+SETTINGS = Setting("command", Deadlines, Deadlines(), on=("extensions",))

@@ -1,0 +1,117 @@
+"""The one source of HTTP clients, and of the rules on proxies, CA certificates and redirects.
+
+Providers and downloads use httpx, and the MCP SDK uses httpx2. The two have one API, so `library` is either.
+"""
+
+import functools
+import os
+import ssl
+from types import ModuleType
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.support.web import is_loopback
+from agenthost.hookspecs import Fault
+from agenthost.host import explain, root_cause
+
+IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
+_BAD_PROXY = (
+    "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give an http:// or https:// URL, "
+    "or install `httpx[socks]` for a SOCKS proxy."
+)
+
+
+def proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and its kin. This machine is never reached through a proxy, which would see its credentials."""
+    parts = urlsplit(url)
+    if is_loopback(parts.hostname):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get(parts.scheme) or getproxies().get("all")
+    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@functools.cache
+def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Those that SSL_CERT_FILE or SSL_CERT_DIR names, else the system's."""
+    if not (file or folder):
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=file) if file else ssl.create_default_context(capath=folder)
+    except OSError as error:
+        raise Fault(f"The CA certificates did not load: {explain(error)}. Check SSL_CERT_FILE.") from None
+
+
+def origin(url: str) -> str:
+    """The scheme, host and port. The rest of a URL may hold a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def may_redirect(source: str, target: str, *, has_credentials: bool) -> bool:
+    """Credentials stay within their origin. Any other request may go to HTTPS, or stay on this machine."""
+    if has_credentials:
+        return origin(source) == origin(target)
+    before, after = urlsplit(source), urlsplit(target)
+    return after.scheme == "https" or (before.scheme == after.scheme == "http" and is_loopback(after.hostname))
+
+
+class Routes:
+    """A transport that sends each origin's requests through that origin's proxy, and follows no redirect."""
+
+    def __init__(self, library: ModuleType) -> None:
+        self._library = library
+        self._transports: dict[tuple[str, bytes], Any] = {}
+
+    def route(self, url: Any) -> Any:
+        """The library's own transport for this URL."""
+        key = url.scheme, url.netloc
+        if key not in self._transports:
+            self._transports[key] = self._open(str(url))
+        return self._transports[key]
+
+    def _open(self, url: str) -> Any:
+        library, proxy = self._library, proxy_for(url)
+        tls_proxy = bool(proxy and proxy.startswith("https:"))
+        if tls_proxy or url.startswith("https:"):
+            context = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        else:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is slow, and plain HTTP needs none
+        try:
+            return library.AsyncHTTPTransport(
+                verify=context,
+                proxy=library.Proxy(proxy, ssl_context=context if tls_proxy else None) if proxy else None,
+                limits=library.Limits(keepalive_expiry=IDLE_SECONDS),
+            )
+        except (ValueError, ImportError, library.InvalidURL):
+            raise Fault(_BAD_PROXY) from None
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await self.route(request.url).handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def client_options(library: ModuleType) -> dict[str, Any]:
+    """Arguments for the library's `AsyncClient`. The caller follows a redirect itself, if `may_redirect`."""
+    return {"transport": Routes(library), "trust_env": False, "follow_redirects": False}
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """An HTTP library's own words, such as "All connection attempts failed", hide the system's."""
+    error = root_cause(error)
+    inner = error.__cause__ or error.__context__
+    return error if inner is None or isinstance(error, ssl.SSLError) else first_cause(inner)

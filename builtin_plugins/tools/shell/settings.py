@@ -1,0 +1,19 @@
+"""`[shell]`."""
+
+from dataclasses import dataclass, field
+
+from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
+from agenthost.hookspecs import Setting, Table, Value
+
+
+@dataclass(frozen=True)
+class ShellSettings(Table):
+    """The shell__run tool."""
+
+    enabled: bool = False
+    env: dict[str, Value] = field(default_factory=dict)
+    call_timeout: float = field(default=120, metadata={"gt": 0, "trust": False})
+    sandbox: Sandbox | None = None
+
+
+SETTINGS = Setting("shell", ShellSettings, ShellSettings())

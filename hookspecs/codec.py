@@ -1,0 +1,54 @@
+"""Messages and their parts as JSON data, in version 1 of the stored format. A part has its class's name as `type`."""
+
+import functools
+import json
+from typing import TYPE_CHECKING, Any, get_args
+
+from agenthost.hookspecs.messages import Json, Message, Part, ToolResult
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_PARTS = {kind.__name__: kind for kind in get_args(Part)}
+
+
+@functools.cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def encode_part(part: Part) -> Json:
+    data = {"type": type(part).__name__, **vars(part)}
+    if isinstance(part, ToolResult):
+        data["parts"] = [encode_part(inner) for inner in part.parts]
+    return data
+
+
+def encode_message(message: Message) -> Json:
+    return {**vars(message), "parts": [encode_part(part) for part in message.parts]}
+
+
+def _decode(kind: type | None, data: Any) -> Any:
+    if kind is None or not isinstance(data, dict) or not isinstance(data.get("parts", []), list):
+        raise ValueError("this is neither a message nor a part of a known type")
+    fields = {**data, "parts": [decode_part(part) for part in data.get("parts", ())]}
+    if fields.get("structured") is not None:  # stored results may hold NaN, which JSON does not have
+        fields["structured"] = json.loads(json.dumps(fields["structured"]), parse_constant=lambda _: None)
+    try:
+        return _adapter(kind).validate_python(fields)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def decode_part(data: Json) -> Part:
+    """Raises `ValueError` if the data is not what `encode_part` gives."""
+    part: Part = _decode(_PARTS.get(str(data.get("type"))) if isinstance(data, dict) else None, data)
+    return part
+
+
+def decode_message(data: Json) -> Message:
+    """Raises `ValueError` if the data is not what `encode_message` gives."""
+    message: Message = _decode(Message, data)
+    return message

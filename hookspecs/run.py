@@ -1,0 +1,101 @@
+"""A run, the person who answers its questions, and where its conversation is stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, Self, TypeVar
+
+from agenthost.hookspecs.events import Event
+from agenthost.hookspecs.messages import Conversation, Message, ToolCall, ToolResult, Usage
+from agenthost.hookspecs.tools import Tool
+
+T = TypeVar("T")
+Listener = Callable[[Event], None]
+
+
+class Question(str):
+    """A question's text, which also says whose it is. `conversation` is empty outside a run."""
+
+    conversation: str
+
+    def __new__(cls, text: str, conversation: str = "") -> Self:
+        question = super().__new__(cls, text)
+        question.conversation = conversation
+        return question
+
+
+class ApprovalRequest(Question):
+    """The question whether a call may run, as text and as data. Secrets in `call` are masked."""
+
+    call: ToolCall
+    tool: Tool
+    choices: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str, conversation: str, call: ToolCall, tool: Tool, choices: Sequence[str]) -> Self:
+        request = cls(text, conversation)
+        request.call, request.tool, request.choices = call, tool, tuple(choices)
+        return request
+
+
+class Person(Protocol):
+    """Someone who can answer, one question at a time. Within a run, a built-in's question is a `Question`."""
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        """One of `choices`. The last is the safe one, and is the default."""
+
+    async def enter(self, question: str, *, secret: bool = False) -> str: ...
+
+
+class Run(Protocol):
+    """One prompt, followed through to its answer. Calls outside a run share one whose conversation's id is empty."""
+
+    @property
+    def conversation(self) -> Conversation: ...
+
+    @property
+    def parent(self) -> "Run | None":
+        """The run from within which this one was started."""
+
+    @property
+    def person(self) -> Person | None:
+        """None where nobody can answer."""
+
+    def state(self, factory: Callable[[], T]) -> T:
+        """`factory()`, made once for this conversation and freed with it.
+
+        The factory is the key: a class gives one value for the conversation, and a bound method one for each object.
+        """
+
+    def emit(self, event: Event) -> None:
+        """Report an event as this conversation's."""
+
+    def warn(self, message: str, plugin: str = "") -> None:
+        """Emit a warning, once in this conversation."""
+
+    async def tools(self) -> Mapping[str, Tool]:
+        """As `Host.tools`, with those withheld that this run may not use."""
+
+
+class ConversationStore(ABC):
+    """Keeps conversations between commands. Secrets are masked in all that it is given."""
+
+    @abstractmethod
+    def add_message(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        """Store the message at this index, in place of any that is there. A `Fault` ends the run."""
+
+    @abstractmethod
+    async def resume(self, id: str | None) -> Conversation:
+        """A stored conversation, by default the project's latest. Raises `Fault` if there is none."""
+
+    def add_result(self, conversation: Conversation, result: ToolResult) -> None:  # noqa: B027
+        """A call has ended. The message that holds all results follows, unless the host is killed first."""
+
+    def add_typed(self, conversation: Conversation, line: str) -> None:  # noqa: B027
+        """A line as it was typed in the chat."""
+
+    def typed(self) -> Sequence[str]:
+        """What the chat's Up key recalls, oldest first."""
+        return ()
+
+    def release(self, conversation: Conversation) -> None:  # noqa: B027
+        """The chat has left this conversation, so another process may take it."""

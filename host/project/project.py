@@ -1,0 +1,132 @@
+"""One agent.toml with its extensions, plugins and secrets. It starts nothing, and reports no event."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from agenthost.hookspecs import (
+    Candidate,
+    Config,
+    Diagnostic,
+    Event,
+    Fault,
+    Inspection,
+    Options,
+    Person,
+    PluginEntry,
+    ProviderSpec,
+    ServerSpec,
+    Skill,
+)
+from agenthost.host.extensions import Extensions
+from agenthost.host.project.binding import bind_server
+from agenthost.host.project.config import read_text, validate_table
+from agenthost.host.project.discovery import Discovery, inspect, make_entry
+from agenthost.host.project.editing import edit_config
+from agenthost.host.project.moves import follow_move
+from agenthost.host.security import trust
+from agenthost.host.security.preview import describe_plugin
+from agenthost.host.security.secret_sources import learn_secrets
+from agenthost.host.security.secrets import SecretKeeper
+
+T = TypeVar("T")
+
+
+class OpenProject:
+    """Implements `Project`, where the methods are described."""
+
+    def __init__(self, config: Config, extensions: Extensions, options: Options, person: Person | None) -> None:
+        self.config, self.options, self._person, self._loaded = config, options, person, extensions
+        self.hook, self.extensions, self.declared_settings = (
+            extensions.manager.hook,
+            extensions.infos,
+            extensions.settings,
+        )
+        self.folders = follow_move(config)
+        self.secrets = SecretKeeper(config, self.folders)
+        self.resources = ExitStack()
+        self._shared: dict[object, Any] = {}
+        self._trusted = False
+
+    @property
+    def person(self) -> Person | None:
+        return self._person
+
+    @cached_property
+    def discovery(self) -> Discovery:
+        return Discovery(self)
+
+    @property
+    def plugins(self) -> Mapping[str, PluginEntry]:
+        return self.discovery.plugins
+
+    @property
+    def plugin_folders(self) -> Sequence[Path]:
+        return self.discovery.plugin_folders
+
+    @property
+    def skills(self) -> Mapping[str, Skill]:
+        return self.discovery.skills
+
+    @property
+    def providers(self) -> Mapping[str, ProviderSpec]:
+        return self.discovery.providers
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return self.discovery.diagnostics
+
+    def settings(self, extension: str, shape: type[T]) -> T:
+        table = self.config.data.get("extensions", self.config.extensions).get(extension, {})
+        return validate_table(table, shape, self.config.path, ("extensions", extension))
+
+    def shared(self, factory: Callable[[Self], T]) -> T:
+        if factory not in self._shared:
+            self._shared[factory] = factory(self)
+        made: T = self._shared[factory]
+        return made
+
+    def emit(self, event: Event) -> None:
+        pass
+
+    def warn(self, message: str, plugin: str = "") -> None:
+        self.emit(Diagnostic("warning", message, plugin=plugin))
+
+    def inspect(self, candidate: Candidate) -> Inspection:
+        return inspect(self, candidate)
+
+    def entry(self, inspection: Inspection) -> PluginEntry:
+        if inspection.plugin is None:
+            raise Fault(f"{inspection.candidate.origin}: {inspection.diagnostics[-1]}")
+        return make_entry(self, inspection.plugin, inspection.candidate)
+
+    def bind(self, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
+        return bind_server(self, entry, spec)
+
+    def preview(self, entry: PluginEntry) -> Sequence[str]:
+        return describe_plugin(self.config, entry)
+
+    @contextmanager
+    def reread(self, text: str | None = None) -> Iterator["OpenProject"]:
+        """The project as it is on disk, or with this text as agent.toml, without the command line's plugins."""
+        path = self.config.path
+        config = self._loaded.parse(read_text(path) if text is None else text, path, self.config.trusted)
+        project = OpenProject(config, self._loaded, Options(), self.person)
+        with project.resources:
+            yield project
+
+    async def require_trust(self) -> None:
+        if self._trusted:
+            return
+        own = self
+        if self.options.plugins or self.options.plugin_roots:  # those are the user's choice, and need no consent
+            own = OpenProject(self.config, self._loaded, Options(), self.person)
+            self.resources.push(own.resources)
+        await trust.require(own)
+        learn_secrets(self)
+        self._trusted = True
+
+    def editing(self) -> AbstractContextManager[Any]:
+        return edit_config(self, self.reread)

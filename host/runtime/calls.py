@@ -1,0 +1,104 @@
+"""Running calls. Each gets exactly one result, however its turn ends."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from agenthost.hookspecs import CallFinished, CallStarted, Fault, StopRun, Tool, ToolCall, ToolResult
+from agenthost.host.errors import explain, root_cause, ungrouped
+from agenthost.host.project.config import nearest
+from agenthost.host.runtime.gate import PENDING
+from agenthost.host.runtime.run import AgentRun
+
+INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
+SKIPPED = "The call did not run: the run ended before its turn."
+
+
+async def _find(run: AgentRun, name: str) -> Tool:
+    host, tools = run.host, await run.tools()
+    tool = tools.get(name) or next((tool for tool in tools.values() if name in tool.other_names[:1]), None)
+    if tool:
+        return tool
+    entry = host.plugins.get(name.partition("__")[0])
+    for server in host.servers.values():
+        # It may have gained the tool since it last ran.
+        if server.entry == entry and server.state in ("idle", "starting"):
+            await server.start()
+            return await _find(run, name)
+    if entry and not any(tool.plugin == entry.id for tool in tools.values()):
+        state = "offers none: see `agenthost check`" if entry.enabled else "is off: see `agenthost enable`"
+        raise Fault(f"There is no tool `{name}`. `{entry.id}` {state}.")
+    raise Fault(f"There is no tool `{name}`.{nearest(name, (tool.name for tool in tools.values() if tool.offered))}")
+
+
+async def _route(run: AgentRun, call: ToolCall) -> ToolResult:
+    tool = await _find(run, call.name)
+    if tool.withheld or call.malformed:
+        raise Fault(f"The call did not run: {tool.withheld or call.malformed}")
+    handler = run.host.hook.route_call(call=call, tool=tool, run=run, host=run.host)
+    if handler is None:
+        raise Fault(f"No loaded extension runs the tool `{tool.name}`.")
+    result: ToolResult = await handler(call)
+    return result if result.call_id == call.id else replace(result, call_id=call.id)
+
+
+async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], object]) -> None:
+    """`keep` gets the call's one result, even when this raises."""
+    began = time.monotonic()
+    result = ToolResult.of(call, INTERRUPTED, is_error=True)
+    try:
+        run.emit(CallStarted(call))
+        result = await _route(run, call)
+    except Exception as error:
+        result = run.host.secrets.mask(ToolResult.of(call, explain(error), is_error=True))
+        cause = root_cause(error)
+        if isinstance(cause, StopRun):
+            raise cause from None
+    finally:
+        if call.id in run.unstarted:
+            run.unstarted.remove(call.id)
+            result = _pending(call, SKIPPED if result.text == INTERRUPTED else result.text)
+        keep(result)
+        run.emit(CallFinished(call, result, time.monotonic() - began))
+
+
+def _pending(call: ToolCall, why: str) -> ToolResult:
+    return replace(ToolResult.of(call, why, is_error=True), structured=PENDING)
+
+
+def _overlapping(run: AgentRun, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> int:
+    """How many of these calls, from the first on, may run at the same time."""
+    all_read_only = all_parallel = True
+    for count, call in enumerate(calls):
+        tool = tools.get(call.name)
+        server = run.host.servers.get(tool.server) if tool else None
+        all_read_only = all_read_only and bool(tool and tool.read_only)
+        all_parallel = all_parallel and bool(server and server.entry.settings.parallel)
+        if not (all_read_only or all_parallel):
+            return max(count, 1)
+    return len(calls)
+
+
+async def run_in_order(run: AgentRun, calls: Mapping[int, ToolCall], keep: Callable[[int, ToolResult], object]) -> None:
+    """A later call may rest on an earlier one. `keep` gets each call's key and result, even when this raises."""
+    waiting = list(calls)
+    try:
+        while waiting:
+            count = _overlapping(run, [calls[key] for key in waiting], await run.tools())
+            together, waiting = waiting[:count], waiting[count:]
+            if count == 1:
+                await run_call(run, calls[together[0]], partial(keep, together[0]))
+                continue
+            with ungrouped():
+                async with anyio.create_task_group() as group:
+                    for key in together:
+                        group.start_soon(run_call, run, calls[key], partial(keep, key))
+    finally:
+        for key in waiting:
+            keep(key, _pending(calls[key], SKIPPED))
+        for key in waiting:
+            run.emit(CallStarted(calls[key]))
+            run.emit(CallFinished(calls[key], _pending(calls[key], SKIPPED), 0))

@@ -1,0 +1,101 @@
+"""The kernel's own wrappers, registered last so that they are innermost: final names, and the approval gate."""
+
+import functools
+import re
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+
+from agenthost.hookspecs import (
+    ApprovalNeeded,
+    CallDecided,
+    Denied,
+    Handler,
+    StopRun,
+    Tool,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+from agenthost.host.errors import explain
+from agenthost.host.project.folders import short_hash
+from agenthost.host.runtime.run import AgentRun
+from agenthost.host.security.masked_calls import MaskGuard
+from agenthost.host.security.secret_sources import EnvFiles
+
+MAX_NAME = 64
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+PENDING = {"agenthost": "pending"}  # as a result's `structured`: the call never started, so a later run may make it
+NO_APPROVAL = "No approval extension is loaded, so no tool may run. Check `[extensions] disable`, or install one."
+
+
+def _aliased(tool: Tool) -> Tool:
+    digest = short_hash(f"{tool.server}/{tool.name}")[:8]
+    alias = f"{_ILLEGAL.sub('_', tool.name)[: MAX_NAME - len(digest) - 1]}_{digest}"
+    return replace(tool, name=alias, other_names=(tool.name, *tool.other_names))
+
+
+@hookimpl(wrapper=True, trylast=True)
+def list_tools() -> Generator[None, list[Iterable[Tool]], list[Tool]]:
+    named: dict[str, Tool] = {}
+    # Extensions' own tools come first and keep their names. The order is the same on every run.
+    for tool in sorted((tool for tools in (yield) for tool in tools), key=lambda tool: (tool.server, tool.plugin)):
+        if tool.name in named and not tool.plugin:
+            continue  # an extension that outranks this one has replaced the tool
+        if tool.name in named or not 0 < len(tool.name) <= MAX_NAME or _ILLEGAL.search(tool.name):
+            tool = _aliased(tool)
+        named.setdefault(tool.name, tool)
+    return list(named.values())
+
+
+@hookimpl(wrapper=True, trylast=True)
+def route_call(tool: Tool, run: AgentRun) -> Generator[None, Handler | None, Handler | None]:
+    handler = yield
+    return handler and functools.partial(_gated, handler, tool, run)
+
+
+async def _gated(handler: Handler, tool: Tool, run: AgentRun, call: ToolCall) -> ToolResult:
+    """Judge the call, report the decision, run it under watch, and mask its result."""
+    host = run.host
+    try:
+        reason = await _judge(call, tool, run)
+    except BaseException as error:
+        if isinstance(error, StopRun) or not isinstance(error, Exception):
+            run.unstarted.add(call.id)
+        if isinstance(error, Exception):
+            host.publish(host.secrets.mask(CallDecided(call, False, _why_refused(error))), run)
+        raise
+    host.publish(host.secrets.mask(CallDecided(call, True, reason)), run)
+    run.unstarted.add(call.id)
+    host.hook.before_step(run=run, call=call, host=host)
+    run.unstarted.remove(call.id)
+    try:
+        with host.watch.during_call():
+            result = await handler(call)
+    finally:
+        host.shared(EnvFiles).after_call(call)
+    if result.structured == PENDING:  # no tool can have itself run again
+        result = replace(result, structured=None)
+    return run.state(MaskGuard).mask(host.secrets, result)
+
+
+async def _judge(call: ToolCall, tool: Tool, run: AgentRun) -> str:
+    """Why the call may run."""
+    if not tool.read_only:
+        run.state(MaskGuard).check(call)
+    checks = run.host.hook.approve(call=call, tool=tool, run=run, host=run.host)
+    if not checks:
+        raise StopRun(NO_APPROVAL)
+    reason = "an extension allowed it"
+    for check in checks:
+        verdict = await check()
+        if verdict is False:
+            raise Denied("an extension refused it")
+        if isinstance(verdict, str):
+            reason = verdict
+    return reason
+
+
+def _why_refused(error: Exception) -> str:
+    if isinstance(error, ApprovalNeeded):
+        return "it needs approval, and nobody could give it"
+    return error.reason if isinstance(error, Denied) else explain(error)

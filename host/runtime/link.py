@@ -1,0 +1,89 @@
+"""One connection to a server, from its launch to its end: its log, its deadlines and why it ended."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from agenthost.hookspecs import Connection, Host, Log
+
+MAX_LINE_LENGTH = 8000
+KEPT_LINES = 20
+KEPT_LINE_LENGTH = 500
+
+
+class ServerLink:
+    """Implements `Link`."""
+
+    def __init__(self, host: Host, plugin: str, hints: dict[str, str]) -> None:
+        self._host, self._source = host, f"plugin:{plugin}"
+        self.hints = hints
+        self.connection: Connection | None = None
+        self.reason = ""  # why it ended
+        self.cause: BaseException | None = None
+        self.stale = False
+        self.silent = False  # a request timed out, and none has been answered since
+        self.waits: dict[anyio.CancelScope, float] = {}  # the start, or the requests in flight, with their deadlines
+        self.settled, self.ending, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
+        self._lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self._pauses, self._paused_at, self._paused_for = 0, 0.0, 0.0
+
+    def log(self, line: str) -> None:
+        line = self._host.secrets.mask(line)[:MAX_LINE_LENGTH]  # masked first, or the cut could leave half a secret
+        self._lines.append(line[:KEPT_LINE_LENGTH])
+        self._host.emit(Log(self._source, line))
+
+    def recent_log(self) -> str:
+        lines = reversed(dict.fromkeys(reversed(self._lines)))  # a second attempt to connect repeats them
+        return "".join(f"\n  [{self._source}] {line}" for line in lines)
+
+    def tools_changed(self) -> None:
+        self.stale = True
+
+    def lost(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.ending.set()
+        for scope in self.waits:
+            scope.cancel()
+
+    def retire(self, reason: str) -> None:
+        """End, once each request in flight has learned its own fate."""
+        self.reason = self.reason or reason
+        if not self.waits:
+            self.ending.set()
+
+    def now(self) -> float:
+        """The clock of the deadlines, which stands still while a person is answering."""
+        return (self._paused_at if self._pauses else anyio.current_time()) - self._paused_for
+
+    def set_deadline(self, scope: anyio.CancelScope, deadline: float) -> None:
+        self.waits[scope] = deadline
+        scope.deadline = math.inf if self._pauses else deadline + self._paused_for
+
+    def _pause(self, change: int) -> None:
+        now, self._paused_at = self.now(), anyio.current_time()
+        self._paused_for = self._paused_at - now
+        self._pauses += change
+        for scope, deadline in self.waits.items():
+            self.set_deadline(scope, deadline)
+
+    @contextmanager
+    def waiting_for_person(self) -> Iterator[None]:
+        self._pause(+1)
+        try:
+            yield
+        finally:
+            self._pause(-1)
+
+    @contextmanager
+    def wait(self, seconds: float) -> Iterator[anyio.CancelScope]:
+        with anyio.CancelScope() as scope:
+            self.set_deadline(scope, self.now() + seconds)
+            try:
+                yield scope
+            finally:
+                self.waits.pop(scope, None)
+                if self.reason:
+                    self.retire(self.reason)

@@ -1,0 +1,78 @@
+"""What belongs to one run, and what outlives it on its conversation."""
+
+import fnmatch
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agenthost.hookspecs import Conversation, Diagnostic, Event, Listener, Person, Tool
+
+if TYPE_CHECKING:
+    from agenthost.host.core import AgentHost
+
+T = TypeVar("T")
+# A task that outlives the run that started it, such as a server's, sets this to None.
+CURRENT_RUN: ContextVar["AgentRun | None"] = ContextVar("run", default=None)
+
+
+class _Warnings(set[Event]):
+    """Those that a conversation has had."""
+
+
+@dataclass(eq=False)
+class AgentRun:
+    """Implements `Run`, where the methods are described."""
+
+    host: "AgentHost"
+    conversation: Conversation
+    person: Person | None
+    listener: Listener | None = None
+    parent: "AgentRun | None" = None
+    only: Collection[str] | None = None  # globs of the tools that it may use
+    unstarted: set[str] = field(default_factory=set)  # ids of calls that the run ended before their approval
+    is_active: bool = False
+
+    def __post_init__(self) -> None:
+        # It is kept on the conversation, so that it is freed with it even if it refers to it.
+        states = vars(self.conversation).setdefault("_states", weakref.WeakKeyDictionary())
+        self._state: dict[object, Any] = states.setdefault(self.host, {})
+        self._tools: tuple[Mapping[str, Tool], Mapping[str, Tool]] | None = None  # as given, and as narrowed
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        token, self.is_active = CURRENT_RUN.set(self), True
+        try:
+            yield
+        finally:
+            self.is_active = False
+            CURRENT_RUN.reset(token)
+
+    def state(self, factory: Callable[[], T]) -> T:
+        if factory not in self._state:
+            self._state[factory] = factory()
+        made: T = self._state[factory]
+        return made
+
+    def emit(self, event: Event) -> None:
+        self.host.report(event, self, self.state(_Warnings))
+
+    def warn(self, message: str, plugin: str = "") -> None:
+        self.emit(Diagnostic("warning", message, plugin=plugin))
+
+    def _narrowed(self, tool: Tool) -> Tool:
+        names = (tool.name, *tool.other_names)
+        is_helper = tool.on_demand and tool.never_asks  # such as the one that pages a result
+        if tool.withheld or is_helper or any(fnmatch.filter(names, glob) for glob in self.only or ()):
+            return tool
+        return replace(tool, withheld="it is not among this run's tools.")
+
+    async def tools(self) -> Mapping[str, Tool]:
+        given = await (self.parent or self.host).tools()
+        if self.only is None:
+            return given
+        if self._tools is None or self._tools[0] is not given:
+            self._tools = given, {name: self._narrowed(tool) for name, tool in given.items()}
+        return self._tools[1]
