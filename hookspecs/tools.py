@@ -66,7 +66,7 @@ class Link(Protocol):
 
     @property
     def hints(self) -> dict[str, str]:
-        """What the transport has learned about this server. It may be remembered between runs."""
+        """What the transport has learned about this server. It may be cached between runs."""
 
     def log(self, line: str) -> None: ...
 

@@ -21,7 +21,8 @@ def _blame(error: BaseException) -> str:
     owners = {point.module.partition(".")[0]: point.name for point in entry_points()}
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         module = frame.f_globals.get("__name__", "")
-        if name := owners.get(module.partition(".")[0]):
+        name = owners.get(module.partition(".")[0])
+        if name:
             return f" (in the extension `{name}`, at {frame.f_code.co_filename}:{line})"
         if module.startswith(("agenthost.host", "agenthost.builtin_plugins")):
             break

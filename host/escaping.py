@@ -23,7 +23,11 @@ def _is_seen(text: str) -> bool:
 
 def visible(line: str) -> str:
     """One line, with each character that hides or acts spelled as JSON escapes it."""
-    return line if _is_seen(line) else "".join(it if _is_seen(it) else json.dumps(it)[1:-1] for it in line)
+    return (
+        line
+        if _is_seen(line)
+        else "".join(character if _is_seen(character) else json.dumps(character)[1:-1] for character in line)
+    )
 
 
 def visible_json(value: Any, *, indent: int | None = 2) -> str:

@@ -57,7 +57,7 @@ def _list(host: Host, paths: list[Path], every_project: bool, as_json: bool) -> 
             host.warn(str(fault))
     if as_json:
         return echo_json(found)
-    keys = ["id", "updated", *["project"] * every_project, "title"]
+    keys = ["id", "updated", "project", "title"] if every_project else ["id", "updated", "title"]
     shown = (item | {"updated": item["updated"][:16].replace("T", " ")} for item in found)
     rows = [[item[key] for key in keys] for item in shown]
     echo_table([key.upper() for key in keys], rows, "No conversations yet. `agenthost run` starts one.")

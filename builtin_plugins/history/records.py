@@ -25,13 +25,14 @@ def read(path: Path) -> Iterator[Json]:
                 record = json.loads(line)
                 if number == 1 and record["version"] > VERSION:
                     raise Fault(f"{path} has format version {record['version']}. Upgrade agenthost to read it.")
-                if message := record.get("message"):
+                message = record.get("message")
+                if message:
                     record["message"] = decode_message(message)
                     record["usage"] = Usage(**record["usage"])
                 elif "result" in record:
                     record["result"] = decode_part(record["result"])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                raise Fault(f"{path}: line {number} is damaged. Mend it, or use `agenthost history delete`.") from None
+                raise Fault(f"{path}: line {number} is damaged. Fix it, or use `agenthost history delete`.") from None
             yield record
 
 
@@ -54,7 +55,8 @@ def load(path: Path, id: str) -> Conversation:
             turns[-1][1][record["result"].call_id] = record["result"]
     for message, finished in turns:
         conversation.messages.append(message)
-        if calls := message.calls:
+        calls = message.calls
+        if calls:
             results = (finished.get(call.id) or ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True) for call in calls)
             conversation.messages.append(Message("tool", tuple(results)))
     return conversation

@@ -82,7 +82,8 @@ class _Results:
         if not isinstance(offset, int) or not 0 <= offset < len(text):
             raise Fault(f"`offset` should be a whole number from 0 to {len(text) - 1}.")
         if wanted:
-            if (found := text.find(str(wanted), offset)) < 0:
+            found = text.find(str(wanted), offset)
+            if found < 0:
                 raise Fault(f"That text does not occur from offset {offset} on.")
             offset = max(offset, found - _NOTE_ROOM)
         return ToolResult.of(call, self._page(name, text, offset))

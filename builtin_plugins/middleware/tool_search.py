@@ -55,7 +55,8 @@ SEARCH = Tool(
 def document(tool: Tool) -> tuple[str, str]:
     """What a tool is found by."""
     words = [tool.description]
-    if isinstance(properties := tool.input_schema.get("properties"), dict):
+    properties = tool.input_schema.get("properties")
+    if isinstance(properties, dict):
         for name, schema in properties.items():
             words += [name, str(schema.get("enum", "")) if isinstance(schema, dict) else ""]
     return tool.name, " ".join(words)
@@ -68,7 +69,8 @@ class _Finder:
     async def search(self, run: Run, call: ToolCall) -> ToolResult:
         from agenthost.builtin_plugins.support.ranking import Index
 
-        if not isinstance(query := call.arguments.get("query"), str):
+        query = call.arguments.get("query")
+        if not isinstance(query, str):
             raise Fault("Give `query`, as a string of keywords.")
         table = await run.tools()
         if self._built is None or self._built[0] is not table:
@@ -99,7 +101,7 @@ def _index(host: Host, tools: Sequence[Tool]) -> str:
         entry = host.plugins.get(plugin)
         about = " ".join(entry.plugin.description.split())[: room // 2] if entry else ""
         detail = f"{about} {', '.join(own[:room])}".strip()
-        lines.append(f"- {plugin} ({len(own)}): {detail[:room]}{'…' * (len(detail) > room)}")
+        lines.append(f"- {plugin} ({len(own)}): {detail[:room]}{'…' if len(detail) > room else ''}")
     return "\n".join(lines)
 
 

@@ -56,7 +56,8 @@ class Rules:
 
     def judge(self, tool: Tool) -> tuple[Verdict, str]:
         """The verdict, and the reason for it."""
-        if denial := self.denial(tool):
+        denial = self.denial(tool)
+        if denial:
             return "deny", denial
         if tool.never_asks:
             return "allow", "the tool never asks"
@@ -85,7 +86,10 @@ class Rules:
     def permitting(self, tool: Tool, allow: Sequence[str], ask: Sequence[str]) -> dict[str, list[str]]:
         """Those of these lists that must change for this tool, and no other, to run unasked."""
         changed = {"allow": list(dict.fromkeys((*allow, tool.name)))}
-        if dropped := set(ask).intersection(names_of(tool)):
-            namesakes = [it.name for it in self._tools if it.name != tool.name and dropped.intersection(names_of(it))]
+        dropped = set(ask).intersection(names_of(tool))
+        if dropped:
+            namesakes = [
+                other.name for other in self._tools if other.name != tool.name and dropped.intersection(names_of(other))
+            ]
             changed["ask"] = [rule for rule in ask if rule not in dropped] + namesakes
         return changed

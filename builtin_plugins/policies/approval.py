@@ -124,7 +124,8 @@ class Approver:
             with self._host.editing() as document:
                 table = document.get("tools", {})
                 for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
-                    if (rules := document.get("tools", {}).get(key)) is None:  # afresh: `put` may replace the table
+                    rules = document.get("tools", {}).get(key)
+                    if rules is None:  # afresh: `put` may replace the table
                         put(document, ("tools", key), wanted)
                         continue
                     for rule in [rule for rule in rules if rule not in wanted]:

@@ -12,7 +12,8 @@ def unknown_plugin(host: Host, name: str) -> UsageFault:
 def find_plugin(host: Host, name: str) -> PluginEntry:
     if name in host.plugins:
         return host.plugins[name]
-    if causes := [str(item) for item in host.diagnostics if item.plugin == name]:
+    causes = [str(item) for item in host.diagnostics if item.plugin == name]
+    if causes:
         raise Fault("\n".join(causes))
     if name in host.config.plugins:
         raise Fault(f"The plugin `{name}` is not installed. Run `agenthost sync`.")

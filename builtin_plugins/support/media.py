@@ -28,7 +28,8 @@ def checked(data: bytes, uri: str = "") -> Media:
     """Raises `ValueError`, with the reason, if providers do not take it."""
     import imagesize  # type: ignore[import-untyped]
 
-    if not (media_type := next((name for name, start in _SIGNATURES.items() if re.match(start, data)), None)):
+    media_type = next((name for name, start in _SIGNATURES.items() if re.match(start, data)), None)
+    if not media_type:
         raise ValueError("the model takes only PNG, JPEG, GIF, WebP and PDF")
     encoded = base64.b64encode(data).decode()
     if len(encoded) > (limit := MAX_DOCUMENT_BYTES if media_type == PDF else MAX_IMAGE_BYTES):

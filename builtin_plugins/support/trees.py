@@ -37,7 +37,11 @@ def check_size(entries: int, size: int) -> None:
 def inner_parts(name: str) -> list[str]:
     """The steps of a path that somebody else wrote, which must stay in its folder on every platform."""
     parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    if name.startswith(("/", "\\")) or "\0" in name or any(it == ".." or PureWindowsPath(it).drive for it in parts):
+    if (
+        name.startswith(("/", "\\"))
+        or "\0" in name
+        or any(part == ".." or PureWindowsPath(part).drive for part in parts)
+    ):
         raise Fault(f"the path `{name}` would leave its folder. Tell the plugin's author.")
     if len(parts) > MAX_DEPTH:
         raise Fault(f"`{parts[0]}` is nested more than {MAX_DEPTH} folders deep. Tell the plugin's author.")
@@ -87,7 +91,7 @@ def _checked_out(folder: Path, around: Path, prefix: str = "", hops: int = MAX_H
 
 
 def _is_local(name: str) -> bool:
-    return name in ("agent.toml", "agent.lock") or any(it in _LOCAL or is_clutter(it) for it in name.split("/"))
+    return name in ("agent.toml", "agent.lock") or any(part in _LOCAL or is_clutter(part) for part in name.split("/"))
 
 
 def copy_checkout(folder: Path, into: Path, around: Path) -> None:

@@ -20,6 +20,7 @@ def list_tools(host: Host) -> Iterator[Tool]:
 
 @hookimpl
 def route_call(tool: Tool, host: Host) -> Handler | None:
-    if server := host.servers.get(tool.server):
+    server = host.servers.get(tool.server)
+    if server:
         return functools.partial(server.call, server.tools[tool.own_name])
     return None

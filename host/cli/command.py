@@ -96,10 +96,11 @@ class CommandLine:
         loop = asyncio.get_running_loop()
 
         def on_signal(number: int, _: object) -> None:
-            if live := [scope for scope in self._scopes if not scope.cancel_called]:
+            live = [scope for scope in self._scopes if not scope.cancel_called]
+            if live:
                 loop.call_soon_threadsafe(live[-1 if number == signal.SIGINT else 0].cancel)
             elif number == signal.SIGINT:
-                raise KeyboardInterrupt  # asked again: the person will not wait for a clean end
+                raise KeyboardInterrupt  # a second Ctrl-C does not wait for the clean-up
 
         for number in signal.Signals:
             if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:

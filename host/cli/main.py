@@ -32,7 +32,7 @@ def _commands() -> dict[str, Command]:
         disabled = disabled_extensions(parse_toml(read_text(path), path), path)
     manager = Extensions(disabled).manager
     found: dict[str, Command] = {}
-    for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so that a broken one costs only its own
+    for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so a broken one cannot hide the rest
         try:
             found |= {command.name: command for command in cast(Iterable[Command], adder.function() or ())}
         except Exception as error:
@@ -56,7 +56,9 @@ class _Subcommands(click.Group):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         """Unlike click's own, this imports no command."""
         found = [
-            CompletionItem(name, help=it.summary) for name, it in _commands().items() if name.startswith(incomplete)
+            CompletionItem(name, help=command.summary)
+            for name, command in _commands().items()
+            if name.startswith(incomplete)
         ]
         return found + click.Command.shell_complete(self, ctx, incomplete)
 
@@ -89,7 +91,7 @@ def _run() -> int:
 
 
 def main() -> int:
-    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         code = _run()
     except KeyboardInterrupt:

@@ -82,7 +82,8 @@ class TerminalPerson:
                 typeahead.clear_typeahead(keys)
                 while True:
                     await anyio.sleep(TYPING_PAUSE)
-                    if not (ahead := keys.read_keys() + keys.flush_keys()):
+                    ahead = keys.read_keys() + keys.flush_keys()
+                    if not ahead:
                         break
                     if any(press.key == "c-c" for press in ahead):
                         raise Interrupted("Interrupted.")

@@ -93,7 +93,13 @@ class Discovery:
     def _add_plugins(self, candidates: list[Candidate]) -> None:
         host, tables = self._host, self._host.config.plugins
         # The command line wins an id, then a table's source, then what is on by default.
-        candidates.sort(key=lambda it: (it.path not in host.options.plugins, it.id is None, not it.enabled))
+        candidates.sort(
+            key=lambda candidate: (
+                candidate.path not in host.options.plugins,
+                candidate.id is None,
+                not candidate.enabled,
+            )
+        )
         seen = set()
         for candidate in candidates:
             if candidate.path not in seen:

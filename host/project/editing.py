@@ -71,7 +71,8 @@ def _with_comments(text: str, before: list[_Section]) -> str:
     headers: list[str | None] = [None, *(table.partition("\n")[0] for table in tables)]
     last = pieces[0]
     for old in before[1:]:
-        if (header := old.text.partition("\n")[0]) in headers:
+        header = old.text.partition("\n")[0]
+        if header in headers:
             at = headers.index(header)
             headers[at], last = None, pieces[at]
             last[0] = old.comments

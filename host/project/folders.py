@@ -17,7 +17,8 @@ def short_hash(text: str) -> str:
 
 
 def _base(kind: str) -> Path:
-    if home := os.environ.get("AGENTHOST_HOME"):
+    home = os.environ.get("AGENTHOST_HOME")
+    if home:
         return Path(home).expanduser().resolve() / ("cache" if kind == "cache" else "")
     import platformdirs
 

@@ -67,7 +67,7 @@ def settings_class(base: type, declared: tuple[Setting[Any], ...], used: Keys | 
 
     def extended(table: str, kernel: type) -> type:
         own = tuple(setting for setting in declared if table in (setting.on or ("",)))
-        keys = None if used is None else frozenset(it.key for it in own if (table, it.key) in used)
+        keys = None if used is None else frozenset(setting.key for setting in own if (table, setting.key) in used)
         return _extended(f"{table.title()}Settings" if kernel is Table else kernel.__name__, kernel, own, keys)
 
     fields: list[tuple[str, Any, Any]] = []
@@ -75,7 +75,9 @@ def settings_class(base: type, declared: tuple[Setting[Any], ...], used: Keys | 
     for table in dict.fromkeys(table for setting in declared for table in setting.on if table != "extensions"):
         if used is not None and ("", table) not in used:
             if table not in _BY_NAME:
-                defaults[table] = SimpleNamespace(**{it.key: it.default for it in declared if table in it.on})
+                defaults[table] = SimpleNamespace(
+                    **{setting.key: setting.default for setting in declared if table in setting.on}
+                )
         elif table in _BY_NAME:
             fields.append((table, dict[str, extended(table, _BY_NAME[table])], field(default_factory=dict)))  # type: ignore[misc]
         else:

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskGroup
 
 from agenthost.host.runtime.run import CURRENT_RUN
 
@@ -16,19 +16,35 @@ class Held(Generic[T]):
 
     def __init__(self) -> None:
         self.release, self.closed = anyio.Event(), anyio.Event()
+        self._settled, self._scope = anyio.Event(), anyio.CancelScope(shield=True)
+        self._error: Exception | None = None
 
     async def open(self, tasks: TaskGroup, context: AbstractAsyncContextManager[T]) -> None:
-        await tasks.start(self._hold, context)
+        tasks.start_soon(self._hold, context)
+        try:
+            await self._settled.wait()
+        except BaseException:
+            self.release.set()
+            if not self._settled.is_set():
+                self._scope.cancel()
+            raise
+        if self._error:
+            raise self._error
 
-    async def _hold(self, context: AbstractAsyncContextManager[T], task_status: TaskStatus[None]) -> None:
+    async def _hold(self, context: AbstractAsyncContextManager[T]) -> None:
+        """It is shielded, so that it ends in order at `release`, even when the host is cancelled."""
         CURRENT_RUN.set(None)
         try:
-            with anyio.CancelScope() as scope:
+            with self._scope:
                 async with context as self.value:
-                    scope.shield = True  # it ends in order, at `release`, even when the host is cancelled
-                    task_status.started()
+                    self._settled.set()
                     await self.release.wait()
+        except Exception as error:
+            if self._settled.is_set():
+                raise
+            self._error = error
         finally:
+            self._settled.set()
             self.closed.set()
 
     async def close(self) -> None:

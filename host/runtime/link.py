@@ -49,13 +49,13 @@ class ServerLink:
             scope.cancel()
 
     def retire(self, reason: str) -> None:
-        """End, once each request in flight has learned its own fate."""
+        """End the connection once no request is in flight."""
         self.reason = self.reason or reason
         if not self.waits:
             self.ending.set()
 
     def now(self) -> float:
-        """The clock of the deadlines, which stands still while a person is answering."""
+        """The time, less the pauses for a person's answers. Deadlines are measured by it."""
         return (self._paused_at if self._pauses else anyio.current_time()) - self._paused_for
 
     def set_deadline(self, scope: anyio.CancelScope, deadline: float) -> None:

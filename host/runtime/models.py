@@ -22,7 +22,8 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
             "`agenthost models` lists the providers."
         )
     provider, _, model = name.partition("/")
-    if (spec := host.providers.get(provider)) is None:
+    spec = host.providers.get(provider)
+    if spec is None:
         causes = "".join(f"\n{item}" for item in host.diagnostics if provider.startswith(f"plugin:{item.plugin}:"))
         raise UsageFault(
             f"There is no provider `{provider}`.{nearest(provider, host.providers)} "
@@ -32,7 +33,8 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
         spec = bind_provider(host, spec)
     except Fault as fault:
         raise Fault(f"provider `{provider}`: {fault}") from None
-    if not (model := model or spec.default_model or next(iter(spec.models), "")):
+    model = model or spec.default_model or next(iter(spec.models), "")
+    if not model:
         raise UsageFault(f"The provider `{provider}` has no default model. Name one, as in `{provider}/MODEL`.")
     return replace(spec, model=model)
 

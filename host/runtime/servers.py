@@ -219,7 +219,7 @@ class SupervisedServer:
         except Fault as fault:
             raise Fault(f"The call did not run: its server's tools changed, and cannot be listed: {fault}") from None
         if self.tools.get(tool.name) != tool:
-            await self.host.tools()  # lets a policy stop the run over the change
+            await self.host.tools()  # an extension may raise StopRun over the changed tool
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
             raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
         seconds = self.entry.settings.call_timeout

@@ -40,6 +40,7 @@ class EventStream:
 
     def _show(self, end: str = "") -> None:
         safe, self._held = self._secrets.split_safe(self._held + end, self._shown)
-        if safe := safe.removesuffix(end):
+        safe = safe.removesuffix(end)
+        if safe:
             self._shown = (self._shown + safe)[-200:]
             self._run.emit(Delta(self._kind, safe))

@@ -46,7 +46,8 @@ def _covered(table: Any) -> Json:
     if isinstance(table, Mapping):
         return dict(table)
     defaults = {
-        it.name: it.default if it.default_factory is MISSING else it.default_factory() for it in trusted_fields(table)
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in trusted_fields(table)
     }
     return {key: getattr(table, key) for key, default in defaults.items() if getattr(table, key) != default}
 
@@ -64,7 +65,12 @@ def _paths(config: Config, value: Any) -> tuple[Path, ...]:
     if isinstance(value, Reference):
         named += paths_in(value.file)
     elif is_dataclass(value):
-        named += [path for it in fields(value) if it.metadata.get("path") for path in paths_in(getattr(value, it.name))]
+        named += [
+            path
+            for field in fields(value)
+            if field.metadata.get("path")
+            for path in paths_in(getattr(value, field.name))
+        ]
     items = _covered(value).values() if is_dataclass(value) or isinstance(value, Mapping) else ()
     inner = (path for item in (value if isinstance(value, list | tuple) else items) for path in _paths(config, item))
     return (*(config.project / Path(path).expanduser() for path in named), *inner)
@@ -76,7 +82,10 @@ def _launch(spec: ServerSpec | ProviderSpec, bindings: Bindings) -> list[Json]:
     with suppress(Fault):
         forms += [forms[0].bind(spec, bindings)] if spec.bind else []
     found = [{key: getattr(form, key, None) for key in (*_LAUNCH_KEYS, "api_key")} for form in forms]
-    return [{key: dict(it) if isinstance(it, Mapping) else it for key, it in form.items() if it} for form in found]
+    return [
+        {key: dict(value) if isinstance(value, Mapping) else value for key, value in form.items() if value}
+        for form in found
+    ]
 
 
 def _plugin(host: Project, entry: PluginEntry) -> Permission:

@@ -85,7 +85,8 @@ def _stand_ins(config: Config, entry: PluginEntry) -> Bindings:
     """A manifest's default is no secret, even for a password."""
     values: dict[str, Scalar] = {}
     for field in entry.plugin.config:
-        if (value := entry.config.get(field.key)) is not None:
+        value = entry.config.get(field.key)
+        if value is not None:
             values[field.key] = shown(config, value, "secret" if field.type == "password" else field.key)
         elif field.default is not None:
             values[field.key] = field.default
@@ -105,7 +106,7 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
                 server = fill_server(entry, spec, bindings, shown(config, settings.headers))
                 folders = {str(bindings.root), str(bindings.data), str(bindings.project)}  # which a format passes on
                 named = {*spec.env, *bindings.env}
-                env = {key: it for key, it in server.env.items() if key in named or it not in folders}
+                env = {key: value for key, value in server.env.items() if key in named or value not in folders}
                 yield from _actions(replace(server, env=env), server.url)
             else:
                 provider = replace(fill_provider(spec, bindings), plugin=entry.id)
@@ -115,7 +116,9 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
             values = {**bindings.config, **bindings.env, **shown(config, settings.headers)}
             yield f"with {visible_json(values, indent=None)}"
     for table in (entry.config, settings.env, settings.headers):
-        yield from (f"reads {shown(config, it)} for {key}" for key, it in table.items() if isinstance(it, Reference))
+        yield from (
+            f"reads {shown(config, value)} for {key}" for key, value in table.items() if isinstance(value, Reference)
+        )
 
 
 def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:

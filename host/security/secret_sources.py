@@ -88,7 +88,9 @@ def _folders_under(root: Path) -> Iterator[Path]:
     for folder in waiting:
         yield folder
         with suppress(OSError), os.scandir(folder) as entries:
-            waiting += [Path(it) for it in entries if it.is_dir(follow_symlinks=False) and it.name not in _SKIPPED]
+            waiting += [
+                Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED
+            ]
 
 
 class EnvFiles:

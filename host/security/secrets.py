@@ -55,7 +55,8 @@ class SecretKeeper:
 
     def _read(self, reference: Reference, where: str) -> str:
         if reference.env:
-            if not (text := os.environ.get(reference.env)):
+            text = os.environ.get(reference.env)
+            if not text:
                 raise Fault(f"{where} needs the environment variable {reference.env}. Set it and try again.")
             return text
         path = self.config.resolve(str(reference.file))
@@ -64,7 +65,7 @@ class SecretKeeper:
                 text = file.read(MAX_FILE_BYTES + 1)
         except (OSError, UnicodeDecodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
-            raise Fault(f"{where} needs the file {path}: {cause}. Mend the file or the reference.") from None
+            raise Fault(f"{where} needs the file {path}: {cause}. Fix the file or the reference.") from None
         if len(text) > MAX_FILE_BYTES:
             raise Fault(f"{where} names {path}, which is over {MAX_FILE_BYTES >> 20} MiB. Check the reference.")
         if not text.strip():

@@ -70,7 +70,7 @@ def _shown(config: Config, value: Any, name: str) -> Any:
 
 
 def _table(config: Config, table: Json) -> Any:
-    return [f"{key} = {visible_json(_shown(config, it, key), indent=None)}" for key, it in table.items()], table
+    return [f"{key} = {visible_json(_shown(config, value, key), indent=None)}" for key, value in table.items()], table
 
 
 def _plugin(config: Config, entry: PluginEntry, table: Json) -> Any:
@@ -97,13 +97,15 @@ def _subjects(host: Project) -> Iterator[tuple[str, Any]]:
     yield "model", config.agent.model
     for name, table in data.get("providers", {}).items():
         if table.keys() <= _CLASSES["ProviderSettings"].keys():
-            fields = {key: _typed(key, it) for key, it in table.items() if key not in ("max_tools", "stall_timeout")}
+            fields = {
+                key: _typed(key, value) for key, value in table.items() if key not in ("max_tools", "stall_timeout")
+            }
             lines = describe_provider(config, host.providers[name])
             yield f"provider {name}", (lines, _Instance("ProviderSettings", fields))
     yield from ((f"marketplace {name}", url) for name, url in data.get("marketplaces", {}).items())
     written = data.get("plugins", {}) | data.get("servers", {})
     for name in {*written, *host.plugins}:
-        table, entry = {key: _typed(key, it) for key, it in written.get(name, {}).items()}, host.plugins.get(name)
+        table, entry = {key: _typed(key, value) for key, value in written.get(name, {}).items()}, host.plugins.get(name)
         yield f"source of {name}", table.get("source")
         if table.keys() <= _KEYS and entry:
             yield f"{'server' if entry.bare else 'plugin'} {name}", _plugin(config, entry, table)
@@ -114,7 +116,7 @@ def _subjects(host: Project) -> Iterator[tuple[str, Any]]:
     tools, shell = data.get("tools", {}), {"enabled": False, "env": {}, "sandbox": None} | data.get("shell", {})
     if tools.keys() <= {"allow", "ask", "deny", "search"}:
         yield "[tools]", _table(config, {key: tuple(tools[key]) for key in ("allow", "ask", "deny") if tools.get(key)})
-    yield "[shell]", _table(config, {key: _typed(key, it) for key, it in shell.items() if key != "call_timeout"})
+    yield "[shell]", _table(config, {key: _typed(key, value) for key, value in shell.items() if key != "call_timeout"})
     yield "[extensions]", _table(config, data.get("extensions", {}))
 
 

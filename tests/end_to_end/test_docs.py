@@ -92,3 +92,18 @@ def test_the_embedding_example_runs_and_is_typed(project, model):
     assert done.stdout.startswith("Late.\nEarlier. Usage(input_tokens=30"), done.stderr
     assert "+09:00" in model.results()[0]
     subprocess.run([sys.executable, "-m", "mypy", "--strict", script], cwd=REPOSITORY, check=True)
+
+
+def test_the_replacement_example(project, model):
+    project.install("recent", blocks(REPOSITORY / "docs" / "extensions.md", 'python title="recent.py"')[0])
+    project.configure(model.say("A").say("B"))
+    project.run("run", "a")
+    project.run("run", "b", "--continue")
+    assert model.requests[-1]["messages"] == [{"role": "user", "content": "b"}]
+
+
+def test_the_test_kit_example(project):
+    for name in ("word_count.py", "test_word_count.py"):
+        project.write(name, blocks(REPOSITORY / "docs" / "extensions.md", f'python title="{name}"')[0])
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=project.dir, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout

@@ -53,7 +53,8 @@ def select(folder: Path, feed: Path | None, left_out: LeftOut) -> Iterator[Path]
     """Files, links and empty folders, in a fixed order."""
     for name in sorted(os.listdir(folder)):
         path = folder / name
-        if objection := _objection(path, feed):
+        objection = _objection(path, feed)
+        if objection:
             left_out(path, objection)
         elif path.is_symlink() or not path.is_dir() or not os.listdir(path):
             yield path
@@ -75,7 +76,7 @@ def _add(archive: zipfile.ZipFile, root: Path, path: Path) -> None:
     name, status = path.relative_to(root).as_posix(), path.lstat()
     if re.search(r"[\\\x00-\x1f\ud800-\udfff]", name):
         raise Fault("a zip cannot hold this name. Rename the file.")
-    info = zipfile.ZipInfo(name + "/" * stat.S_ISDIR(status.st_mode))  # dated 1980
+    info = zipfile.ZipInfo(f"{name}/" if stat.S_ISDIR(status.st_mode) else name)  # dated 1980
     info.create_system = 3  # Unix, wherever it is made, so that the modes count
     if stat.S_ISLNK(status.st_mode):
         info.external_attr = (stat.S_IFLNK | 0o777) << 16

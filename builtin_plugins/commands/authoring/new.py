@@ -17,7 +17,8 @@ TEMPLATES = Path(__file__).with_name("templates")
 def _plugin_name(folder: Path) -> str:
     """The folder's name, in a form that both formats take for a plugin and for a skill."""
     plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
-    if not (name := "-".join(re.findall("[a-z0-9]+", plain.lower()))[:64].rstrip("-")):
+    name = "-".join(re.findall("[a-z0-9]+", plain.lower()))[:64].rstrip("-")
+    if not name:
         raise UsageFault(f"{folder}: the plugin is named after its folder. Choose one with a-z or 0-9 in its name.")
     return name
 

@@ -38,7 +38,7 @@ def _read_feed(feed: Path) -> Json:
 def _list_in(feed: Json, plugin: Plugin, url: str) -> None:
     """Other entries, and what the publisher added to this one, stay as they are."""
     entries = feed["plugins"]
-    entry = next((it for it in entries if isinstance(it, dict) and it.get("id") == plugin.id), None)
+    entry = next((listed for listed in entries if isinstance(listed, dict) and listed.get("id") == plugin.id), None)
     if entry is None:
         entries.append(entry := {})
     keys = [
@@ -102,7 +102,8 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
         inspection, state = host.inspect(Candidate(folder.resolve(), "pack")), host.folders.state
     for diagnostic in inspection.diagnostics:
         notice(describe(diagnostic, folder))
-    if (plugin := inspection.plugin) is None:
+    plugin = inspection.plugin
+    if plugin is None:
         raise Fault(f"{folder} was not packed, since it would not load. Correct it and try again.")
     warn_of_missing_scripts(inspection)
     root = inspection.candidate.path

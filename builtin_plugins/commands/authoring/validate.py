@@ -58,7 +58,10 @@ def _as_json(inspection: Inspection) -> Json:
         "format": inspection.format,
         "rejected": plugin is None,
         **{part: [item.name for item in getattr(plugin, part, ())] for part in _PARTS},
-        "diagnostics": [{"level": it.level, "path": it.path, "message": it.message} for it in inspection.diagnostics],
+        "diagnostics": [
+            {"level": diagnostic.level, "path": diagnostic.path, "message": diagnostic.message}
+            for diagnostic in inspection.diagnostics
+        ],
     }
 
 
@@ -84,7 +87,8 @@ async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) ->
     else:
         for diagnostic in inspection.diagnostics:
             echo(describe(diagnostic, path))
-        if plugin := inspection.plugin:
+        plugin = inspection.plugin
+        if plugin:
             echo(" ".join(filter(None, (plugin.id, plugin.version, f"({plugin.format}) would load:"))))
             lines = [f"  {part}: {', '.join(outcome[part])}" for part in _PARTS if outcome[part]]
             echo("\n".join(lines) or "  nothing: there is no skill, server or provider where its format looks for one")

@@ -29,7 +29,8 @@ class _Findings:
 
 
 def _model_findings(host: Host) -> Iterator[Diagnostic]:
-    if not (model := host.config.agent.model):
+    model = host.config.agent.model
+    if not model:
         yield Diagnostic("info", "no model is set, so `run` needs --model.")
     elif (spec := host.providers.get(name := model.partition("/")[0])) is None:
         yield Diagnostic("error", f"there is no provider `{name}`.{nearest(name, host.providers)}")
@@ -82,9 +83,11 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
 
 def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
     counts = ("tools", "skills", "tokens")
-    rows = [[it["id"], "ok" if it["ok"] else "FAULT", *(str(it[key]) for key in counts)] for it in plugins]
+    rows = [
+        [plugin["id"], "ok" if plugin["ok"] else "FAULT", *(str(plugin[key]) for key in counts)] for plugin in plugins
+    ]
     if len(rows) > 1:
-        rows.append(["(all)", "", *(str(sum(it[key] for it in plugins)) for key in counts)])
+        rows.append(["(all)", "", *(str(sum(plugin[key] for plugin in plugins)) for key in counts)])
     if rows:
         echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)"), rows, "")
     for item in findings:
@@ -106,7 +109,9 @@ async def check(cli: CommandLine, as_json: bool, strict: bool, locked: bool) -> 
         plugins = await _examine(host, findings.items, locked)
     faults = sum(item.level == "error" or (strict and item.level == "warning") for item in findings.items)
     if as_json:
-        listed = [{key: getattr(it, key) for key in ("level", "plugin", "path", "message")} for it in findings.items]
+        listed = [
+            {key: getattr(finding, key) for key in ("level", "plugin", "path", "message")} for finding in findings.items
+        ]
         echo_json({"ok": not faults, "plugins": plugins, "diagnostics": listed})
     else:
         _print(plugins, findings.items)

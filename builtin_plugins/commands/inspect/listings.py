@@ -46,19 +46,25 @@ async def list_plugins(cli: CommandLine, as_json: bool) -> None:
             echo_json(
                 [
                     {
-                        "id": it.id,
-                        "format": it.plugin.format,
-                        "version": it.plugin.version,
-                        "enabled": it.enabled,
-                        "path": it.candidate.path,
+                        "id": entry.id,
+                        "format": entry.plugin.format,
+                        "version": entry.plugin.version,
+                        "enabled": entry.enabled,
+                        "path": entry.candidate.path,
                     }
-                    for it in entries
+                    for entry in entries
                 ]
             )
             return
         rows = [
-            (it.id, it.plugin.format, it.plugin.version or "-", "on" if it.enabled else "off", source_of(host, it))
-            for it in entries
+            (
+                entry.id,
+                entry.plugin.format,
+                entry.plugin.version or "-",
+                "on" if entry.enabled else "off",
+                source_of(host, entry),
+            )
+            for entry in entries
         ]
         rows += [
             (name, "-", "-", state, shown(host.config.plugins[name].source or "-")) for name, state in absent.items()
@@ -70,7 +76,7 @@ async def list_plugins(cli: CommandLine, as_json: bool) -> None:
 
 @click.command("tools")
 @json_option
-@click.option("--refresh", is_flag=True, help="Ask every server, rather than go by what is remembered.")
+@click.option("--refresh", is_flag=True, help="Ask every server, rather than go by the cache.")
 @click.option("--strict", is_flag=True, help="Fail if anything is broken.")
 @click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
 @host_command
@@ -82,16 +88,16 @@ async def tools(cli: CommandLine, as_json: bool, refresh: bool, strict: bool, lo
             echo_json(
                 [
                     {
-                        "name": it.name,
-                        "plugin": it.plugin or None,
-                        "description": it.description,
-                        "input_schema": it.input_schema,
+                        "name": tool.name,
+                        "plugin": tool.plugin or None,
+                        "description": tool.description,
+                        "input_schema": tool.input_schema,
                     }
-                    for it in offered
+                    for tool in offered
                 ]
             )
             return
-        rows = [(it.name, it.plugin or "-", it.description.strip().partition("\n")[0]) for it in offered]
+        rows = [(tool.name, tool.plugin or "-", tool.description.strip().partition("\n")[0]) for tool in offered]
         echo_table(("NAME", "PLUGIN", "DESCRIPTION"), rows, "No tools. Try `agenthost add time`.")
 
 
@@ -106,7 +112,7 @@ async def skills(cli: CommandLine, as_json: bool) -> None:
             keys = ("name", "description", "path", "scope", "plugin")
             echo_json([{key: getattr(skill, key) or None for key in keys} for skill in host.skills.values()])
             return
-        rows = [(it.name, it.plugin or it.scope, it.description) for it in host.skills.values()]
+        rows = [(skill.name, skill.plugin or skill.scope, skill.description) for skill in host.skills.values()]
         echo_table(("NAME", "FROM", "DESCRIPTION"), rows, "No skills.")
 
 
@@ -133,7 +139,13 @@ async def models(cli: CommandLine, as_json: bool) -> None:
             echo_json(providers)
             return
         rows = [
-            (it["name"] + " *" * it["selected"], it["type"], it["from"], ", ".join(it["models"])) for it in providers
+            (
+                provider["name"] + (" *" if provider["selected"] else ""),
+                provider["type"],
+                provider["from"],
+                ", ".join(provider["models"]),
+            )
+            for provider in providers
         ]
         echo_table(("PROVIDER", "TYPE", "FROM", "MODELS"), rows, "No providers.")
 
@@ -147,5 +159,5 @@ async def extensions(cli: CommandLine, as_json: bool) -> None:
         if as_json:
             echo_json([asdict(info) for info in host.extensions])
             return
-        rows = [(it.name, it.state, it.origin, it.summary.partition("\n")[0]) for it in host.extensions]
+        rows = [(info.name, info.state, info.origin, info.summary.partition("\n")[0]) for info in host.extensions]
         echo_table(("NAME", "STATE", "FROM", "SUMMARY"), rows, "No extensions.")

@@ -41,13 +41,13 @@ def _details(host: Host, entry: PluginEntry) -> Json:
         "providers": [f"plugin:{entry.id}:{spec.name}" for spec in plugin.providers],
         "config": [
             {
-                "key": it.key,
-                "label": it.label,
-                "type": it.type,
-                "required": it.required,
-                "value": _value(host, entry, it),
+                "key": field.key,
+                "label": field.label,
+                "type": field.type,
+                "required": field.required,
+                "value": _value(host, entry, field),
             }
-            for it in plugin.config
+            for field in plugin.config
         ],
         "actions": list(host.preview(entry)),
         "diagnostics": [str(item) for item in host.diagnostics if item.plugin == entry.id],
@@ -56,7 +56,7 @@ def _details(host: Host, entry: PluginEntry) -> Json:
 
 def _field_line(field: Json) -> str:
     label = f"  # {field['label']}" if field["label"] not in ("", field["key"]) else ""
-    return f"{field['key']} ({field['type']}{', required' * field['required']}): {field['value']}{label}"
+    return f"{field['key']} ({field['type']}{', required' if field['required'] else ''}): {field['value']}{label}"
 
 
 @click.command("show")

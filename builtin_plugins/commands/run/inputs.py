@@ -74,4 +74,5 @@ async def piped_text() -> str:
 def user_message(pieces: Sequence[Text | Media]) -> Message:
     """The texts become one, so that they stay apart however a provider joins a message's parts."""
     text = "\n\n".join(piece.text for piece in pieces if isinstance(piece, Text) and piece.text.strip())
-    return Message("user", (*[Text(text)] * bool(text), *(piece for piece in pieces if isinstance(piece, Media))))
+    media = [piece for piece in pieces if isinstance(piece, Media)]
+    return Message("user", (Text(text), *media) if text else tuple(media))

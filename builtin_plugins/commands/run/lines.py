@@ -41,7 +41,8 @@ class Lines(Display):
 
     def tick(self) -> float:
         now = time.monotonic()
-        if not (starting := self.starting):
+        starting = self.starting
+        if not starting:
             self._remind_at = now + FIRST_REMINDER
         elif now >= self._remind_at:
             self._remind_at = now + NEXT_REMINDER

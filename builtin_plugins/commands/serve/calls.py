@@ -58,7 +58,11 @@ class _Request:
                 raise ApprovalNeeded from None
         key = hashlib.sha256(form.message.encode()).hexdigest()[:32]  # so an answer fits its own question only
         answers = _ANSWERS.validate_json(self.params.request_state or "{}")  # to other checks, in earlier rounds
-        answers |= {at: it for at, it in (self.params.input_responses or {}).items() if type(it) is types.ElicitResult}
+        answers |= {
+            at: answer
+            for at, answer in (self.params.input_responses or {}).items()
+            if type(answer) is types.ElicitResult
+        }
         if key in answers:
             return answers[key]
         state = _ANSWERS.dump_json(answers).decode() if answers else None
@@ -118,7 +122,8 @@ class Calls:
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
         """Any question but approval is declined, so that no server can pass off its own as the host's."""
-        if (request := self._approving.get()) is None:
+        request = self._approving.get()
+        if request is None:
             return choices[-1]
         field = {"type": "string", "title": "Answer", "enum": list(choices), "default": choices[0]}
         schema = {"type": "object", "properties": {"answer": field}}

@@ -13,7 +13,7 @@ from agenthost.host import CommandLine, host_command, notice
 @click.option("--yes", is_flag=True, help="Approve every call that would be asked about.")
 @click.option("--strict", is_flag=True, help="Fail if anything is broken.")
 @click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
-@click.option("--refresh", is_flag=True, help="Start every server, rather than go by what is remembered.")
+@click.option("--refresh", is_flag=True, help="Start every server, rather than go by the cache.")
 @host_command
 async def serve(cli: CommandLine, **options: Any) -> None:
     """Offer this agent's tools and skills as one MCP server, over stdio, under the same rules, lock and sandbox."""

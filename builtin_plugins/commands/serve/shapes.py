@@ -14,12 +14,16 @@ _DIALECT_BOUND = re.compile(r'"(pattern|\$id|id)": "|"patternProperties"|"nullab
 
 
 def _object_schema(schema: Json) -> Json:
-    mended = {**schema, "type": "object"}
-    if isinstance(properties := mended.pop("properties", None), dict):
-        mended["properties"] = {name: it if isinstance(it, dict) else {} for name, it in properties.items()}
-    if isinstance(required := mended.pop("required", None), list):
-        mended["required"] = [name for name in required if isinstance(name, str)]
-    return mended
+    fixed = {**schema, "type": "object"}
+    properties = fixed.pop("properties", None)
+    if isinstance(properties, dict):
+        fixed["properties"] = {
+            name: property if isinstance(property, dict) else {} for name, property in properties.items()
+        }
+    required = fixed.pop("required", None)
+    if isinstance(required, list):
+        fixed["required"] = [name for name in required if isinstance(name, str)]
+    return fixed
 
 
 def _is_sound(schema: Json) -> bool:

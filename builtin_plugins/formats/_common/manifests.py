@@ -44,7 +44,8 @@ def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
 
 
 def _declared_format(data: Json) -> str | None:
-    if isinstance(schema := data.get("$schema"), str) and "agent-plugins.org/" in schema:
+    schema = data.get("$schema")
+    if isinstance(schema, str) and "agent-plugins.org/" in schema:
         return "agent-plugins"
     return "spektral" if any(key in data for key in _SPEKTRAL_KEYS) else None
 

@@ -72,7 +72,8 @@ def report_unknown(parsed: Shape, file: str, report: Report, where: str = "") ->
     for key in keys[:MAX_LISTED]:
         meant = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(key, known, n=1))
         report(Diagnostic("warning", f"unknown field `{prefix}{key}` is ignored.{meant}", file))
-    if rest := keys[MAX_LISTED:]:
+    rest = keys[MAX_LISTED:]
+    if rest:
         report(Diagnostic("warning", f"more unknown fields are ignored: {', '.join(rest)}.", file))
 
 

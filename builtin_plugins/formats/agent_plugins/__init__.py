@@ -7,7 +7,8 @@ from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 def validate(candidate: Candidate, report: Report) -> Plugin | None:
     from agenthost.builtin_plugins.formats._common.manifests import find_manifest
 
-    if manifest := find_manifest(candidate, "agent-plugins"):
+    manifest = find_manifest(candidate, "agent-plugins")
+    if manifest:
         from agenthost.builtin_plugins.formats.agent_plugins.manifest import read_plugin
 
         return read_plugin(manifest, report)

@@ -42,7 +42,8 @@ class Package(Shape):
 
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
-    if problem := schema_problem(manifest.data, "plugin"):
+    problem = schema_problem(manifest.data, "plugin")
+    if problem:
         raise Rejected(problem, format=manifest.format, path=manifest.file)
     package = parse_manifest(Package, manifest)
     report_unknown(package, manifest.file, report)

@@ -49,7 +49,8 @@ def schema_problem(data: Json, kind: str) -> str | None:
     supported = f"https://agent-plugins.org/schemas/1.0.0/{kind}.schema.json"
     if "$schema" not in data:
         return f'`$schema` is missing. Add "$schema": "{supported}".'
-    if (given := data["$schema"]) != supported:
+    given = data["$schema"]
+    if given != supported:
         shown = f"`{given}`" if isinstance(given, str) else "not a string"
         return f"`$schema` is {shown}, which is unsupported. Use {supported}, for Agent Plugins 1.0.0."
     return None
@@ -63,7 +64,8 @@ def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
         return [], 0
     try:
         data = read_object(root, FILE)
-        if problem := schema_problem(data, "mcp"):
+        problem = schema_problem(data, "mcp")
+        if problem:
             raise Fault(problem)
         entries = parse(Servers, data).mcpServers
         check_count(entries)

@@ -7,7 +7,8 @@ from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 def validate(candidate: Candidate, report: Report) -> Plugin | None:
     from agenthost.builtin_plugins.formats._common.manifests import find_manifest
 
-    if manifest := find_manifest(candidate, "claude"):
+    manifest = find_manifest(candidate, "claude")
+    if manifest:
         from agenthost.builtin_plugins.formats.claude.manifest import read_plugin
 
         return read_plugin(manifest, report)

@@ -110,7 +110,7 @@ def _skills(manifest: Manifest, report: Report) -> list[Skill]:
             skills = [*read_skills(root, location, reported.setdefault, depth=depth)]
         for skill in filter(None, skills):
             if (winner := found.setdefault(skill.name, skill)).path != skill.path:
-                used, ignored = ((it.path.relative_to(root) / SKILL_FILE).as_posix() for it in (winner, skill))
+                used, ignored = ((each.path.relative_to(root) / SKILL_FILE).as_posix() for each in (winner, skill))
                 reported.setdefault(
                     skipped("skill", Fault(f"{used} is named `{skill.name}` too. Rename one."), ignored)
                 )

@@ -72,7 +72,10 @@ def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
     sources = server_sources(manifest)
     check_count(sources)
     named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
-    for source in (*(it for it in defaults if it not in named and os.path.lexists(manifest.root / it)), *sources):
+    for source in (
+        *(file for file in defaults if file not in named and os.path.lexists(manifest.root / file)),
+        *sources,
+    ):
         file = source.removeprefix("./") if isinstance(source, str) else manifest.file
         try:
             table = read_object(manifest.root, file) if isinstance(source, str) else source
@@ -117,7 +120,8 @@ def variables(servers: Sequence[ServerSpec]) -> dict[str, bool]:
 
 
 def _bind(spec: ServerSpec, bindings: Bindings) -> ServerSpec:
-    if missing := [name for name, required in variables([spec]).items() if required and name not in bindings.env]:
+    missing = [name for name, required in variables([spec]).items() if required and name not in bindings.env]
+    if missing:
         line = ", ".join(f'{name} = {{ env = "{name}" }}' for name in missing)
         raise Fault(f"it needs {', '.join(missing)}. Add env = {{ {line} }} to [plugins.{bindings.plugin}].")
     folders = plugin_folders(bindings)

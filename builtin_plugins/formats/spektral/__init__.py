@@ -7,7 +7,8 @@ from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 def validate(candidate: Candidate, report: Report) -> Plugin | None:
     from agenthost.builtin_plugins.formats._common.manifests import find_manifest
 
-    if manifest := find_manifest(candidate, "spektral"):
+    manifest = find_manifest(candidate, "spektral")
+    if manifest:
         from agenthost.builtin_plugins.formats.spektral.manifest import read_plugin
 
         return read_plugin(manifest, report)

@@ -172,7 +172,8 @@ def _expand(text: object, bindings: Bindings) -> str:
 
 
 def _bind_process(spec: Spec, bindings: Bindings) -> Spec:
-    if not (command := _expand(spec.command, bindings)):
+    command = _expand(spec.command, bindings)
+    if not command:
         raise Fault(f"its command, {spec.command}, is empty. Give it a value with `agenthost set {bindings.plugin}`.")
     return replace(
         spec,

@@ -60,12 +60,16 @@ def is_under_a_root(host: Host, entry: PluginEntry) -> bool:
 def without_tokens(url: str) -> str:
     """The same for one address before and after its credentials are renewed, and free of them."""
     query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
-    kept = [it for it in query.split("&") if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", it)]
+    kept = [
+        parameter
+        for parameter in query.split("&")
+        if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", parameter)
+    ]
     return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")
 
 
 def without_version(source: str) -> str:
-    """The same for each release of one zip. A bare number stays, and a site's first folder: they may name an owner."""
+    """The source with its version replaced by `*`. Bare numbers and the first folder stay: they may name an owner."""
     site, path = re.findall(r"(?s)^(\w+://[^/]*(?:/[^/]*(?=/))?|)(.*)", source)[0]
     return f"{site}{_RELEASE.sub('*', path)}"
 

@@ -80,4 +80,4 @@ async def install_dependencies(host: Host, name: str, folder: Path, *, installed
         try:
             await run_program(NPM_INSTALL, folder, env, io.BytesIO(), show=show)
         except Fault as fault:
-            raise Fault(f"{fault}\nMend that and try again. `add --no-deps` leaves dependencies out.") from None
+            raise Fault(f"{fault}\nFix that and try again. `add --no-deps` leaves dependencies out.") from None

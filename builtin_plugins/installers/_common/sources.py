@@ -13,7 +13,8 @@ class Unreachable(Fault):
 
 
 async def fetch(host: Host, request: SourceRequest) -> Staged:
-    if (work := host.hook.stage_source(request=request, host=host)) is None:
+    work = host.hook.stage_source(request=request, host=host)
+    if work is None:
         raise Fault(
             "no such folder, and no loaded extension takes it. A source is a directory, a .zip path or URL, "
             "git+URL[@ref][#subdir] or NAME@MARKETPLACE."

@@ -43,7 +43,7 @@ def parse(source: str) -> tuple[str, str, str]:
 def origin(source: str) -> str:
     """The same at every ref."""
     url, _, subdir = parse(source)
-    return f"git+{shown(url).rstrip('/').removesuffix('.git')}{'#' * bool(subdir)}{subdir}"
+    return f"git+{shown(url).rstrip('/').removesuffix('.git')}{'#' if subdir else ''}{subdir}"
 
 
 def _environment(host: Host, url: str) -> dict[str, str]:
@@ -51,7 +51,9 @@ def _environment(host: Host, url: str) -> dict[str, str]:
     values = [value for spec in host.providers.values() for value in (spec.api_key, *spec.headers.values())]
     keys = {value.env for value in values if isinstance(value, Reference)}
     env = {name: value for name, value in os.environ.items() if name not in keys and not _REPOSITORY.fullmatch(name)}
-    env["GIT_ALLOW_PROTOCOL"] = "https:ssh:file" + ":http" * url.lower().startswith("http:")  # for redirects too
+    env["GIT_ALLOW_PROTOCOL"] = (
+        "https:ssh:file:http" if url.lower().startswith("http:") else "https:ssh:file"
+    )  # for redirects too
     env = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"} | env
     if host.person is None:
         env |= {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
@@ -77,7 +79,8 @@ class _Repository:
         (self.folder / "info" / "attributes").write_text(_AS_COMMITTED, encoding="utf-8")
 
     async def fetch(self, *refs: str, shallow: bool = False) -> None:
-        depth = ["--depth=1"] if shallow else ["--unshallow"] * (self.folder / "shallow").exists()
+        deepen = ["--unshallow"] if (self.folder / "shallow").exists() else []
+        depth = ["--depth=1"] if shallow else deepen
         options = ["--progress" if self.terminal else "--quiet", "--no-tags", "--no-auto-gc", *depth]
         await self.git("fetch", *options, "--", self.url, *refs, output=io.BytesIO())
 
@@ -92,7 +95,8 @@ class _Repository:
         """A pinned commit is never asked for by its id: a forge would also serve one from a stranger's fork."""
         try:
             await self.fetch(ref or "HEAD", shallow=True)
-            if (tip := await self.find("FETCH_HEAD^{commit}")) and pinned in ("", tip):
+            tip = await self.find("FETCH_HEAD^{commit}")
+            if tip and pinned in ("", tip):
                 return tip
         except ProgramFailed as failure:
             # The whole history helps with a deleted ref, a short commit id, and a server that is only files.
@@ -101,7 +105,8 @@ class _Repository:
         await self.fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         if not ref and not pinned:
             await self.fetch("HEAD")
-        if commit := await self.find(f"{pinned or ref or 'FETCH_HEAD'}^{{commit}}"):
+        commit = await self.find(f"{pinned or ref or 'FETCH_HEAD'}^{{commit}}")
+        if commit:
             return commit
         if pinned:
             raise Fault(f"no branch or tag has the pinned commit {pinned} any more. Run `agenthost update`.")
@@ -131,7 +136,8 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
         except ProgramFailed as failure:
             advice = "Check the URL and the ref. A private repository needs a credential helper or an SSH key."
             raise Unreachable(f"{failure}\n{advice}") from None
-        if not (tree := await repository.find(f"{commit}:{subdir}/" if subdir else f"{commit}^{{tree}}")):
+        tree = await repository.find(f"{commit}:{subdir}/" if subdir else f"{commit}^{{tree}}")
+        if not tree:
             raise Fault(f"commit {commit[:12]} has no folder `{subdir}`. Check what follows the #.")
         await repository.git("archive", "--format=zip", "-0", tree, output=archive)
         unpack(archive, request.into)

@@ -106,7 +106,8 @@ def _show_next_steps(host: Host, entry: PluginEntry, answered: set[str]) -> None
     for field in config_values.missing(host, entry):
         if field.key not in answered:
             notice(f"It needs `{field.key}`: run `agenthost set {entry.id} {field.key}`.")
-    if unset := [name for name in new_variables(entry) if not os.environ.get(name)]:
+    unset = [name for name in new_variables(entry) if not os.environ.get(name)]
+    if unset:
         notice(f"Before it runs, set {', '.join(unset)} in your environment.")
     for command in sorted({spec.command for spec in entry.plugin.servers} & COMES_WITH.keys()):
         if not shutil.which(command, path=base_environment()["PATH"]):

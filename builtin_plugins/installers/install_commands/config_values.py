@@ -6,7 +6,11 @@ from agenthost.host import convert, notice
 
 def missing(host: Host, entry: PluginEntry) -> list[ConfigField]:
     given = entry.config
-    unset = [it for it in entry.plugin.config if it.required and it.default in (None, "") and it.key not in given]
+    unset = [
+        field
+        for field in entry.plugin.config
+        if field.required and field.default in (None, "") and field.key not in given
+    ]
     return [field for field in unset if field.type != "password" or not host.secrets.stored(entry, field.key)]
 
 

@@ -46,7 +46,7 @@ class Draft:
             return
         twin = find_copy(list_copies(self.copy.folder.parent), self.entry.id, self.pin)
         if twin and _can_stand_in(twin, self.copy):
-            self.copy = twin  # what its server has written there stays in reach
+            self.copy = twin  # reuse it, which keeps the files that its server wrote
         elif self.pin.dependencies:
             self.copy = await add_dependencies(host, self.copy, self.files)
         else:
@@ -119,7 +119,8 @@ def _what_it_holds(folder: Path) -> str:
     if any((folder / file).is_file() for file in FILES):
         return "it is a marketplace, not a plugin. Run `agenthost marketplace add NAME SOURCE`, then `search`."
     manifests = (path for depth in (1, 2, 3) for path in sorted(folder.glob("*/" * depth + "plugin.json")))
-    if inner := next(manifests, None):
+    inner = next(manifests, None)
+    if inner:
         place = re.sub(r"(/\.\w+-plugin)?/plugin\.json$", "", inner.relative_to(folder).as_posix())
         return f"it has no manifest, but `{place}` in it has. Name that folder; for git, end the source in #{place}."
     return ""

@@ -77,7 +77,7 @@ async def _for_each(names: Iterable[str], work: Callable[[str], Awaitable[None]]
 
 
 async def _install_unreviewed(host: Host, draft: Draft, old: Pin | None) -> None:
-    """The pin is written before the copy appears, so that a found project's trust does not come to cover it."""
+    """Writes the pin before it publishes the copy. Otherwise that edit would extend trust to unreviewed content."""
     await draft.finish(host, bool(old.dependencies) if old else draft.copy is not None)
     if draft.pin != old and (draft.copy or old):
         set_pin(host, draft.entry.id, draft.source, draft.pin)
@@ -139,7 +139,8 @@ async def sync(cli: CommandLine, locked: bool) -> int:
 
         found = {*host.plugins, *(item.plugin for item in host.diagnostics if item.level == "error")}
         tables = host.config.plugins.items()
-        if not (names := [name for name, table in tables if table.source or (table.enabled and name not in found)]):
+        names = [name for name, table in tables if table.source or (table.enabled and name not in found)]
+        if not names:
             notice("No plugin has a `source`, so there is nothing to install.")
         code = await _for_each(names, install)
         if any(name not in sources or "next" in table for name, table in pins.tables.items()):
@@ -148,7 +149,7 @@ async def sync(cli: CommandLine, locked: bool) -> int:
 
 
 async def _sync_one(host: Host, name: str, source: str, pin: Pin | None, copy: Copy | None) -> None:
-    """An intact copy is still compared with its source, so that its author learns of a change before a teammate."""
+    """An intact copy is compared with its source too, so a change there is noticed before a teammate's sync fails."""
     if pin and copy and not inventory.altered(copy):
         try:
             if "commit" not in pin.resolved:
@@ -176,7 +177,8 @@ async def deps(cli: CommandLine, name: str) -> None:
             notice(f"{name} has no package.json, so there is nothing to install.")
             return
         with blaming(name):
-            if copy := pinned_copies(host).get(name):
+            copy = pinned_copies(host).get(name)
+            if copy:
                 (await add_dependencies(host, copy, inventory.recorded(copy.folder, "pinned"))).publish()
             else:
                 await install_dependencies(host, name, entry.candidate.path, installed=False)

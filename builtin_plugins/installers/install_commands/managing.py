@@ -34,7 +34,7 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
                 f"Run `agenthost disable {name}`, or delete that folder."
             )
         folders = (host.folders.project / "data").glob("*")
-        data = [it for it in folders if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", it.name)]
+        data = [folder for folder in folders if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", folder.name)]
         if name not in {*config.plugins, *config.servers, *Pins(config).tables} and not (purge and data):
             raise unknown_plugin(host, name)
         with host.editing() as document:  # first, since a pin with no table is harmless
@@ -42,7 +42,9 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
         with editing_pins(host) as (document, pins):
             if name not in document.get("plugins", {}):
                 pins.tables.pop(name, None)
-                pins.lock["tools"] = {key: it for key, it in pins.lock["tools"].items() if plugin_of(key) != name}
+                pins.lock["tools"] = {
+                    key: pinned for key, pinned in pins.lock["tools"].items() if plugin_of(key) != name
+                }
         if entry:
             config_values.forget_secrets(host, entry)
         notice(f"Removed {name} from {config.path}")
@@ -108,7 +110,8 @@ async def set_value(
         fields = {field.key: field for field in entry.plugin.config}
         if unset and key in entry.config:
             fields.setdefault(key, ConfigField(key))  # an update may have dropped the field
-        if (field := fields.get(key)) is None:
+        field = fields.get(key)
+        if field is None:
             raise UsageFault(
                 f"`{name}` has no config field `{key}`.{nearest(key, fields)} See `agenthost show {name}`."
             )

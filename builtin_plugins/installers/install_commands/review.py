@@ -34,7 +34,9 @@ def actions(host: Host, entry: PluginEntry) -> list[str]:
     """The plugin's own folder is left out, since it is another for each copy."""
     root, plugin = str(entry.candidate.path), entry.plugin
     lines = [line.removesuffix(f" (in {root})").replace(root, "<plugin>") for line in host.preview(entry)]
-    return lines + [f"has the skills {', '.join(skill.name for skill in plugin.skills)}"] * bool(plugin.skills)
+    if plugin.skills:
+        lines.append(f"has the skills {', '.join(skill.name for skill in plugin.skills)}")
+    return lines
 
 
 def show_lines(lines: list[str]) -> None:
@@ -48,7 +50,8 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
     settings = replace(entry.settings, env=entry.settings.env | {name: Reference(env=name) for name in variables})
     now, before = actions(host, replace(entry, settings=settings)), actions(host, old) if old else []
     lines = [" ".join(filter(None, (entry.id, plugin.version, f"({plugin.format}), from {shown(draft.source)}")))]
-    lines += [f"  {plugin.description[:300]}"] * bool(plugin.description)
+    if plugin.description:
+        lines.append(f"  {plugin.description[:300]}")
     lines += _pin_changes(old_pin, draft.pin) if old_pin and draft.copy else []
     if old and old.candidate.installed and draft.copy:
         lines += _file_changes(inventory.recorded(old.candidate.path.parent, "pinned"), draft.files)
@@ -56,7 +59,8 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
     lines += [f"{'+' if old and line not in before else ' '} {line}" for line in now or ["runs nothing"]]
     if variables:
         lines.append(f"It asks for these variables of yours, and accepting gives it them: {', '.join(variables)}")
-    if optional := [name for name in plugin.variables if name not in settings.env]:
+    optional = [name for name in plugin.variables if name not in settings.env]
+    if optional:
         lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
     show_lines(lines + [f"{'note' if item.level == 'info' else item.level}: {item}" for item in draft.diagnostics])
 
@@ -72,4 +76,4 @@ def _file_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
     lines = [f"  {'added' if name not in old else 'changed' if name in new else 'removed'}: {name}" for name in names]
     rest = len(lines) - MAX_FILES_SHOWN
-    return lines[:MAX_FILES_SHOWN] + [f"  and {rest} more files"] * (rest > 0)
+    return [*lines[:MAX_FILES_SHOWN], f"  and {rest} more files"] if rest > 0 else lines

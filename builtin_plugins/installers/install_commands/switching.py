@@ -59,7 +59,8 @@ def switch(host: Host, name: str, source: str, pin: Pin, edit: Callable[[Any], N
     with editing_pins(host) as (document, pins):
         declared = source_in(document, name)
         edit(document)
-        if old := pins.get(name, declared):
+        old = pins.get(name, declared)
+        if old:
             pins.tables[name] = old.table() | {"next": pin.table()}
         else:
             _store(pins, name, pin)
@@ -70,7 +71,8 @@ def tidy(host: Host) -> None:
     """Drop from the lock what a killed command, or an edit by hand, left there."""
     with editing_pins(host) as (document, pins):
         for name in list(pins.tables):
-            if (source := source_in(document, name)) is None:
+            source = source_in(document, name)
+            if source is None:
                 del pins.tables[name]
             elif pin := pins.get(name, source):
                 _store(pins, name, pin)

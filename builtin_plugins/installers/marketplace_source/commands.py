@@ -73,7 +73,8 @@ async def remove(cli: CommandLine, name: str) -> None:
         with host.editing() as document:
             drop(document, ("marketplaces", name))
         notice(f"Removed {name} from {config.path}")
-        if users := [id for id, table in config.plugins.items() if (table.source or "").endswith(f"@{name}")]:
+        users = [id for id, table in config.plugins.items() if (table.source or "").endswith(f"@{name}")]
+        if users:
             host.warn(f"`sync` and `update` can no longer fetch {', '.join(users)}. Remove them, or add it again.")
 
 
@@ -90,12 +91,15 @@ async def search(cli: CommandLine, words: tuple[str, ...], as_json: bool) -> Non
             for entry in feed.entries.values():
                 details = {key: entry.text(key) for key in ("name", "version", "description")}
                 found.append({"id": entry.name, "marketplace": name, "source": f"{entry.name}@{name}", **details})
-        if query := " ".join(words).strip():
-            ranked = Index([(it["id"], f"{it['name']} {it['description']}") for it in found]).search(query, len(found))
-            partial = [row for row, it in enumerate(found) if query.lower() in it["source"].lower()]
+        query = " ".join(words).strip()
+        if query:
+            ranked = Index([(plugin["id"], f"{plugin['name']} {plugin['description']}") for plugin in found]).search(
+                query, len(found)
+            )
+            partial = [row for row, plugin in enumerate(found) if query.lower() in plugin["source"].lower()]
             found = [found[row] for row in dict.fromkeys([*ranked, *partial])]
         if as_json:
             echo_json(found)
         else:
-            rows = [(it["source"], it["version"], it["description"]) for it in found]
+            rows = [(plugin["source"], plugin["version"], plugin["description"]) for plugin in found]
             echo_table(("SOURCE", "VERSION", "DESCRIPTION"), rows, "Nothing matches. `agenthost search` lists all.")

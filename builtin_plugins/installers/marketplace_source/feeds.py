@@ -108,7 +108,8 @@ async def read_feed(host: Host, location: str, commit: str = "") -> Feed:
 
 
 def _read_folder(root: Path, is_local: bool, commit: str = "") -> Feed:
-    if not (file := next((file for file in FILES if (root / file).exists()), None)):
+    file = next((file for file in FILES if (root / file).exists()), None)
+    if not file:
         raise Fault(f"it has none of {', '.join(FILES)}. Check the location.")
     with blaming(file):
         content = read_bytes(confined(root / file, root, "the marketplace"), MAX_BYTES)
@@ -141,7 +142,8 @@ def _text(data: Any, key: str) -> str:
 
 
 def _entry(feed: Feed, name: str, data: Json, base: str) -> Entry:
-    if link := _text(data, "downloadUrl"):
+    link = _text(data, "downloadUrl")
+    if link:
         if not (_text(data, "id") and _text(data, "name")):
             raise Fault("it needs both `id` and `name`.")
         url = urljoin(feed.url, link)

@@ -29,8 +29,10 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
     marketplace = marketplace or await _only_marketplace(host, name)
     pin = request.pin or {}
     feed = await host.shared(Feeds).named(marketplace, pin.get("marketplace_commit", ""))
-    if (entry := feed.entries.get(name)) is None:
-        if cause := dict(feed.skipped).get(name):
+    entry = feed.entries.get(name)
+    if entry is None:
+        cause = dict(feed.skipped).get(name)
+        if cause:
             raise Fault(f"its entry cannot be used: {cause} Tell the marketplace's owner.")
         raise Fault(f"`{marketplace}` does not list it.{nearest(name, feed.entries)} See `agenthost search`.")
     if entry.download:
@@ -57,7 +59,9 @@ async def _only_marketplace(host: Host, name: str) -> str:
         known = [name for feed in feeds.values() for name in feed.entries]
         raise Fault(f"no marketplace lists it, and no folder of that name has a plugin.{nearest(name, known)}")
     if len(having) > 1:
-        raise Fault(f"several marketplaces list it. Name one: {', '.join(f'{name}@{it}' for it in having)}.")
+        raise Fault(
+            f"several marketplaces list it. Name one: {', '.join(f'{name}@{marketplace}' for marketplace in having)}."
+        )
     return having[0]
 
 
@@ -105,7 +109,8 @@ def _stage_folder(request: SourceRequest, feed: Feed, folder: str) -> Staged:
 
 
 async def _stage_repository(host: Host, request: SourceRequest, source: str) -> Staged:
-    if commit := (request.pin or {}).get("commit"):
+    commit = (request.pin or {}).get("commit")
+    if commit:
         # The entry may have moved on to a later commit, which would outrank the pin.
         source = re.sub(r"@([0-9a-f]{40})#", lambda listed: listed[0] if listed[1] == commit else "@HEAD#", source)
     return await fetch(host, replace(request, source=source))
@@ -113,7 +118,7 @@ async def _stage_repository(host: Host, request: SourceRequest, source: str) -> 
 
 def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
     """In Claude Code's marketplaces, the entry is the manifest of a folder that has none, and adds parts to another."""
-    file, manifest = folder / _MANIFEST, {key: it for key, it in entry.data.items() if key not in _LISTING_ONLY}
+    file, manifest = folder / _MANIFEST, {key: value for key, value in entry.data.items() if key not in _LISTING_ONLY}
     if holds_plugin(host, folder):
         parts = {key: manifest[key] for key in _PARTS if key in manifest and not entry.download}
         try:

@@ -37,7 +37,7 @@ async def lock(cli: CommandLine) -> None:
     async with cli.host(refresh=True) as host:
         await host.start()
         free = {entry.id for entry in host.plugins.values() if not PIN.get(entry.settings)}
-        ready = [it for it in host.servers.values() if it.state == "ready" and it.entry.id not in free]
+        ready = [server for server in host.servers.values() if server.state == "ready" and server.entry.id not in free]
         today = {server.key: tool_pins.definitions(server) for server in ready}
         with host.editing():
             data = read_lock(host.config) or {"tools": {}}
@@ -53,5 +53,6 @@ async def lock(cli: CommandLine) -> None:
         echo(f"Wrote {lock_path(host.config)}.")
         started = [server.entry.id for server in ready]
         entries = [entry for entry in host.plugins.values() if entry.enabled and entry.id not in free]
-        if missed := ", ".join(f"`{it.id}`" for it in entries if started.count(it.id) < len(it.plugin.servers)):
-            raise Fault(f"A server of {missed} did not start, so its pins are as they were. Mend it, and lock again.")
+        missed = ", ".join(f"`{entry.id}`" for entry in entries if started.count(entry.id) < len(entry.plugin.servers))
+        if missed:
+            raise Fault(f"A server of {missed} did not start, so its pins are as they were. Fix it, and lock again.")

@@ -31,7 +31,8 @@ class Guard:
             return
         if lock is None:
             raise StopRun(f"--locked is set, and {lock_path(host.config)} is missing. Write it with `agenthost lock`.")
-        if mismatches := tool_pins.mismatches(host, self._pins):
+        mismatches = tool_pins.mismatches(host, self._pins)
+        if mismatches:
             raise self._out_of_step(mismatches)
         self._require_servers()
         host.emit(LockEnforced("tools"))
@@ -82,7 +83,7 @@ class Guard:
         return self._compared[server.key][1]
 
     def _out_of_step(self, causes: Sequence[str]) -> StopRun:
-        more = [f"and {len(causes) - MAX_SHOWN} more, which `agenthost check` shows"] * (len(causes) > MAX_SHOWN)
+        more = [f"and {len(causes) - MAX_SHOWN} more, which `agenthost check` shows"] if len(causes) > MAX_SHOWN else []
         return StopRun(
             "\n".join((f"--locked is set, and {self._file} is out of step:", *causes[:MAX_SHOWN], *more))
             + "\nIf this is right, accept it with `agenthost lock`."
@@ -94,7 +95,8 @@ def findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
     if lock is None and locked:
         yield Diagnostic("error", f"{file} is missing. Write it with `agenthost lock`.")
         return
-    if not (pins := lock["tools"] if lock else {}) and not locked:
+    pins = lock["tools"] if lock else {}
+    if not pins and not locked:
         if tool_pins.unpinned(host, pins):
             yield Diagnostic("info", "no tool definitions are pinned, which --locked needs. Run `agenthost lock`.")
         return

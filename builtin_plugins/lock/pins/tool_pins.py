@@ -87,23 +87,28 @@ def plugin_of(key: str) -> str:
 
 
 def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
-    """None if the server is free. A plugin is pinned as a whole, so a new name takes over the pins of an old one."""
+    """None if the server is not pinned. A renamed server of a pinned plugin is held to the pins of its old name."""
     if not PIN.get(server.entry.settings):
         return None
     if server.key in pins:
         return pins[server.key]
     keys = [key for key in pins if plugin_of(key) == server.entry.id]
-    return {name: it for key in keys if key not in host.servers for name, it in pins[key].items()} if keys else None
+    return (
+        {name: definition for key in keys if key not in host.servers for name, definition in pins[key].items()}
+        if keys
+        else None
+    )
 
 
 def changes(host: Host, pins: Pins, server: Server) -> list[Change]:
     """A server that never started has no tools, which is not the same as having dropped them."""
-    if (pinned := pins_for(host, pins, server)) is None:
+    pinned = pins_for(host, pins, server)
+    if pinned is None:
         return []
     today = definitions(server)
     names = sorted({*today, *pinned}) if today or server.state == "ready" else []
     pairs = (Change(server.key, name, pinned.get(name), today.get(name)) for name in names)
-    return [it for it in pairs if _canonical(it.old) != _canonical(it.new)]
+    return [change for change in pairs if _canonical(change.old) != _canonical(change.new)]
 
 
 def unpinned(host: Host, pins: Pins) -> list[str]:
@@ -116,9 +121,10 @@ def stale(host: Host, pins: Pins) -> list[str]:
 
     def is_gone(key: str) -> bool:
         name = plugin_of(key)
-        if (entry := host.plugins.get(name)) is None:  # the id of a rejected plugin is unknown
+        entry = host.plugins.get(name)
+        if entry is None:  # the id of a rejected plugin is unknown
             return name not in host.config.plugins and broken <= host.plugins.keys()
-        sound = [it for it in host.servers.values() if it.entry.id == name and it.state != "failed"]
+        sound = [server for server in host.servers.values() if server.entry.id == name and server.state != "failed"]
         return entry.enabled and name not in broken and len(sound) == len(entry.plugin.servers)
 
     return [key for key in pins if key not in host.servers and is_gone(key)]

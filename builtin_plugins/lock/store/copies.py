@@ -71,7 +71,7 @@ def list_copies(store: Path) -> list[Copy]:
 
 
 def find_copy(copies: list[Copy], name: str, pin: Pin) -> Copy | None:
-    matches = (it for it in copies if it.id == name and (it.source, it.digest) == (pin.source, pin.digest))
+    matches = (copy for copy in copies if copy.id == name and (copy.source, copy.digest) == (pin.source, pin.digest))
     return next((copy for copy in matches if copy.dependencies or not pin.dependencies), None)
 
 

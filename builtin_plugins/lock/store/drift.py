@@ -35,5 +35,6 @@ def all_problems(host: Host) -> Iterator[Diagnostic]:
 
 
 def refuse(host: Host, problems: Iterable[Diagnostic]) -> None:
-    if lines := "".join(f"\n  {problem}" for problem in problems):
+    lines = "".join(f"\n  {problem}" for problem in problems)
+    if lines:
         raise Fault(f"{lock_path(host.config)} is out of step, and --locked is set:{lines}")

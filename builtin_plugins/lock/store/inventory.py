@@ -63,7 +63,7 @@ def reclaim(host: Host) -> None:
             return
         config = load_config(host.config.path) if host.config.path.exists() else host.config
         used = in_use(config, store)
-        # Where the lock is lost or out of step, the copies stay until it is settled: they may be the only ones left.
+        # Keep a plugin's copies while its pin is missing or wrong, since they may be the only ones left.
         sources = declared_sources(config).items()
         unsettled = {name for name, source in sources if name not in used and not os.path.isdir(config.resolve(source))}
         kept = {copy.folder for copy in list_copies(store) if copy == used.get(copy.id) or copy.id in unsettled}

@@ -27,7 +27,7 @@ class Pin(NamedTuple):
 
 
 class Pins:
-    """While a switch is under way, an entry's `next` holds its successor: agent.toml's source says which counts."""
+    """During an update, an entry has the new pin under `next`. The one that matches agent.toml's source is used."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -45,6 +45,8 @@ class Pins:
     def _parse(self, name: str, table: Any) -> Pin:
         known = {key: table[key] for key in _TYPES if key in table} if isinstance(table, dict) else {}
         typed = all(isinstance(value, _TYPES[key]) for key, value in known.items())
-        if not (typed and "source" in known and all(type(it) is str for it in known.get("resolved", {}).values())):
+        if not (
+            typed and "source" in known and all(type(value) is str for value in known.get("resolved", {}).values())
+        ):
             raise damaged(self._config, f"`plugins.{name}` is not a usable pin")
         return Pin(**known)

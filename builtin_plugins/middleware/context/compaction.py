@@ -138,5 +138,7 @@ class Window:
         old, note = self._note, Message("user", (Text(f"[{text}{f' Calls made in them: {calls}.' if calls else ''}]"),))
         gap = max(positions)
         self._kept[gap] = self._note = note
-        self._kept = [it for at, it in enumerate(self._kept) if at == gap or not (at in positions or it is old)]
+        self._kept = [
+            message for at, message in enumerate(self._kept) if at == gap or not (at in positions or message is old)
+        ]
         self.size = tokens(self._kept)

@@ -79,7 +79,8 @@ class _Fitter:
 
     def _room(self, request: Request, window: Window, fixed: int) -> float:
         """What the messages may take, as estimated, leaving space for the reply."""
-        if (limit := self.limits.context_tokens) is None:
+        limit = self.limits.context_tokens
+        if limit is None:
             return float("inf")
         for_reply = max(limit // 8, min(request.max_tokens or 0, limit // 2))
         estimate = fixed + window.size + 1

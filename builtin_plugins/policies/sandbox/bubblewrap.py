@@ -89,7 +89,8 @@ async def _working_bwrap() -> str:
     otherwise = "or remove the `sandbox` table to run with all of your rights."
     if not CAN_SANDBOX:
         raise Fault(f"the sandbox needs Linux. Use WSL 2 or a container, {otherwise}")
-    if not (bwrap := shutil.which("bwrap")):
+    bwrap = shutil.which("bwrap")
+    if not bwrap:
         raise Fault(f"the sandbox needs bwrap, which is not on PATH. Install the bubblewrap package, {otherwise}")
     trial = [bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "--", "/bin/sh", "-c", ""]
     done = await anyio.run_process(trial, stdin=subprocess.DEVNULL, env={}, check=False)
@@ -159,7 +160,8 @@ def _protect_project(host: Host, view: FileView) -> None:
     config = host.config
     lock = lock_path(config)
     for file in (config.path, lock):
-        if links := [link for link in links_to(file) if view.access(link) == "write"]:
+        links = [link for link in links_to(file) if view.access(link) == "write"]
+        if links:
             raise Fault(f"`sandbox.write` covers {links[0]}, a link that it could replace. Name a narrower path.")
     # Only what exists can be protected.
     if view.access(lock) == "write" and not lock.exists():

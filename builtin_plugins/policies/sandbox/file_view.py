@@ -58,7 +58,7 @@ class FileView:
             between = [folder for folder in path.parents if outer in folder.parents]
             if self.mounts[outer] == "write":  # a mount point cannot be renamed, to put another in its place
                 mounts |= dict.fromkeys(between, "write")
-            elif self.mounts[outer] == "scratch" and between:  # a write beside a real path must not seem to work
+            elif self.mounts[outer] == "scratch" and between:  # or writes next to it would be lost silently
                 mounts[between[-1]] = "hidden"
         return dict(sorted(mounts.items()))
 

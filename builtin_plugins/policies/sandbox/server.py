@@ -80,7 +80,8 @@ def _script(spec: ServerSpec) -> list[Path]:
 def _advice(spec: ServerSpec, sandbox: Sandbox, view: FileView) -> Iterator[str]:
     """What in the sandbox may have kept the server from starting."""
     named = {real(Path(spec.cwd, arg)) for arg in ("", *spec.args) if arg != "/"}
-    if hidden := sorted(str(path) for path in named if os.path.exists(path) and not view.shows(path)):
+    hidden = sorted(str(path) for path in named if os.path.exists(path) and not view.shows(path))
+    if hidden:
         yield f"sandbox: it cannot see into {', '.join(hidden)}. Add what it needs to `sandbox.read` or `write`."
     if not sandbox.network:
         yield "sandbox: it has no network. If it downloads itself, run `agenthost check` once with `network = true`."

@@ -64,7 +64,8 @@ def _status(error: Any) -> int:
         return 0
     for key in ("code", "status", "status_code", "type"):
         value = str(error.get(key))
-        if status := int(value) if re.fullmatch(r"[45]\d\d", value) else _STATUS_OF_KIND.get(value):
+        status = int(value) if re.fullmatch(r"[45]\d\d", value) else _STATUS_OF_KIND.get(value)
+        if status:
             return status
     return _status(error.get("error"))
 

@@ -58,7 +58,8 @@ async def short_body(response: httpx.Response) -> str:
     body = b""
     with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
         async for chunk in response.aiter_bytes():
-            if len(body := body + chunk) > MAX_SHORT_BYTES:
+            body = body + chunk
+            if len(body) > MAX_SHORT_BYTES:
                 break
     return body[:MAX_SHORT_BYTES].decode("utf-8-sig", "replace")
 
@@ -66,7 +67,8 @@ async def short_body(response: httpx.Response) -> str:
 def _retry_after(headers: httpx.Headers) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            if (seconds := float(headers[name]) * unit) >= 0:
+            seconds = float(headers[name]) * unit
+            if seconds >= 0:
                 return seconds
     date = email.utils.parsedate_tz(headers.get("retry-after", ""))
     with suppress(ValueError, OverflowError):
@@ -155,7 +157,8 @@ class RemoteModel:
             error = response.reason_phrase
         status = response.status_code
         fault = provider_fault(error, status, _retry_after(response.headers), self._advice(status))
-        if (hint := response.headers.get("x-should-retry")) and not isinstance(fault, ContextFull):
+        hint = response.headers.get("x-should-retry")
+        if hint and not isinstance(fault, ContextFull):
             fault.transient = hint == "true"
         return fault
 

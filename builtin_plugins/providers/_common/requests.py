@@ -119,12 +119,13 @@ class Encoder(ABC):
     def _tool(self, tool: Tool, schema: Json) -> Json: ...
 
     def restore(self, reply: Reply) -> Reply:
-        """The reply to the last body, corrected by what only the request can tell."""
+        """Undo in a reply what the last request changed, such as renamed arguments."""
         return reply
 
     def adapt_to_refusal(self, refusal: str) -> bool:
-        """Leave out of later bodies what the provider's refusal of the last one was about. False if nothing is."""
-        if asked := {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed:
+        """Change later requests to avoid what the provider refused. False if its message names nothing to change."""
+        asked = {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed
+        if asked:
             self._needed |= asked
             self._tools, self._each_tool = None, {}
         elif self._drop_refused_tool(refusal):
@@ -171,7 +172,9 @@ class Encoder(ABC):
 
     def _tool_list(self, tools: Sequence[Tool]) -> bytes:
         if tools is not self._tools:
-            self._each_tool = {id(it): self._each_tool.get(id(it)) or (it, self._encode_tool(it)) for it in tools}
+            self._each_tool = {
+                id(tool): self._each_tool.get(id(tool)) or (tool, self._encode_tool(tool)) for tool in tools
+            }
             listed = [encoded for _, encoded in self._each_tool.values() if encoded]
             hosted = elements(self._spec.options.get("tools", []))  # tools that the provider runs itself
             self._tools, self._all_tools = tools, array([*listed, hosted]) if listed else b""

@@ -77,7 +77,8 @@ def _target(root: Json, reference: Any) -> Any:
 
 def _type(given: Any) -> str | list[str]:
     names = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
-    if unknown := [name for name in names if name not in _TYPES]:
+    unknown = [name for name in names if name not in _TYPES]
+    if unknown:
         raise Unadaptable(f"`{unknown[0]}` is not a JSON Schema type")
     known = list(dict.fromkeys(_TYPES[name] for name in names))
     return known[0] if len(known) == 1 else known

@@ -34,7 +34,8 @@ class SseDecoder:
         events = []
         for piece in ended:
             self._extend(piece)
-            if event := self._end_line():
+            event = self._end_line()
+            if event:
                 events.append(event)
         self._extend(rest)
         return events

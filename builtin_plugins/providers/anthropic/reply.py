@@ -92,7 +92,8 @@ class MessagesAssembler(Assembler):
         self._usage = Usage(fresh + read + written, output, read, written)
 
     def _finish(self, fields: Json) -> None:
-        if reason := fields.get("stop_reason"):
+        reason = fields.get("stop_reason")
+        if reason:
             self._judge(reason)
             self._calls_promised = reason == "tool_use"
         if self._stop == "refused":

@@ -115,7 +115,7 @@ async def start_engine(spec: ProviderSpec, host: Host) -> AsyncIterator[Engine]:
         raise Fault(_NOT_INSTALLED)
     command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(_settings(spec, host), default=str)]
     env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
-    env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(it) for name, it in spec.env.items()}
+    env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(value) for name, value in spec.env.items()}
     with ungrouped():
         async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
             assert process.stderr

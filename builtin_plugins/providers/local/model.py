@@ -96,7 +96,8 @@ class LocalModel:
 
         def show(text: str) -> None:
             nonlocal shown
-            if delta := text[len(shown) :]:
+            delta = text[len(shown) :]
+            if delta:
                 shown = text
                 stream.text(delta)
 

@@ -66,7 +66,7 @@ class Engine:
         if not weights:
             raise ValueError("it has no .safetensors weights")
         tokens = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
-        controls = [it["content"] for it in tokens if it["special"] or it["content"].startswith("<")]
+        controls = [token["content"] for token in tokens if token["special"] or token["content"].startswith("<")]
         self._control = re.compile("|".join(map(re.escape, controls)) or "(?!)")
         self.call_token = "<tool_call>" if "<tool_call>" in controls else ""
         templates = (*folder.glob("chat_template.*"), *folder.glob("tokenizer_config.json"))
@@ -89,7 +89,7 @@ class Engine:
     def generate(self, request: dict[str, Any], send: Send, wanted: Callable[[], bool]) -> None:
         chunks = self._runner.send_chat_completion_request(
             self._library.ChatCompletionRequest(
-                messages=[it | {"content": self._inert(it["content"])} for it in request["messages"]],
+                messages=[message | {"content": self._inert(message["content"])} for message in request["messages"]],
                 model="default",
                 stream=True,
                 max_tokens=request["max_tokens"],

@@ -33,7 +33,8 @@ async def _loaded_size(spec: ProviderSpec) -> int | None:
 async def _context_size(spec: ProviderSpec) -> int | None:
     """Known only once the model is loaded. Any failure is left for the first request to report."""
     with suppress(Fault, httpx.HTTPError, OSError, ValueError, LookupError, TypeError):
-        if size := await _loaded_size(spec):
+        size = await _loaded_size(spec)
+        if size:
             return size
         await _ask(spec, "/api/generate", spec.stall_timeout or STALL_SECONDS, {"model": spec.model})
         return await _loaded_size(spec)

@@ -28,7 +28,8 @@ def _as_responses(spec: ProviderSpec, host: Host) -> OpenModel:
     from agenthost.builtin_plugins.providers.openai_responses.model import open_responses
 
     options = dict(spec.options)
-    if effort := options.pop("reasoning_effort", None):
+    effort = options.pop("reasoning_effort", None)
+    if effort:
         options["reasoning"] = {"effort": effort}
     moved = replace(spec, url=spec.url.replace(PATH, "/responses"), base_url=spec.base_url.replace(PATH, ""))
     return open_responses(replace(moved, options=options), host)

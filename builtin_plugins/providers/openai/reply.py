@@ -37,7 +37,8 @@ class ChatAssembler(Assembler):
         self.complete = self.complete or bool(self._text or self._calls)
 
     def _take(self, kind: str, event: Json) -> None:
-        if usage := event.get("usage"):
+        usage = event.get("usage")
+        if usage:
             cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
             written = count(usage, "prompt_tokens_details", "cache_write_tokens")
             self._usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached, written)
@@ -52,7 +53,8 @@ class ChatAssembler(Assembler):
                 calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
                 self._take_delta(message | {"tool_calls": calls})
                 self.complete = True
-            if reason := choice.get("finish_reason"):
+            reason = choice.get("finish_reason")
+            if reason:
                 self._judge(reason)
                 self._calls_promised |= reason.lower() == "tool_calls"
 
@@ -66,9 +68,11 @@ class ChatAssembler(Assembler):
         content = delta.get("content") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
-        if refusal := delta.get("refusal"):
+        refusal = delta.get("refusal")
+        if refusal:
             self._stop, self._detail = "refused", "refusal"
-        if text := content + (refusal or ""):
+        text = content + (refusal or "")
+        if text:
             self._text.append(text)
         self._show(reasoning=next(filter(None, thoughts.values()), ""), text=text)
         for piece in delta.get("tool_calls") or ():
@@ -80,7 +84,11 @@ class ChatAssembler(Assembler):
         """OpenRouter streams a block of reasoning in pieces, with its signature last, and wants it back whole."""
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         last = self._details[-1] if self._details else {}
-        if key and all(last.get(it) == detail.get(it) for it in ("type", "index")) and not last.get("signature"):
+        if (
+            key
+            and all(last.get(field) == detail.get(field) for field in ("type", "index"))
+            and not last.get("signature")
+        ):
             joined = (last.get(key) or "") + (detail.get(key) or "")
             last |= {name: value for name, value in detail.items() if value} | {key: joined}
         else:
@@ -105,9 +113,9 @@ class ChatAssembler(Assembler):
         if call is None:
             if name or not self._calls:
                 return None
-            return next((it for it in self._calls if it.id == id), None) if id else self._calls[-1]
+            return next((other for other in self._calls if other.id == id), None) if id else self._calls[-1]
         if id and call.id and id != call.id:
-            call = next((it for it in reversed(self._calls) if it.id == id), None if name else call)
+            call = next((other for other in reversed(self._calls) if other.id == id), None if name else call)
         if call and name and (name != call.name or arguments.lstrip().startswith("{")) and call.is_whole():
             return None
         return call
@@ -115,7 +123,8 @@ class ChatAssembler(Assembler):
     def _parts(self) -> Iterator[Part]:
         thoughts = {key: whole_text(pieces) for key, pieces in self._reasoning.items()}
         signed = {"reasoning_details": self._details, "extra_content": self._extra}
-        if fields := thoughts | {key: value for key, value in signed.items() if value}:
+        fields = thoughts | {key: value for key, value in signed.items() if value}
+        if fields:
             yield Reasoning(next(filter(None, thoughts.values()), ""), {"chat": fields})
         yield Text(whole_text(self._text))
         for call in self._calls:

@@ -46,7 +46,8 @@ def _results(message: Message) -> tuple[list[Json], list[Part]]:
     sent: list[Json] = []
     attached: list[Part] = []
     for result in (part for part in message.parts if isinstance(part, ToolResult)):
-        if media := [part for part in result.parts if isinstance(part, Media)]:
+        media = [part for part in result.parts if isinstance(part, Media)]
+        if media:
             attached += [Text(f"Attachments in the result of the call {result.call_id}:"), *media]
         text = "(see the attachments below)" if media and not result.text else result_text(result)
         sent.append({"role": "tool", "tool_call_id": result.call_id, "content": text})

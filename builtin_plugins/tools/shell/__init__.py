@@ -31,7 +31,8 @@ def list_tools(host: Host) -> list[Tool]:
         "its output. Each call is a new shell with no input. It is ended, with all that it started, when the command "
         f"exits or after {settings.call_timeout:g} seconds."
     )
-    if sandbox := settings.sandbox:
+    sandbox = settings.sandbox
+    if sandbox:
         readable = ", ".join(("system folders", "the skills' folders", *sandbox.read))
         writable = ", ".join(("/tmp (emptied after each call)", *sandbox.write))
         description += (

@@ -49,7 +49,9 @@ async def run_command(host: Host, call: ToolCall) -> ToolResult:
     env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
     if settings.sandbox:
         # A plugin's skills may share scripts that lie elsewhere in the plugin.
-        skills = [host.plugins[it.plugin].candidate.path if it.plugin else it.path for it in host.skills.values()]
+        skills = [
+            host.plugins[skill.plugin].candidate.path if skill.plugin else skill.path for skill in host.skills.values()
+        ]
         data = host.folders.project / "shell"
         confined = await confine(host, settings.sandbox, command, env=env, cwd=cwd, data=data, readable=skills)
         command, env = confined.command, confined.env
@@ -65,7 +67,8 @@ async def run_command(host: Host, call: ToolCall) -> ToolResult:
             deadline.deadline = anyio.current_time() + _DRAIN_SECONDS
 
     sections = [output.text(host.secrets.mask)]
-    if complaints := errors.text(host.secrets.mask):
+    complaints = errors.text(host.secrets.mask)
+    if complaints:
         sections.append(f"[Standard error]\n{complaints}")
     if status is None:
         sections.append(f"[The command was ended at its `call_timeout` of {settings.call_timeout:g} s.]")

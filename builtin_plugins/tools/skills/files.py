@@ -79,7 +79,8 @@ def _examine(block: str | None, body: str, folder: str | None) -> tuple[Mapping[
 
 
 def _text_problems(fields: Mapping[str, Any], key: str, limit: int) -> Iterator[str]:
-    if not isinstance(value := fields.get(key, ""), str):
+    value = fields.get(key, "")
+    if not isinstance(value, str):
         yield f"`{key}` should be text."
     elif not value.strip():
         yield f"`{key}` is missing or empty. Give it a value."
@@ -90,7 +91,8 @@ def _text_problems(fields: Mapping[str, Any], key: str, limit: int) -> Iterator[
 def _name_problems(fields: Mapping[str, Any], folder: str | None) -> Iterator[str]:
     """`folder` is None where it is the plugin's own, which an installer names."""
     yield from _text_problems(fields, "name", MAX_NAME)
-    if name := unicodedata.normalize("NFKC", _one_line(fields.get("name"))):
+    name = unicodedata.normalize("NFKC", _one_line(fields.get("name")))
+    if name:
         if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
             yield "`name` should be lowercase letters and digits, with single hyphens between them."
         if folder and name != unicodedata.normalize("NFKC", folder):

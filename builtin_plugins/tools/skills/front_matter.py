@@ -18,7 +18,8 @@ class NotYaml(Fault):
 
 def split(text: str) -> tuple[str | None, str]:
     """The front matter, if there is any, and the body."""
-    if (opening := _FENCE.match(text)) and (closing := _FENCE.search(text, opening.end())):
+    opening = _FENCE.match(text)
+    if opening and (closing := _FENCE.search(text, opening.end())):
         return text[opening.end() : closing.start()], text[closing.end() :]
     return None, text
 
@@ -51,7 +52,8 @@ def guess(text: str) -> dict[str, str]:
 
 def _not_yaml(block: str, error: Exception) -> NotYaml:
     where, advice = "", "Correct it."
-    if mark := getattr(error, "problem_mark", None):
+    mark = getattr(error, "problem_mark", None)
+    if mark:
         where = f" on line {mark.line + 2}"
         for entry in _ENTRY.finditer(block):
             if entry.start() <= mark.index <= entry.end():

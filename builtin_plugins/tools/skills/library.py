@@ -88,7 +88,8 @@ class Library:
         skill = self._named(call)
         # The folder comes first, so that it is not lost where a long result is cut.
         header = f"The skill `{skill.name}` is in {skill.path}, and its paths are relative to that folder."
-        if files := _listing(skill, skill.path):
+        files = _listing(skill, skill.path)
+        if files:
             header += f" Read its files with {READ.name}, and run its scripts by their full paths:\n{files}"
         return ToolResult.of(call, f"{header}\n\n{skill_text(skill)}")
 
@@ -125,7 +126,8 @@ def _cut(text: str, size: int) -> str:
 
 
 def _argument(call: ToolCall, key: str) -> str:
-    if not isinstance(value := call.arguments.get(key), str):
+    value = call.arguments.get(key)
+    if not isinstance(value, str):
         raise Fault(f"Give `{key}`, as a string.")
     return value
 
@@ -138,7 +140,9 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def _listing(skill: Skill, folder: Path) -> str:
     paths = (path.relative_to(skill.path).as_posix() for path in _files(folder) if not may_hold_secrets(path.name))
-    lines = [f"- {path}" for path in itertools.islice((it for it in paths if it != SKILL_FILE), MAX_LISTED_FILES + 1)]
+    lines = [
+        f"- {path}" for path in itertools.islice((path for path in paths if path != SKILL_FILE), MAX_LISTED_FILES + 1)
+    ]
     if len(lines) > MAX_LISTED_FILES:
         lines[-1] = f"There are more. Give {READ.name} a folder to list it."
     return "\n".join(lines)
@@ -146,7 +150,8 @@ def _listing(skill: Skill, folder: Path) -> str:
 
 def _content(path: Path) -> Text | Media:
     data = read_bytes(path, MAX_FILE_BYTES)
-    if kind := _IMAGES.get(path.suffix.lower()):
+    kind = _IMAGES.get(path.suffix.lower())
+    if kind:
         return Media(f"image/{kind}", base64.b64encode(data).decode())
     try:
         return Text(data.decode("utf-8-sig"))

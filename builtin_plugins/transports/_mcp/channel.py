@@ -9,7 +9,7 @@ from agenthost.host import root_cause
 
 
 class HandshakeFailed(Fault):
-    """The server refused the way in which it was greeted."""
+    """The server refused the handshake of this protocol version."""
 
 
 def fault_behind(error: BaseException) -> BaseException:
@@ -38,7 +38,7 @@ class Channel:
     opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     def fail(self, fault: Fault) -> None:
-        """No more is sent, but replies may still come. Once the host is closing the channel, this is no news."""
+        """Stop sending; replies may still arrive. Ignored once the host is closing the channel."""
         if not (self.closing or self.fault):
             self.fault = fault
 

@@ -27,7 +27,7 @@ def _to_tool(listed: Any) -> Tool | str:
         name=listed["name"],
         description=_only(str, listed.get("description"), ""),
         input_schema={**schema, "type": "object"},
-        annotations={key: it for key, it in _only(dict, listed.get("annotations"), {}).items() if it is not None},
+        annotations={key: hint for key, hint in _only(dict, listed.get("annotations"), {}).items() if hint is not None},
         output_schema=_only(dict, listed.get("outputSchema")),
     )
 
@@ -78,7 +78,7 @@ def to_result(call_id: str, result: Json) -> ToolResult:
     if structured is not None and not _repeats(parts, structured):
         parts.append(_as_text(structured))
     if not result.keys() & {"content", "structuredContent"}:  # such as the `toolResult` of the first drafts
-        other = {key: it for key, it in result.items() if key not in ("_meta", "isError", "resultType")}
+        other = {key: value for key, value in result.items() if key not in ("_meta", "isError", "resultType")}
         parts += [_as_text(other)] if other else []
     if structured is not None:  # Python's servers write NaN and Infinity, which JSON does not have
         structured = json.loads(json.dumps(structured), parse_constant=lambda _: None)

@@ -17,7 +17,7 @@ from agenthost.hookspecs import Fault, Json, Person, Run
 MAX_WAITING = 20
 MAX_FIELDS = 50
 MAX_TEXT = 4000
-TRIES = 3  # the end of the input reads as an empty answer, again and again
+TRIES = 3  # bounded, since a closed input gives empty answers for ever
 _NOBODY = "nobody is at a terminal to answer it"
 _RULES = ("type", "format", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
@@ -30,7 +30,8 @@ def _one_line(text: Any) -> str:
 def _options(field: Json) -> dict[str, str]:
     """Each value that a choice allows, with its title."""
     field = field.get("items", field)
-    if titled := field.get("oneOf") or field.get("anyOf"):
+    titled = field.get("oneOf") or field.get("anyOf")
+    if titled:
         return {option["const"]: option.get("title", option["const"]) for option in titled}
     values = field.get("enum", [])
     return dict(zip(values, values, strict=True)) | dict(zip(values, field.get("enumNames", []), strict=False))
@@ -117,7 +118,8 @@ async def _ask(person: Person, server: str, question: ElicitRequestParams) -> El
         return ElicitResult(action="accept", content={})
     while (content := await _fill(person, server, schema)) is not None:
         review = f"Send this to `{server}`?\n  {json.dumps(content, ensure_ascii=False)}"
-        if (choice := await person.choose(review, ("yes", "edit", "no"))) != "edit":
+        choice = await person.choose(review, ("yes", "edit", "no"))
+        if choice != "edit":
             return ElicitResult(action="accept", content=content) if choice == "yes" else declined
     return ElicitResult(action="cancel")
 

@@ -128,7 +128,8 @@ class _Client(httpx2.AsyncClient):
         body = b""
         async with aclosing(response):
             async for chunk in response.aiter_bytes():
-                if len(body := body + chunk) > MAX_ERROR_BYTES:
+                body = body + chunk
+                if len(body) > MAX_ERROR_BYTES:
                     break
         text = self._channel.host.secrets.mask(repaired(body))
         error: dict[str, Any] = {"code": -32603, "message": "" if text.lstrip().startswith("<") else text}

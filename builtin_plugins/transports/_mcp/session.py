@@ -76,7 +76,7 @@ class Session:
         _reply.set(result)
         # The new era mirrors some arguments in headers, which the SDK learns from the schemas.
         tools = to_tools(result) if self.is_new_era else []
-        schemas = [{"name": it.name, "inputSchema": it.input_schema} for it in tools if isinstance(it, Tool)]
+        schemas = [{"name": tool.name, "inputSchema": tool.input_schema} for tool in tools if isinstance(tool, Tool)]
         return {"content": [], "tools": schemas, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _probe(self, message: MCPMessage[Any], send: SendNext) -> Json:
@@ -173,19 +173,20 @@ class Session:
             kept = {tool.name for tool in (await self.client.list_tools(cursor=cursor)).tools}
             page = _reply.get()
             return [
-                f"`{it.name}` has an invalid `x-mcp-header`"
-                if isinstance(it, Tool) and self.is_new_era and it.name not in kept
-                else it
-                for it in to_tools(page)
+                f"`{tool.name}` has an invalid `x-mcp-header`"
+                if isinstance(tool, Tool) and self.is_new_era and tool.name not in kept
+                else tool
+                for tool in to_tools(page)
             ], page.get("nextCursor")
 
         listed = await self._all_pages("tools", fetch)
-        if problems := [it for it in listed if isinstance(it, str)]:
+        problems = [problem for problem in listed if isinstance(problem, str)]
+        if problems:
             reasons = "; ".join(problems)[:1000]
             self._channel.host.warn(
                 f"{len(problems)} of its tools cannot be offered: {reasons}.", self._channel.spec.plugin
             )
-        return [it for it in listed if isinstance(it, Tool)]
+        return [tool for tool in listed if isinstance(tool, Tool)]
 
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
@@ -211,8 +212,12 @@ class Session:
         async def fetch(cursor: str | None) -> tuple[list[Prompt], Any]:
             page = await self.client.list_prompts(cursor=cursor)
             return [
-                Prompt(it.name, it.description or "", {arg.name: bool(arg.required) for arg in it.arguments or ()})
-                for it in page.prompts
+                Prompt(
+                    prompt.name,
+                    prompt.description or "",
+                    {arg.name: bool(arg.required) for arg in prompt.arguments or ()},
+                )
+                for prompt in page.prompts
             ], page.next_cursor
 
         return await self._all_pages("prompts", fetch) if self.client.server_capabilities.prompts else []

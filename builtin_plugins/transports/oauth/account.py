@@ -160,7 +160,8 @@ class Account:
                 f'oauth = {{ issuer = "{error.issuer}", client_id = "...", redirect_port = {port} }}'
             )
         cause = _SDK_ADVICE.sub("", str(error))
-        if detail := error.description or (error.__cause__ and explain(error.__cause__)):
+        detail = error.description or (error.__cause__ and explain(error.__cause__))
+        if detail:
             cause += f" ({detail[:300]})"
         again = "Try again" if self.table.grant == "client_credentials" else f"Run `agenthost login {self.key}` again"
         return f"authorization failed: {cause}. {again}, or check {self._where}."

@@ -64,7 +64,7 @@ class TokenStore:
         return filelock.FileLock(private_folder(self.file.parent) / "lock", timeout=LOCK_SECONDS, mode=0o600)
 
     def _record(self) -> dict[str, Any]:
-        """A damaged file counts as none, so that a login mends it."""
+        """A damaged file counts as none, so that a login replaces it."""
         with suppress(FileNotFoundError, ValueError):
             match json.loads(self.file.read_bytes()):
                 case {"version": int(version)} if version > VERSION:
@@ -79,14 +79,14 @@ class TokenStore:
             parts = [self._secrets.stored(self._entry, name) for name in record.get("keyring", ())]
             if None in parts:  # the keyring is locked, or is another session's
                 return None
-            self._remember(record, record.get("value") or "".join(filter(None, parts)) or None)
+            self._cache(record, record.get("value") or "".join(filter(None, parts)) or None)
         return self._seen[1]
 
     def _save(self, value: str | None) -> None:
         former = self._record().get("keyring", ())
         if value is None:
             self.file.unlink(missing_ok=True)
-            self._remember({}, None)
+            self._cache({}, None)
         else:
             starts = range(0, len(value), KEYRING_ENTRY_CHARACTERS)
             parts = {
@@ -95,17 +95,18 @@ class TokenStore:
             kept = all(self._secrets.store(self._entry, name, part) for name, part in parts.items())
             record = {"version": VERSION, **({"keyring": list(parts)} if kept else {"value": value})}
             write_atomically(self.file, json.dumps(record))
-            self._remember(record, value)
+            self._cache(record, value)
         for name in former:
             self._secrets.store(self._entry, name, None)
 
-    def _remember(self, record: dict[str, Any], value: str | None) -> None:
+    def _cache(self, record: dict[str, Any], value: str | None) -> None:
         self._seen = record, value
         self._mask(value)
 
     def _mask(self, value: str | None) -> None:
         with suppress(ValueError):
-            if tokens := StoredTokens.model_validate_json(value or "").tokens:
+            tokens = StoredTokens.model_validate_json(value or "").tokens
+            if tokens:
                 client_secret = tokens.client and tokens.client.client_secret
                 for secret in (tokens.access_token, tokens.refresh_token, tokens.extra.get("id_token"), client_secret):
                     self._secrets.add(str(secret or ""), "an OAuth token")

@@ -54,7 +54,8 @@ class _Log:
             await anyio.sleep(0.002)  # a flood gets a share of the host's time, not all of it
 
     def flush(self) -> None:
-        if skipped := self._held - len(self._newest):
+        skipped = self._held - len(self._newest)
+        if skipped:
             self._write(f"(agenthost skipped {skipped} lines)")
         self._show(list(self._newest))
         self._held = 0
@@ -62,7 +63,8 @@ class _Log:
 
     def _show(self, lines: Sequence[bytes]) -> None:
         for line in lines:
-            if text := line[:MAX_LOG_LINE_BYTES].decode(errors="replace").rstrip():
+            text = line[:MAX_LOG_LINE_BYTES].decode(errors="replace").rstrip()
+            if text:
                 self._write(text)
 
 
@@ -152,7 +154,7 @@ class _Pipes:
         return line
 
     async def _deliver_late(self, message: "JSONRPCMessage") -> None:
-        """It may as well be a line of a log that quotes some other reply, so the real one gets time to come first."""
+        """The line may be a log that quotes a reply, so wait: a real reply that comes meanwhile wins."""
         await anyio.sleep(SALVAGE_SECONDS)
         await self._deliver(message, 0)
         self._salvaged -= 1

@@ -4,7 +4,7 @@ import time
 import anyio
 import pytest
 
-from agenthost.builtin_plugins.middleware.retry import model as retrying
+from agenthost.builtin_plugins.middleware import retry as retrying
 from agenthost.hookspecs import ProviderFault, UsageFault
 from support.formats import Bench, configure, refusal
 

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agenthost.builtin_plugins.support.web import proxy_for
+from agenthost.builtin_plugins.support.http import proxy_for
 from agenthost.hookspecs import Fault, ProviderFault, Reference, UsageFault
 from agenthost.host import open_host
 from agenthost.host.testing import Exchange, ScriptedModel

@@ -92,7 +92,7 @@ async def opened(project, listener=None):
 
 def engines(parent=None):
     children = psutil.Process(parent).children()
-    return [it for it in children if it.status() != psutil.STATUS_ZOMBIE and "local_worker" in " ".join(it.cmdline())]
+    return [it for it in children if it.status() != psutil.STATUS_ZOMBIE and "local.worker" in " ".join(it.cmdline())]
 
 
 async def test_a_call_fits_its_schema_whatever_the_model_prefers(project):

@@ -143,7 +143,7 @@ def test_two_processes_share_one_refresh(project, server, has_keyring):
 def test_a_server_that_needs_no_login_costs_no_keyring(project, server):
     server.protected = False
     imports = project.run("call", "docs__token", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "oauth_store" in imports
+    assert "oauth.token_store" in imports
     assert not re.search(r"\| +keyring$", imports, re.M)
 
 

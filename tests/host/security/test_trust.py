@@ -115,13 +115,13 @@ async def test_the_listing_has_everything_but_secrets_and_is_asked_once(clone):
         ("servers.remote.headers.A", {"env": "A", "secret": False}, "server remote (changed)"),
         ("servers.remote.oauth", {"issuer": "https://example.org", "client_secret": "s3cret"}, "example.org"),
         ("servers.off.enabled", True, "server off (changed)"),
-        ("marketplaces.acme", "https://example.org", "marketplace acme (changed)"),
+        ("marketplaces.acme", "https://example.org", "[marketplaces] (changed)"),
         ("tools.allow", ["*"], "[tools] (changed)"),
         ("tools", None, "[tools] (removed)"),
         ("shell.sandbox", None, "[shell] (changed)"),
         ("shell.env.PASSWORD", "other", "[shell] (changed)"),
         ("extensions.disable", ["pins"], "[extensions] (changed)"),
-        ("extensions.audit.password", "s3cret", "[extensions] (changed)"),
+        ("extensions.results.password", "s3cret", "[extensions] (changed)"),
     ],
 )
 async def test_a_change_asks_again(clone, path, value, mark):

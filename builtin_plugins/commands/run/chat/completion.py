@@ -31,7 +31,7 @@ class SlashCompleter(Completer):
                 return {f"/{name}": about for name, about in known.items()}
             case ["/enable" | "/disable" | "/restart" as command]:
                 wanted = command != "/enable"
-                return {id: it.plugin.description for id, it in host.plugins.items() if it.enabled == wanted}
+                return {id: entry.plugin.description for id, entry in host.plugins.items() if entry.enabled == wanted}
             case ["/model"]:
                 return dict.fromkeys(model_names(self._chat), "")
             case ["/skill"]:
@@ -39,10 +39,12 @@ class SlashCompleter(Completer):
             case ["/prompt"]:
                 return dict.fromkeys(host.servers, "")
             case ["/prompt", server]:
-                return {it.name: it.description for it in self._chat.prompts_seen.get(server, ())}
+                return {prompt.name: prompt.description for prompt in self._chat.prompts_seen.get(server, ())}
             case ["/prompt", server, name, *_]:
                 prompts = self._chat.prompts_seen.get(server, ())
-                return {f"{argument}=": "" for it in prompts if it.name == name for argument in it.arguments}
+                return {
+                    f"{argument}=": "" for prompt in prompts if prompt.name == name for argument in prompt.arguments
+                }
         return {}
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:

@@ -13,7 +13,7 @@ from agenthost.host import nearest
 async def skill(chat: Chat, rest: str) -> None:
     skills = chat.host.skills
     if not rest:
-        rows = [[styled((name, "bold")), styled(one_line(it.description))] for name, it in skills.items()]
+        rows = [[styled((name, "bold")), styled(one_line(skill.description))] for name, skill in skills.items()]
         return chat.screen.table(rows, "No skills.")
     name, *request = rest.split(maxsplit=1)
     if name not in skills:
@@ -30,9 +30,9 @@ def signature(prompt: Prompt) -> str:
 async def _list(chat: Chat, servers: list[str], empty: str) -> None:
     rows = []
     for server in servers:
-        for it in await chat.prompts(server):
-            about = styled(one_line(it.description), (f" {signature(it)}", "dim"))
-            rows.append([styled((f"{server} {it.name}", "bold")), about])
+        for prompt in await chat.prompts(server):
+            about = styled(one_line(prompt.description), (f" {signature(prompt)}", "dim"))
+            rows.append([styled((f"{server} {prompt.name}", "bold")), about])
     chat.screen.table(rows, empty)
 
 
@@ -57,7 +57,8 @@ async def prompt(chat: Chat, rest: str) -> None:
     if not rest:
         running = [key for key, server in servers.items() if server.state == "ready"]
         await _list(chat, running, "No running server has prompts.")
-        if others := [key for key in servers if key not in running]:
+        others = [key for key in servers if key not in running]
+        if others:
             chat.screen.note(f"Not running: {', '.join(others)}. /prompt SERVER starts one, and lists its prompts.")
         return
     try:
@@ -68,7 +69,7 @@ async def prompt(chat: Chat, rest: str) -> None:
         raise Fault(f"There is no server `{server}`.{nearest(server, servers)} Use /prompt SERVER NAME.")
     if not words:
         return await _list(chat, [server], f"`{server}` has no prompts.")
-    name, known = words[0], {it.name: it for it in await chat.prompts(server)}
+    name, known = words[0], {prompt.name: prompt for prompt in await chat.prompts(server)}
     if name not in known:
         raise Fault(f"`{server}` has no prompt `{name}`.{nearest(name, known)} /prompt {server} lists them.")
     arguments = _arguments(known[name], words[1:])

@@ -93,7 +93,9 @@ class Keyboard:
         def keep() -> None:
             for press in self._input.read_keys():
                 if press.key == Keys.ControlC:
-                    self._ahead = [KeyPress(" ") if it.key in _SENDING else it for it in self._ahead]  # kept, unsent
+                    self._ahead = [
+                        KeyPress(" ") if press.key in _SENDING else press for press in self._ahead
+                    ]  # kept, unsent
                     signal.raise_signal(signal.SIGINT)
                 elif press.key != Keys.CPRResponse:
                     self._ahead.append(press)

@@ -68,7 +68,7 @@ class Screen(Display):
 
     def print(self, renderable: RenderableType, kind: str = "note") -> None:
         """A blank line goes between things of different kinds, and between the blocks of an answer."""
-        gap = [Text()] * (kind != self._last_kind or kind == "answer")
+        gap = [Text()] if kind != self._last_kind or kind == "answer" else []
         self._last_kind = kind
         self._console.print(Group(*gap, renderable))
 
@@ -77,7 +77,8 @@ class Screen(Display):
         self.print(styled((text, style)))
 
     def answer(self, text: str) -> None:
-        if lines := self._rendered(text):
+        lines = self._rendered(text)
+        if lines:
             self.print(SegmentLines(lines, new_lines=True), "answer")
 
     def table(self, rows: Sequence[Sequence[Text]], empty: str = "") -> None:
@@ -151,8 +152,10 @@ class Screen(Display):
         for call, progress in self._calls.values():
             began = self.approved_at.get(call.id, now)
             status.append(self._call_line(spinner, call, f"{now - began:.0f} s"))
-            status += [styled((f"  {progress}", "dim"))] * bool(progress)
-        if starting := self.starting:
+            if progress:
+                status.append(styled((f"  {progress}", "dim")))
+        starting = self.starting
+        if starting:
             status.append(styled(spinner, (f" Starting {', '.join(starting)} · {seconds:.0f} s", "dim")))
         elif not status:
             doing = "Thinking" if self._reasoning and not self._streamed else "Working"
@@ -160,14 +163,15 @@ class Screen(Display):
             if doing == "Thinking":
                 thought = " ".join(self._reasoning.split())[4 - self._console.width :]
                 status.append(styled((f"  {thought}", "dim italic")))
-        if typed := wording.one_line(self._keyboard.typed_ahead):
+        typed = wording.one_line(self._keyboard.typed_ahead)
+        if typed:
             status.append(styled((f"Next: {typed}", "dim")))
         room = max(1, self._console.height - len(status) - 4)
         source = self._pending.split("\n")
         del source[2 : -3 * room]  # a block's first lines say what kind it is, and only its end fits the window
         lines = self._rendered("\n".join(source))[-room:]
         above: list[RenderableType] = [Text(), SegmentLines(lines, new_lines=True)] if lines else []
-        gap = [Text()] * (not self._calls or self._last_kind != "call")
+        gap = [] if self._calls and self._last_kind == "call" else [Text()]
         return Group(*above, *gap, *map(_cut, status))
 
     def _call_line(self, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
@@ -215,7 +219,8 @@ class Screen(Display):
                 self._calls.pop(call.id, None)
                 mark = ("✗", "red") if result.is_error else ("✓", "green")
                 self.print(self._call_line(mark, call, wording.duration_text(seconds)), "call")
-                if text := wording.result_text(result):
+                text = wording.result_text(result)
+                if text:
                     outcome = styled((text, "red")) if result.is_error else _cut(styled((text, "dim")))
                     self.print(Padding.indent(outcome, 2), "call")
             case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again

@@ -34,7 +34,8 @@ async def chat(
         with suppress(EOFError):
             while True:
                 screen.before_prompt()
-                if (line := await keyboard.read()) is None:
+                line = await keyboard.read()
+                if line is None:
                     screen.note("Ctrl-D or /exit leaves the chat.")
                 elif line.strip():
                     await _act(cli, chat, line)
@@ -56,9 +57,12 @@ async def _greet(chat: Chat) -> None:
     }
     has = ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "no tools"
     screen.print(styled(("agenthost", "bold"), f" · {chat.model}\n", (f"{has} · /help", "dim")), "greeting")
-    if messages := chat.conversation.messages:
+    messages = chat.conversation.messages
+    if messages:
         screen.note(f"Resuming {chat.conversation.id}, which has {counted(len(messages), 'message')}.")
-        screen.note(f"You: {one_line(next((it.text for it in reversed(messages) if it.role == 'user'), ''))}")
+        screen.note(
+            f"You: {one_line(next((message.text for message in reversed(messages) if message.role == 'user'), ''))}"
+        )
         screen.answer(messages[-1].text if messages[-1].role == "assistant" else "")
 
 

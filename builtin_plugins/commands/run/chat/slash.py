@@ -36,7 +36,10 @@ def model_names(chat: Chat) -> list[str]:
 
 
 async def _help(chat: Chat, _: str) -> None:
-    rows = [[styled((f"/{name}", "bold"), f" {it.arguments}"), styled(it.summary)] for name, it in COMMANDS.items()]
+    rows = [
+        [styled((f"/{name}", "bold"), f" {command.arguments}"), styled(command.summary)]
+        for name, command in COMMANDS.items()
+    ]
     chat.screen.table(rows)
     chat.screen.print(styled((KEYS, "dim")), "keys")
 
@@ -91,10 +94,12 @@ COMMANDS = {
 
 async def handle(chat: Chat, line: str) -> None:
     """Run a slash command, or send a message."""
-    if not (match := _COMMAND.fullmatch(line)):
+    match = _COMMAND.fullmatch(line)
+    if not match:
         return await chat.send(Text(line))
     name, rest = match[1] or "help", (match[2] or "").strip()
-    if command := COMMANDS.get(name if name in chat.host.skills else _FAMILIAR.get(name, name)):
+    command = COMMANDS.get(name if name in chat.host.skills else _FAMILIAR.get(name, name))
+    if command:
         if not command.arguments.startswith("[") and bool(rest) != bool(command.arguments):
             raise Fault(f"Write it as /{name} {command.arguments}".rstrip())
         await command.run(chat, rest)

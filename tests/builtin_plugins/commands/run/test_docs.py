@@ -46,7 +46,7 @@ def test_the_ci_job_on_a_machine_that_has_nothing_installed(project, model):
     assert (result["status"], result["text"], model.results()) == ("ok", "No issues.", ["none", "dug"])
     for event in map(json.loads, (project.dir / "events.jsonl").read_text().splitlines()):
         fields = re.search(rf"(?m)^\| `{event.pop('type')}`.*?\|(.*?)\|", CI)[1]
-        assert set(re.findall(r"\w+", fields)) == set(event)
+        assert {"conversation", *re.findall(r"\w+", fields)} == set(event)
 
 
 def test_the_conversation_example(project, model):
