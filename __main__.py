@@ -12,7 +12,7 @@ def main() -> int:
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: os._exit(130))  # nothing has begun that would need cleaning up
     # The process is ours, so it is tuned here. A program that embeds the host keeps its interpreter as it is.
-    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    gc.set_threshold(300_000)  # imports make 200,000 objects and little garbage
     sys.setswitchinterval(0.0002)  # while a thread imports mcp, the event loop waits this long after each system call
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # or httpx imports its command line, and rich
     from agenthost.host.cli.main import main as run

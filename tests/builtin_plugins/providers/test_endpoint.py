@@ -5,8 +5,6 @@ import ipaddress
 import select
 import socket
 import ssl
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -222,8 +220,7 @@ async def test_a_table_that_keeps_a_presets_address_keeps_its_key(project):
         assert host.providers["anthropic"].api_key == Reference(env="ANTHROPIC_API_KEY")
 
 
-def test_the_providers_do_not_import_the_httpx_command_line():
-    code = (
-        "import sys, agenthost.builtin_plugins.providers._common.remote; print({'rich', 'pygments'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_a_run_does_not_import_the_httpx_command_line(project, model):
+    project.configure(model.say("ok"))
+    imported = project.run("run", "go", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "httpx" in imported and "pygments" not in imported
