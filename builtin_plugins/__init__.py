@@ -9,18 +9,22 @@ MODULES = (
     "formats.claude",
     "formats.spektral",
     "formats.agent_plugins",
+    "formats.mcpb",
     # `git+` and `.zip` are told by their spelling, and go before a marketplace's name, which goes before a folder.
     "installers.directory_source",
     "installers.marketplace_source",
     "installers.zip_source",
     "installers.git_source",
+    "installers.registry",
     "installers.install_commands",
-    # Each takes its own transport. The last two change a spec and pass it on.
+    "installers.importing",
+    # Each takes its own transport. The last three change a spec and pass it on. The sandbox holds the locked program.
     "transports.stdio",
     "transports.streamable_http",
     "transports.sse",
     "transports.oauth",
     "policies.sandbox",
+    "lock.packages",
     # Each takes its own provider type.
     "providers.anthropic",
     "providers.openai",
@@ -30,6 +34,7 @@ MODULES = (
     "providers.local",
     # Any order.
     "tools.server_tools",
+    "tools.resources",
     "tools.lazy_start",
     "tools.skills",
     "tools.shell",
@@ -38,12 +43,15 @@ MODULES = (
     "middleware.context",
     "middleware.tool_search",
     "middleware.results",
+    "middleware.repairs",
     # A denied tool is withheld for that reason, and not for a changed pin.
     "policies.deny",
     "policies.approval",
     "policies.audit",
+    "policies.loops",
     "lock.store",
     "lock.pins",
+    "lock.loaded_extensions",
     # Any order.
     "history",
     "commands.run",

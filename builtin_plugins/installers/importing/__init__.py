@@ -1,0 +1,1 @@
+"""`agenthost import`."""

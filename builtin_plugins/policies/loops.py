@@ -1,0 +1,1 @@
+"""Stops a model that repeats itself."""
