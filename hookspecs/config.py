@@ -45,10 +45,11 @@ class AgentSettings(Table):
     """The model, its instructions and the limits of a run."""
 
     model: str | None = None
-    instructions: str = ""
+    instructions: str = ""  # agent.toml may name a file instead, and this is then its text
     max_turns: int = field(default=50, metadata=_POSITIVE)
     max_tokens: int | None = field(default=None, metadata=_POSITIVE)
     context_tokens: int | None = field(default=None, metadata=_POSITIVE)
+    fallback: tuple[str, ...] = ()  # tried in order, once the model's retries are spent
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,12 @@ class Config(Settings):
     path: Path
     trusted: bool  # named with -c, or the user's own; otherwise it was merely found
     data: dict[str, Any] = field(default_factory=dict, repr=False)  # the file's tables, as they are written
+
+    @property
+    def instructions_file(self) -> Path | None:
+        """Where `agent.instructions` was read from, with its links not yet followed."""
+        written = self.data.get("agent", {}).get("instructions")
+        return self.project / Path(written["file"]).expanduser() if isinstance(written, dict) else None
 
     @property
     def project(self) -> Path:

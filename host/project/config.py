@@ -11,12 +11,13 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
-from agenthost.hookspecs import Config, Json, Setting, UsageFault
+from agenthost.hookspecs import Config, Json, Reference, Setting, UsageFault
 from agenthost.host.project.folders import user_config
 from agenthost.host.project.settings import keys_in, settings_class
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20
+MAX_INSTRUCTIONS_BYTES = 1 << 20
 MAX_KEY_PARTS = 100
 _STRING_OR_COMMENT = (
     r'(?s)"""(?:[^"\\]+|\\.|"(?!""))*+"{0,5}'
@@ -61,12 +62,12 @@ def locate(named: str | Path | None) -> tuple[Path, bool]:
     return path, named is not None or path == user_config()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageFault(f"{path}: larger than {MAX_BYTES >> 20} MiB. Check that this is the right file.")
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageFault(f"{path}: larger than {limit >> 20} MiB. Check that this is the right file.")
         return data.decode("utf-8-sig")
     except FileNotFoundError:
         return ""
@@ -123,7 +124,26 @@ def parse_config(text: str, path: Path, trusted: bool, declared: Sequence[Settin
             raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
     for name in sorted(config.plugins.keys() & config.servers.keys()):
         raise UsageFault(f"{path}: `{name}` is both a plugin and a server. Rename the server.")
-    return config
+    return with_instructions(config)
+
+
+def with_instructions(config: Config) -> Config:
+    """With the text of the file that `agent.instructions` names. Trust lists that file, before any model gets it."""
+    try:
+        file = config.instructions_file
+    except RuntimeError:
+        raise UsageFault(
+            f"{config.path}: `agent.instructions.file` names an unknown user's home. Correct it."
+        ) from None
+    if file is None:
+        return config
+    try:
+        if not os.path.isfile(file):  # opening a pipe would wait for ever
+            raise UsageFault(f"{file}: no such file. Write it, or correct the path.")
+        text = read_text(file, MAX_INSTRUCTIONS_BYTES).replace("\r\n", "\n").strip()
+    except UsageFault as fault:
+        raise UsageFault(f"{config.path}: `agent.instructions` names {fault}") from None
+    return dataclasses.replace(config, agent=dataclasses.replace(config.agent, instructions=text))
 
 
 def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] = ()) -> T:
@@ -161,7 +181,8 @@ def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str]
         else:  # the step names a member of a union, and is no key
             shape = next((member for member in members if member.__name__ == step), None)
             if not dataclasses.is_dataclass(shape):
-                return keys, f'`{".".join(keys)}` should be a string, {{ env = "NAME" }} or {{ file = "PATH" }}.'
+                variable = ', { env = "NAME" }' if Reference in members else ""
+                return keys, f'`{".".join(keys)}` should be a string{variable} or {{ file = "PATH" }}.'
     expected = _EXPECTED.get(problem["type"])
     cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])
     return keys, f"`{'.'.join(keys)}`{'' if cause.startswith(' should') else ':'} {cause.strip()}."

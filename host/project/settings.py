@@ -1,7 +1,7 @@
 """The classes that agent.toml is validated against: the kernel's tables, with the keys that extensions declare."""
 
 import functools
-from dataclasses import field, make_dataclass
+from dataclasses import dataclass, field, make_dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,7 +18,22 @@ from agenthost.hookspecs import (
     Table,
 )
 
-_SINGLE = {"agent": AgentSettings, "discovery": DiscoverySettings}
+
+@dataclass(frozen=True)
+class TextFile(Table):
+    """A file that holds the text."""
+
+    file: str = field(metadata={"min_length": 1})
+
+
+@dataclass(frozen=True)
+class AgentTable(AgentSettings):
+    """The model, its instructions and the limits of a run."""
+
+    instructions: str | TextFile = ""  # type: ignore[assignment]  # the file is read as agent.toml is loaded
+
+
+_SINGLE = {"agent": AgentTable, "discovery": DiscoverySettings}
 _BY_NAME = {"providers": ProviderSettings, "plugins": PluginSettings, "servers": ServerSettings}
 _KERNEL = {"": Config, **_SINGLE, **_BY_NAME}
 Keys = frozenset[tuple[str, str]]  # each a table and a key in it, where "" is the top level
@@ -72,7 +87,8 @@ def settings_class(base: type, declared: tuple[Setting[Any], ...], used: Keys | 
 
     fields: list[tuple[str, Any, Any]] = []
     defaults: Json = {}
-    for table in dict.fromkeys(table for setting in declared for table in setting.on if table != "extensions"):
+    tables = [table for setting in declared for table in setting.on if table != "extensions"]
+    for table in dict.fromkeys(["agent", *tables]):
         if used is not None and ("", table) not in used:
             if table not in _BY_NAME:
                 defaults[table] = SimpleNamespace(

@@ -131,14 +131,23 @@ def permissions(host: Project) -> list[Permission]:
     return [*_model_and_sources(host), *_plugins_and_rules(host)]
 
 
+def _model_lines(host: Project, model: str) -> list[str]:
+    """A preset's address and key are shown. They are not among the facts, being the user's own choice."""
+    name = model.partition("/")[0]
+    is_preset = name in host.providers and name not in host.config.providers and not host.providers[name].plugin
+    return [model, *(describe_provider(host.config, host.providers[name]) if is_preset else ())]
+
+
 def _model_and_sources(host: Project) -> Iterator[Permission]:
-    config = host.config
-    if config.agent.model:
-        name = config.agent.model.partition("/")[0]
-        is_preset = name in host.providers and name not in config.providers and not host.providers[name].plugin
-        lines = describe_provider(config, host.providers[name]) if is_preset else []
-        # A preset's address and key are the user's own choice.
-        yield Permission("model", [config.agent.model, *lines], config.agent.model)
+    config, agent = host.config, host.config.agent
+    if agent.model:
+        yield Permission("model", _model_lines(host, agent.model), agent.model)
+    if agent.fallback:
+        lines = [line for model in agent.fallback for line in _model_lines(host, model)]
+        yield Permission("fallback models", lines, agent.fallback)
+    file = config.instructions_file
+    if file:
+        yield Permission("instructions", [f"sends the model the text of {file.resolve()}"], None, (file,))
     for name, table in config.providers.items():
         declared = {setting.key: value for setting, value in declared_values(table).items() if setting.trust}
         lines = describe_provider(config, host.providers[name]) + _lines(config, declared)
