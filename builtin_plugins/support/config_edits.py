@@ -12,6 +12,8 @@ from agenthost.hookspecs import Host
 
 def _inline(value: Any) -> str:
     """Spaced as people write it, which tomlkit does not keep up when it adds a key."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
     if not isinstance(value, dict):
         return str(tomlkit.item(value).as_string())
     return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_inline(value[key])}" for key in value) + " }"
@@ -30,7 +32,7 @@ def put(document: Any, keys: Sequence[str], value: Any) -> None:
         table, depth = table[keys[depth]], depth + 1
     headers = 0 if dotted or keys[depth] in table else max(0, min(2, len(keys) - 1) - depth)
     value = _with(table.get(keys[depth], {}), keys[depth + headers + 1 :], value)
-    value = tomlkit.value(_inline(value)) if isinstance(value, dict) else value
+    value = tomlkit.value(_inline(value)) if isinstance(value, dict | list) else value
     for key in reversed(keys[depth + 1 : depth + headers + 1]):
         value, inner = tomlkit.table(), value
         value[key] = inner

@@ -27,7 +27,7 @@ from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
 from agenthost.host import notice
 
 
-async def _agreed(host: Host, question: str, yes: bool) -> bool:
+async def agreed(host: Host, question: str, yes: bool) -> bool:
     if yes:
         return True
     if host.person is None:
@@ -62,10 +62,10 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
     npm = f"`{' '.join(NPM_INSTALL)}`, which runs install scripts with your rights"
     if draft.has_package and dependencies is not False:
         notice(f"It has a package.json. Its dependencies come from {npm}.")
-    if not await _agreed(host, f"{'Add' if enable else 'Update'} {name}?", yes):
+    if not await agreed(host, f"{'Add' if enable else 'Update'} {name}?", yes):
         raise Fault("it was not accepted, so nothing was changed.")
     if dependencies is None:
-        dependencies = draft.has_package and await _agreed(host, "Install its dependencies?", yes)
+        dependencies = draft.has_package and await agreed(host, "Install its dependencies?", yes)
     answers = {} if yes else await config_values.ask_missing(host, entry)
     await draft.finish(host, dependencies)
     await anyio.lowlevel.checkpoint()  # the last moment for Ctrl-C

@@ -16,6 +16,8 @@ from agenthost.builtin_plugins.installers._common.programs import install_depend
 from agenthost.builtin_plugins.installers._common.sources import Unreachable, blaming
 from agenthost.builtin_plugins.installers.install_commands.accepting import accept
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft, add_dependencies, stage
+from agenthost.builtin_plugins.installers.install_commands.server_sources import package_table, remote_table
+from agenthost.builtin_plugins.installers.install_commands.servers import add_servers
 from agenthost.builtin_plugins.installers.install_commands.switching import installing, set_pin, tidy
 from agenthost.builtin_plugins.lock.store import drift, inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
@@ -32,25 +34,50 @@ _no_deps = click.option("--no-deps", is_flag=True, help="Do not run npm for a pl
 
 @click.command("add")
 @click.argument("source")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+@click.option("--as", "name", metavar="ID", help="The id for a server.")
 @_yes
 @_no_deps
 @host_command
-async def add(cli: CommandLine, source: str, yes: bool, no_deps: bool) -> None:
-    """Install a plugin and turn it on, after showing what it would run.
+async def add(
+    cli: CommandLine, source: str, arguments: tuple[str, ...], name: str | None, yes: bool, no_deps: bool
+) -> None:
+    """Install a plugin or a server and turn it on, after showing what it would run.
 
-    SOURCE is a directory, a .zip path or URL, git+URL[@ref][#subdir], or NAME[@MARKETPLACE].
+    A plugin's SOURCE is a directory, a .zip path or URL, git+URL[@ref][#subdir], or NAME[@MARKETPLACE].
+    A server's is npm:PACKAGE or pypi:PACKAGE, with its ARGUMENTS after --, or the URL of a remote one.
     """
     if not source.strip():
         raise UsageFault("SOURCE is empty. See `agenthost add --help`.")
     async with installing(cli) as host:
         await host.require_trust()
+        server = package_table(source, arguments)
+        if arguments and not server:
+            raise UsageFault("Only npm:PACKAGE and pypi:PACKAGE take arguments. Add one source at a time.")
         with blaming(source):
-            draft = await stage(host, _spelled(host, source))
+            server = server or await remote_table(source, is_server=name is not None)
+            if server:
+                await add_servers(host, {server[0] if name is None else name: server[1]}, yes=yes, must_resolve=True)
+                return
+            if name is not None:
+                raise UsageFault("--as names a server. A plugin has the id that its manifest gives it.")
+            draft = await _stage_typed(host, source)
             await accept(host, draft, yes=yes, dependencies=False if no_deps else None, enable=True)
         if source != without_login(source):
             notice("The URL's login was not saved. `sync` and `update` need it in ~/.netrc or a credential helper.")
         if without_login(source) != shown(source):
             notice(f"The URL's query is saved in {host.config.path.name}. If it holds a token, do not share that file.")
+
+
+async def _stage_typed(host: Host, source: str) -> Draft:
+    try:
+        return await stage(host, _spelled(host, source))
+    except Fault as fault:
+        is_scoped = source.startswith("@") and not Path(source).exists()
+        if is_scoped or str(fault).startswith("no marketplace lists it"):
+            forms = f"npm:{source}" if is_scoped else f"npm:{source} or pypi:{source}"
+            raise Fault(f"{fault} If it is a package, add it as {forms}.") from None
+        raise
 
 
 def _spelled(host: Host, typed: str) -> str:
