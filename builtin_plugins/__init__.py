@@ -32,9 +32,9 @@ MODULES = (
     "providers.ollama",
     "providers.command",
     "providers.local",
-    # Any order.
-    "tools.server_tools",
+    # A server's own tools are listed before those for its resources.
     "tools.resources",
+    "tools.server_tools",
     "tools.lazy_start",
     "tools.skills",
     "tools.shell",

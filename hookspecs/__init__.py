@@ -76,7 +76,17 @@ from agenthost.hookspecs.plugins import (
 )
 from agenthost.hookspecs.run import ApprovalRequest, ConversationStore, Listener, Person, Question, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
-from agenthost.hookspecs.tools import Connection, Handler, Link, OnProgress, Prompt, Tool
+from agenthost.hookspecs.tools import (
+    Connection,
+    Handler,
+    Link,
+    OnProgress,
+    Prompt,
+    Resource,
+    ResourceConnection,
+    ServerDetails,
+    Tool,
+)
 
 __all__ = [
     "AgentSettings",
@@ -143,12 +153,15 @@ __all__ = [
     "Reply",
     "Report",
     "Request",
+    "Resource",
+    "ResourceConnection",
     "Run",
     "RunSettings",
     "Scalar",
     "Secrets",
     "Server",
     "ServerChanged",
+    "ServerDetails",
     "ServerSettings",
     "ServerSpec",
     "ServerState",

@@ -14,7 +14,7 @@ from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.messages import Answer, Conversation, Json, Media, Message, Text, ToolCall, ToolResult
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec, Skill
 from agenthost.hookspecs.run import ConversationStore, Listener, Person, Run
-from agenthost.hookspecs.tools import Connection, Tool
+from agenthost.hookspecs.tools import Connection, ServerDetails, Tool
 
 T = TypeVar("T")
 Prompted = str | Sequence[Text | Media] | Message | Sequence[Message]
@@ -91,9 +91,10 @@ class Server(Protocol):
     required: str  # in `before_start`, set it to why the run must fail if this server does not start
     timed_out: bool  # whether the last start failed by never answering
     tools: Mapping[str, Tool]  # by the server's own names
+    details: ServerDetails
     hints: dict[str, str]
 
-    def defer(self, tools: Sequence[Tool], error: str = "") -> None:
+    def defer(self, tools: Sequence[Tool], error: str = "", details: ServerDetails | None = None) -> None:
         """In `before_start`: offer these tools, and start the server only when it is needed.
 
         With the `error` of an earlier start, it starts now, and the host waits for it only briefly.

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from agenthost.hookspecs.messages import Json, Message, ToolCall, ToolResult
+from agenthost.hookspecs.messages import Json, Media, Message, Text, ToolCall, ToolResult
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Tool:
     server: str = ""  # a key of `Host.servers`
     own_name: str = ""  # what its server calls it
     other_names: tuple[str, ...] = ()  # further names that a rule or a person may use, the full name first
-    instructions: str = ""  # joins the system prompt while the tool is offered
+    instructions: str = ""  # joins the system prompt while the tool is offered, once if several tools share it
     never_asks: bool = False  # for an extension's harmless tool; a server cannot set it
     on_demand: bool = False  # callable, but in a request only where a `provide_model` wrapper adds it
     withheld: str = ""  # why it is neither offered nor run
@@ -43,6 +43,22 @@ class Prompt:
     arguments: Mapping[str, bool]
 
 
+@dataclass(frozen=True)
+class ServerDetails:
+    """What a server offers besides its tools."""
+
+    instructions: str = ""
+    has_resources: bool = False  # if so, its connection is a `ResourceConnection`
+
+
+@dataclass(frozen=True)
+class Resource:
+    uri: str  # or a URI template, with `{placeholders}`
+    name: str = ""
+    description: str = ""
+    media_type: str = ""
+
+
 Handler = Callable[[ToolCall], Awaitable[ToolResult]]
 OnProgress = Callable[[float, float | None, str], None]  # done, total, message
 
@@ -61,6 +77,13 @@ class Connection(Protocol):
     async def get_prompt(self, name: str, arguments: Mapping[str, str]) -> Sequence[Message]: ...
 
 
+class ResourceConnection(Connection, Protocol):
+    async def list_resources(self) -> Sequence[Resource]:
+        """Every template, and then every resource."""
+
+    async def read_resource(self, uri: str) -> Sequence[Text | Media]: ...
+
+
 class Link(Protocol):
     """How a transport reports to the host about the one connection that it opened."""
 
@@ -71,6 +94,9 @@ class Link(Protocol):
     def log(self, line: str) -> None: ...
 
     def tools_changed(self) -> None: ...
+
+    def describe(self, details: ServerDetails) -> None:
+        """Call this before yielding the connection, and again if the details change."""
 
     def lost(self, reason: str) -> None:
         """The server is gone. Calls in flight fail, and the host leaves the connection's context."""

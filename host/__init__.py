@@ -18,6 +18,7 @@ from agenthost.host.project.folders import (
 )
 from agenthost.host.project.moves import orphans
 from agenthost.host.project.settings import settings_class
+from agenthost.host.security.detection import secrets_within
 from agenthost.host.security.trust import accept as accept_project
 from agenthost.host.security.trust import review as review_project
 
@@ -42,6 +43,7 @@ __all__ = [
     "private_folder",
     "review_project",
     "root_cause",
+    "secrets_within",
     "settings_class",
     "short_hash",
     "swap_state",

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import hypothesis
@@ -6,11 +7,13 @@ import pytest
 from agenthost.host.testing.fixtures import model  # noqa: F401
 from support.project import Project
 
+os.environ["AGENTHOST_REGISTRY"] = "off"  # no test may reach the public MCP registry
+
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
 # A job that was started in the background or under nohup ignores these, and the commands under test would inherit that.
-for ignored in (it for it in signal.Signals if it.name in ("SIGINT", "SIGHUP")):
+for ignored in (each for each in signal.Signals if each.name in ("SIGINT", "SIGHUP")):
     if signal.getsignal(ignored) == signal.SIG_IGN:
         signal.signal(ignored, lambda *_: None)
 

@@ -31,6 +31,7 @@ SYSTEM_VARIABLES = (
     if WINDOWS
     else "HOME|LOGNAME|SHELL|USER"
 )
+DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR")  # needed to open a window on Linux
 
 
 def shell_command(script: str) -> list[str]:

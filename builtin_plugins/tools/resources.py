@@ -1,1 +1,91 @@
-"""Servers' resources."""
+"""Lets the model list and read a server's resources. The tools are named as its own, so that its rules cover them."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from agenthost.builtin_plugins.tools._naming import as_offered
+from agenthost.hookspecs import (
+    Fault,
+    Handler,
+    Host,
+    Resource,
+    ResourceConnection,
+    Run,
+    Server,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+
+LIST = Tool(
+    "resources_list",
+    "List this server's resources: documents and data that are read by URI.",
+    {"type": "object", "properties": {"query": {"type": "string", "description": "Only those with these words."}}},
+    {"readOnlyHint": True},
+)
+READ = Tool(
+    "resources_read",
+    "Read a resource that this server listed or linked to. Fill in any {placeholder} in its URI.",
+    {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+    {"readOnlyHint": True},
+)
+_WEB = re.compile(r"\s*(https?|ftps?|wss?):", re.IGNORECASE)
+_FIXED_HOST = re.compile(r"\w+://[^/{]+/[^{]*(?=\{)")  # a template up to its first placeholder
+
+
+def _line(resource: Resource) -> str:
+    facts = "; ".join(filter(None, (resource.name, resource.media_type, resource.description)))
+    return " ".join(f"{resource.uri} {facts}".split())
+
+
+async def _list(server: Server, call: ToolCall) -> ToolResult:
+    async with server.connection() as connection:
+        lines = list(map(_line, await cast(ResourceConnection, connection).list_resources()))
+    words = str(call.arguments.get("query") or "").casefold().split()
+    found = [line for line in lines if all(word in line.casefold() for word in words)]
+    return ToolResult.of(call, "\n".join(found) or f"None was found, of {len(lines)} resources.")
+
+
+def _was_given(uri: str, run: Run) -> bool:
+    """Whether a link to it is in an earlier result."""
+    results = (part for message in run.conversation.messages for part in message.parts if isinstance(part, ToolResult))
+    return any(f"[link to resource {uri}]" in result.text for result in results)
+
+
+def _is_listed(uri: str, resources: Sequence[Resource]) -> bool:
+    starts = [match[0] for match in (_FIXED_HOST.match(resource.uri) for resource in resources) if match]
+    return uri.startswith(tuple(starts)) or any(resource.uri == uri for resource in resources)
+
+
+async def _read(server: Server, run: Run, call: ToolCall) -> ToolResult:
+    uri = call.arguments.get("uri")
+    if not isinstance(uri, str) or not uri:
+        raise Fault("`uri` should be a resource's URI, as text.")
+    async with server.connection() as connection:
+        source = cast(ResourceConnection, connection)
+        # A server may fetch any web address, and one that the model made up could carry data out unasked.
+        if _WEB.match(uri) and not (_was_given(uri, run) or _is_listed(uri, await source.list_resources())):
+            raise Fault("The call did not run: the server neither lists nor linked to this web address.")
+        parts = await source.read_resource(uri)
+    return ToolResult(call.id, tuple(parts) or (Text("The resource is empty."),))
+
+
+@hookimpl
+def list_tools(host: Host) -> Iterator[Tool]:
+    for server in host.servers.values():
+        if server.details.has_resources:
+            yield from (as_offered(server, tool) for tool in (LIST, READ) if tool.name not in server.tools)
+
+
+@hookimpl
+def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
+    server = host.servers.get(tool.server)
+    if server is None or tool.own_name in server.tools:
+        return None
+    if tool.own_name == LIST.name:
+        return functools.partial(_list, server)
+    return functools.partial(_read, server, run) if tool.own_name == READ.name else None

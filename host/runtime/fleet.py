@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 import anyio
 from anyio.abc import TaskGroup
 
-from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, StopRun
+from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, ServerDetails, StopRun
 from agenthost.host.errors import ungrouped
 from agenthost.host.runtime.servers import SupervisedServer
 
@@ -62,7 +62,7 @@ class Fleet:
 
     async def _start(self, server: SupervisedServer) -> None:
         options, settings = self._host.options, server.entry.settings
-        needed = settings.start == "eager" or options.locked or options.refresh or self._why_required(server.entry.id)
+        needed = settings.start == "eager" or options.refresh or self._why_required(server.entry.id)
         lazy = server.deferred and not needed
         if lazy and server.state != "failed":
             return
@@ -74,7 +74,7 @@ class Fleet:
         except StopRun:
             raise
         except Fault as fault:
-            server.tools = {}
+            server.tools, server.details = {}, ServerDetails()
             self.report(Diagnostic("warning", str(fault), plugin=server.entry.id, broken=True), server.required)
 
     async def refresh(self) -> None:

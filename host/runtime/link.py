@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from agenthost.hookspecs import Connection, Host, Log
+from agenthost.hookspecs import Connection, Host, Log, ServerDetails
 
 MAX_LINE_LENGTH = 8000
 KEPT_LINES = 20
@@ -23,6 +23,7 @@ class ServerLink:
         self.connection: Connection | None = None
         self.reason = ""  # why it ended
         self.cause: BaseException | None = None
+        self.details = ServerDetails()
         self.stale = False
         self.silent = False  # a request timed out, and none has been answered since
         self.waits: dict[anyio.CancelScope, float] = {}  # the start, or the requests in flight, with their deadlines
@@ -41,6 +42,9 @@ class ServerLink:
 
     def tools_changed(self) -> None:
         self.stale = True
+
+    def describe(self, details: ServerDetails) -> None:
+        self.details, self.stale = details, True
 
     def lost(self, reason: str) -> None:
         self.reason = self.reason or reason

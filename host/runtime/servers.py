@@ -17,6 +17,7 @@ from agenthost.hookspecs import (
     NotDelivered,
     PluginEntry,
     ServerChanged,
+    ServerDetails,
     ServerSpec,
     ServerState,
     StopRun,
@@ -50,15 +51,18 @@ class SupervisedServer:
         self.deferred = False
         self.required = ""
         self.tools: Mapping[str, Tool] = {}
+        self.details = ServerDetails()
         self.hints: dict[str, str] = {}
+        self._reviewed = True  # whether the extensions have seen what it now offers
         self._link: ServerLink | None = None
         self._listing = anyio.Lock(fast_acquire=True)
         self._writing = anyio.Lock(fast_acquire=True)
         self._failures = 0
         self._not_before = 0.0
 
-    def defer(self, tools: Sequence[Tool], error: str = "") -> None:
+    def defer(self, tools: Sequence[Tool], error: str = "", details: ServerDetails | None = None) -> None:
         self.deferred, self.tools = True, {tool.name: tool for tool in tools}
+        self.details = details or ServerDetails()
         if error:
             self.state, self.error = "failed", error
 
@@ -76,8 +80,9 @@ class SupervisedServer:
         if any(tools[tool.name] != tool for tool in listed) and MASK in str(tools):
             advice = "If that value is no secret, add `secret = false` to its reference in agent.toml."
             self.host.warn(f"a value in its tools' definitions is masked as a secret. {advice}", self.entry.id)
-        if tools != self.tools:
-            self.tools = tools
+        details = self.host.secrets.mask(link.details)
+        if (tools, details) != (self.tools, self.details):
+            self.tools, self.details, self._reviewed = tools, details, False
             self.host.tools_changed()
 
     def _require_protections(self) -> None:
@@ -107,6 +112,7 @@ class SupervisedServer:
                     await self._list(link, connection)
                     del link.waits[start]
                     start.deadline, link.connection, self.timed_out = math.inf, connection, False
+                    self.deferred = False
                     self._set_state("ready")
                     link.settled.set()
                     await link.ending.wait()
@@ -182,9 +188,30 @@ class SupervisedServer:
         link.silent = True
         raise Fault(f"server `{self.key}` timed out: no result within its `{limit}` of {seconds:g} s. {unknown}")
 
+    async def _ready(self) -> ServerLink:
+        """The running server, once the extensions have had their say on what it offers."""
+        try:
+            link = await self._running()
+        except StopRun:
+            raise
+        except Fault as fault:
+            if self.required and self.deferred:
+                raise StopRun(f"{fault}\nThe run stopped, because {self.required}.") from None
+            raise
+        try:
+            await self.refresh()
+        except (StopRun, NotDelivered):
+            raise
+        except Fault as fault:
+            raise Fault(f"The call did not run: its server's tools changed, and cannot be listed: {fault}") from None
+        if not self._reviewed:
+            await self.host.tools()  # an extension may raise StopRun over a change
+            self._reviewed = True
+        return link
+
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        with self._request(await self._running()) as (connection, _):
+        with self._request(await self._ready()) as (connection, _):
             yield connection
 
     async def refresh(self) -> None:
@@ -211,15 +238,8 @@ class SupervisedServer:
             return await self._send(tool, call)
 
     async def _send(self, tool: Tool, call: ToolCall) -> ToolResult:
-        link = await self._running()
-        try:
-            await self.refresh()
-        except (StopRun, NotDelivered):
-            raise
-        except Fault as fault:
-            raise Fault(f"The call did not run: its server's tools changed, and cannot be listed: {fault}") from None
+        link = await self._ready()
         if self.tools.get(tool.name) != tool:
-            await self.host.tools()  # an extension may raise StopRun over the changed tool
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
             raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
         seconds = self.entry.settings.call_timeout

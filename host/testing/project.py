@@ -32,6 +32,7 @@ class ScratchProject:
             "HOME": str(self.home),
             "USERPROFILE": str(self.home),
             "AGENTHOST_HOME": str(self.state),
+            "AGENTHOST_REGISTRY": "off",
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
         }

@@ -50,10 +50,11 @@ class AgentServer:
     async def serve(self) -> None:
         """Until the client closes its end."""
         table = await self._host.tools()
+        instructions = dict.fromkeys(tool.instructions for tool in _offered(table) if tool.instructions)
         server = Server(
             "agenthost",
             version=version("agenthost"),
-            instructions="\n\n".join(tool.instructions for tool in _offered(table) if tool.instructions) or None,
+            instructions="\n\n".join(instructions) or None,
             on_list_tools=self._list_tools,
             on_call_tool=functools.partial(self._calls.run, self._host),
             on_subscriptions_listen=ListenHandler(self._bus),

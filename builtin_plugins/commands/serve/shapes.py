@@ -49,9 +49,10 @@ def _annotations(tool: Tool) -> types.ToolAnnotations | None:
 
 def tool_for_client(tool: Tool) -> types.Tool:
     """Many clients drop a server's instructions, so a tool's own, such as the skill index, join its description."""
+    own = "" if tool.server else tool.instructions  # a server's would be repeated for each of its tools
     return types.Tool(
         name=tool.name,
-        description="\n\n".join(filter(None, (tool.description, tool.instructions))),
+        description="\n\n".join(filter(None, (tool.description, own))),
         input_schema=_object_schema(tool.input_schema),
         output_schema=tool.output_schema if tool.output_schema and _is_sound(tool.output_schema) else None,
         annotations=_annotations(tool),

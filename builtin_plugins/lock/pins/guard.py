@@ -5,25 +5,30 @@ from dataclasses import replace
 
 from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.pins.tool_pins import Change
-from agenthost.hookspecs import Diagnostic, Host, LockEnforced, PluginSettings, Server, StopRun, Tool
+from agenthost.hookspecs import Diagnostic, Host, LockEnforced, PluginSettings, Server, ServerDetails, StopRun, Tool
 
 MAX_SHOWN = 20
+
+
+def _left_out(key: str, file: str) -> str:
+    return f"the instructions of server `{key}` are left out, as {file} does not pin them. `agenthost lock` adds them."
 
 
 class Guard:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._file = lock_path(host.config).name
-        self._pins: tool_pins.Pins = {}
-        self._compared: dict[str, tuple[Mapping[str, Tool], list[Change]]] = {}
+        self._pinned = Pinned()
+        self._compared: dict[str, tuple[Mapping[str, Tool], ServerDetails, list[Change]]] = {}
 
     def read(self) -> None:
         """Only as servers start, so that a tool which rewrites the file gains nothing in this run."""
         host = self._host
         lock = read_lock(host.config)
-        self._pins, self._compared = lock["tools"] if lock else {}, {}
+        self._pinned, self._compared = Pinned.of(lock), {}
         for server in host.servers.values():
             if server.deferred and self._changes(server):
                 server.deferred = False  # it may be the cache that is out of date
@@ -31,7 +36,7 @@ class Guard:
             return
         if lock is None:
             raise StopRun(f"--locked is set, and {lock_path(host.config)} is missing. Write it with `agenthost lock`.")
-        mismatches = tool_pins.mismatches(host, self._pins)
+        mismatches = tool_pins.mismatches(host, self._pinned.tools)
         if mismatches:
             raise self._out_of_step(mismatches)
         self._require_servers()
@@ -40,7 +45,7 @@ class Guard:
     def _require_servers(self) -> None:
         """For --locked: without a pinned server, this is not the agent that was locked."""
         host = self._host
-        for key, pinned in self._pins.items():
+        for key, pinned in self._pinned.tools.items():
             entry, server = host.plugins.get(tool_pins.plugin_of(key)), host.servers.get(key)
             table = entry.settings if entry else host.config.plugins.get(tool_pins.plugin_of(key), PluginSettings())
             if not (pinned and PIN.get(table) and (entry or table).enabled):
@@ -55,11 +60,18 @@ class Guard:
         if changes and host.options.locked:
             raise self._out_of_step([f"{change}{change.difference}" for change in changes])
         withheld = {(change.server, change.tool): change for change in changes if change.new is not None}
-        if not withheld:
+        unreviewed = [
+            key for key, server in host.servers.items() if self._pinned.has_unreviewed_instructions(host, server)
+        ]
+        if not (withheld or unreviewed):
             return tools
         if not host.options.checking:  # which gives them all as findings
             self._warn(list(withheld.values()))
+            for key in unreviewed:
+                host.warn(_left_out(key, self._file))
+        silenced = {*unreviewed, *(server for server, tool in withheld if not tool)}
         why = f"its definition is not the one that was reviewed, in {self._file}."
+        tools = [replace(tool, instructions="") if tool.server in silenced else tool for tool in tools]
         return [
             replace(tool, withheld=tool.withheld or why)
             if (tool.server, tool_pins.pinned_name(tool.own_name)) in withheld
@@ -78,9 +90,11 @@ class Guard:
             host.warn(f"{len(withheld) - MAX_SHOWN} more tools are withheld. `agenthost check` shows them all.")
 
     def _changes(self, server: Server) -> list[Change]:
-        if server.key not in self._compared or self._compared[server.key][0] is not server.tools:
-            self._compared[server.key] = server.tools, tool_pins.changes(self._host, self._pins, server)
-        return self._compared[server.key][1]
+        tools, details, changes = self._compared.get(server.key, (None, None, []))
+        if tools is not server.tools or details != server.details:
+            changes = self._pinned.changes(self._host, server)
+            self._compared[server.key] = server.tools, server.details, changes
+        return changes
 
     def _out_of_step(self, causes: Sequence[str]) -> StopRun:
         more = [f"and {len(causes) - MAX_SHOWN} more, which `agenthost check` shows"] if len(causes) > MAX_SHOWN else []
@@ -95,7 +109,8 @@ def findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
     if lock is None and locked:
         yield Diagnostic("error", f"{file} is missing. Write it with `agenthost lock`.")
         return
-    pins = lock["tools"] if lock else {}
+    pinned = Pinned.of(lock)
+    pins = pinned.tools
     if not pins and not locked:
         if tool_pins.unpinned(host, pins):
             yield Diagnostic("info", "no tool definitions are pinned, which --locked needs. Run `agenthost lock`.")
@@ -103,5 +118,7 @@ def findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
     advice = f"If this is right, update {file} with `agenthost lock`."
     yield from (Diagnostic("error", f"{cause}. {advice}") for cause in tool_pins.mismatches(host, pins))
     for server in host.servers.values():
-        for change in tool_pins.changes(host, pins, server):
+        if pinned.has_unreviewed_instructions(host, server):
+            yield Diagnostic("info", _left_out(server.key, file))
+        for change in pinned.changes(host, server):
             yield Diagnostic("error", f"{change}. {advice}{change.difference}", plugin=server.entry.id)

@@ -14,6 +14,7 @@ from agenthost.host import visible
 Pins = Mapping[str, Json]  # by `Server.key`, then by the server's own name for a tool
 _FIELDS = ("description", "annotations", "input_schema", "output_schema", "instructions")
 _NEEDS_A_LOOK = re.compile(r"[^\t\n -~]|<(?=U\+|null>)")
+_SPELLED = re.compile(r"<U\+([0-9A-F]{4,5}|10[0-9A-F]{4})>")
 
 
 def _spelled(match: re.Match[str]) -> str:
@@ -21,15 +22,29 @@ def _spelled(match: re.Match[str]) -> str:
     return character if character != "<" and visible(character) == character else f"<U+{ord(character):04X}>"
 
 
-def _encoded(value: Any) -> Any:
-    """JSON data as TOML can hold it and a reviewer can see it. No two values come out alike."""
+def encoded(value: Any, ordered: bool = False) -> Any:
+    """JSON data as TOML can hold it and a reviewer can see it. No two values come out alike.
+
+    Keys are sorted, except a schema's properties, whose order guides the model.
+    """
     if isinstance(value, str):
         return _NEEDS_A_LOOK.sub(_spelled, value)
     if isinstance(value, dict):
-        return {_encoded(key): _encoded(item) for key, item in value.items()}
+        keys = value if ordered else sorted(value)
+        return {encoded(key): encoded(value[key], key == "properties" and not ordered) for key in keys}
     if isinstance(value, list | tuple):
-        return list(map(_encoded, value))
+        return list(map(encoded, value))
     return "<null>" if value is None else value
+
+
+def decoded(value: Any) -> Any:
+    if value == "<null>":
+        return None
+    if isinstance(value, str):
+        return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, dict):
+        return {decoded(key): decoded(item) for key, item in value.items()}
+    return list(map(decoded, value)) if isinstance(value, list) else value
 
 
 def pinned_name(name: str) -> str:
@@ -37,7 +52,7 @@ def pinned_name(name: str) -> str:
 
 
 def _definition(tool: Tool) -> Json:
-    return {name: _encoded(value) for name in _FIELDS if (value := getattr(tool, name))}
+    return {name: encoded(getattr(tool, name)) for name in sorted(_FIELDS) if getattr(tool, name)}
 
 
 def definitions(server: Server) -> Json:
@@ -47,6 +62,10 @@ def definitions(server: Server) -> Json:
 def _canonical(value: Any) -> str:
     """Unlike Python's own comparison, this tells 1 from true."""
     return json.dumps(value, sort_keys=True, default=str, ensure_ascii=False)
+
+
+def same(one: Any, other: Any) -> bool:
+    return _canonical(one) == _canonical(other)
 
 
 def _lines(value: Any, path: str = "") -> Iterator[str]:
@@ -62,7 +81,10 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Change:
-    """One tool that is not as pinned. `old` is None if it is new, and `new` if it is gone."""
+    """A tool that is not as pinned. `old` is None if it is new, and `new` if it is gone.
+
+    With no `tool`, it is the server's instructions.
+    """
 
     server: str
     tool: str
@@ -71,7 +93,8 @@ class Change:
 
     def __str__(self) -> str:
         what = "is new" if self.old is None else "is gone" if self.new is None else "has changed"
-        return f"the tool `{self.tool}` of server `{self.server}` {what}"
+        subject = f"the tool `{self.tool}`" if self.tool else "the text of the instructions"
+        return f"{subject} of server `{self.server}` {what}"
 
     @property
     def difference(self) -> str:
@@ -108,7 +131,7 @@ def changes(host: Host, pins: Pins, server: Server) -> list[Change]:
     today = definitions(server)
     names = sorted({*today, *pinned}) if today or server.state == "ready" else []
     pairs = (Change(server.key, name, pinned.get(name), today.get(name)) for name in names)
-    return [change for change in pairs if _canonical(change.old) != _canonical(change.new)]
+    return [change for change in pairs if not same(change.old, change.new)]
 
 
 def unpinned(host: Host, pins: Pins) -> list[str]:

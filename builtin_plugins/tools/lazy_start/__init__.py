@@ -1,20 +1,22 @@
-"""Caches each server's tools, so that it starts only when one of them is called."""
+"""Offers each server's tools from a cache or from agent.lock, so that it starts only when one of them is called."""
 
 import hashlib
 import json
+import os
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
-from agenthost.hookspecs import Event, Host, Json, Server, ServerChanged, Tool, hookimpl
+from agenthost.hookspecs import Event, Host, Json, Server, ServerChanged, ServerDetails, Tool, hookimpl
 from agenthost.host import short_hash, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 LOCAL_SECONDS = 24 * 3600
 REMOTE_SECONDS = 3600  # nothing on this machine shows that a remote server changed
 FAILURE_SECONDS = 15 * 60
 SLOW_FAILURE_SECONDS = 5
-_FIELDS = ("name", "description", "input_schema", "annotations", "output_schema")
+_FIELDS = ("name", "description", "input_schema", "annotations", "output_schema", "withheld")
 
 
 def _checksum(fingerprint: str, body: str) -> str:
@@ -32,6 +34,9 @@ class _ToolCache:
     def _file(self, server: Server) -> Path:
         return self._host.folders.cache / "servers" / short_hash(server.key)
 
+    def knows(self, server: Server) -> bool:
+        return os.path.exists(self._file(server))
+
     def load(self, server: Server) -> None:
         from agenthost.builtin_plugins.tools.lazy_start.fingerprints import fingerprint
 
@@ -48,8 +53,9 @@ class _ToolCache:
         server.hints.update(record["hints"])
         age = time.time() - record.pop("saved")
         lifetime = FAILURE_SECONDS if record["error"] else REMOTE_SECONDS if server.spec.url else LOCAL_SECONDS
-        if 0 <= age < lifetime and (record["tools"] or record["error"]):
-            server.defer([Tool(**tool) for tool in record["tools"]], record["error"])
+        if 0 <= age < lifetime and (record["tools"] or record["error"]) and not self._host.options.locked:
+            details = ServerDetails(**record["details"])
+            server.defer([Tool(**tool) for tool in record["tools"]], record["error"], details)
             if age < lifetime / 2:
                 self._fresh[server.key] = record
 
@@ -65,7 +71,9 @@ class _ToolCache:
         # A remote server's slow failure is most often a person declining to log in.
         costly = server.timed_out or (not server.spec.url and time.monotonic() - began > SLOW_FAILURE_SECONDS)
         tools = [{name: getattr(tool, name) for name in _FIELDS} for tool in server.tools.values() if ready]
-        record = {"tools": tools, "hints": server.hints, "error": server.error if costly and not ready else ""}
+        details = asdict(server.details if ready else ServerDetails())
+        error = server.error if costly and not ready else ""
+        record = {"tools": tools, "details": details, "hints": server.hints, "error": error}
         if record != self._fresh.pop(server.key, None):
             body = json.dumps({**self._host.secrets.mask(record), "saved": time.time()})
             with suppress(OSError):  # with no cache the next run is slower, and no less right
@@ -74,9 +82,16 @@ class _ToolCache:
 
 @hookimpl
 def before_start(host: Host) -> None:
-    for server in host.servers.values():
-        if server.state == "idle":
-            host.shared(_ToolCache).load(server)
+    cache = host.shared(_ToolCache)
+    idle = [server for server in host.servers.values() if server.state == "idle"]
+    for server in idle:
+        cache.load(server)
+    # A cache that no longer fits shows that the server may have changed, so the lock does not stand in for it.
+    unknown = [server for server in idle if host.options.locked or not cache.knows(server)]
+    if unknown and not host.options.refresh:
+        from agenthost.builtin_plugins.tools.lazy_start.from_lock import defer_from_lock
+
+        defer_from_lock(host, unknown)
 
 
 @hookimpl

@@ -4,7 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from agenthost.hookspecs import Json, Media, Message, Text, Tool, ToolResult
+from agenthost.builtin_plugins.transports._mcp.wire import TOO_DEEP
+from agenthost.hookspecs import Json, Media, Message, Resource, Text, Tool, ToolResult
 
 
 def _only(kind: type, value: Any, default: Any = None) -> Any:
@@ -15,6 +16,15 @@ def _as_text(value: Any) -> Text:
     return Text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
+def _why_withheld(listed: Json) -> str:
+    match listed:
+        case {"_meta": {"ui": {"visibility": list(audience)}}} if "model" not in audience:
+            return "its server meant it for an app's interface, and not for a model (`_meta.ui.visibility`)."
+        case {"execution": {"taskSupport": "required"}}:
+            return "it runs only as an MCP task (`taskSupport`), and agenthost makes only plain calls."
+    return ""
+
+
 def _to_tool(listed: Any) -> Tool | str:
     """The tool, or why it cannot be offered."""
     if not (isinstance(listed, dict) and _only(str, listed.get("name"))):
@@ -23,17 +33,44 @@ def _to_tool(listed: Any) -> Tool | str:
     kinds = schema.get("type", "object") if isinstance(schema, dict) else None
     if "object" not in _only(list, kinds, [kinds]):
         return f"the `inputSchema` of `{listed['name']}` is not that of an object"
+    if TOO_DEEP in str(schema):
+        return f"the `inputSchema` of `{listed['name']}` is nested too deeply"
+    output_schema = _only(dict, listed.get("outputSchema"))
     return Tool(
         name=listed["name"],
         description=_only(str, listed.get("description"), ""),
         input_schema={**schema, "type": "object"},
         annotations={key: hint for key, hint in _only(dict, listed.get("annotations"), {}).items() if hint is not None},
-        output_schema=_only(dict, listed.get("outputSchema")),
+        output_schema=output_schema if output_schema and TOO_DEEP not in str(output_schema) else None,
+        withheld=_why_withheld(listed),
     )
 
 
 def to_tools(page: Json) -> list[Tool | str]:
     return [_to_tool(listed) for listed in _only(list, page.get("tools"), [])]
+
+
+def to_resources(page: Json) -> list[Resource]:
+    """From a page of resources, or of their templates."""
+    listed = _only(list, page.get("resources") or page.get("resourceTemplates"), [])
+    resources = (
+        Resource(
+            _only(str, item.get("uri") or item.get("uriTemplate"), ""),
+            *(_only(str, item.get(key), "") for key in ("name", "description", "mimeType")),
+        )
+        for item in listed
+        if isinstance(item, dict)
+    )
+    return [resource for resource in resources if resource.uri]
+
+
+def to_contents(reply: Json) -> list[Text | Media]:
+    return [to_part({"type": "resource", "resource": item}) for item in _only(list, reply.get("contents"), [])]
+
+
+def links_to_resource(result: Json) -> bool:
+    blocks = _only(list, result.get("content"), [])
+    return any(isinstance(block, dict) and block.get("type") == "resource_link" for block in blocks)
 
 
 def to_part(block: Any) -> Text | Media:

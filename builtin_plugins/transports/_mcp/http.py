@@ -20,7 +20,7 @@ from mcp_types import JSONRPCRequest
 from agenthost.builtin_plugins.support.http import client_options, first_cause, may_redirect, origin, proxy_for
 from agenthost.builtin_plugins.support.web import is_header
 from agenthost.builtin_plugins.transports._mcp.channel import Channel
-from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, repaired, too_large, too_many_requests
+from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, readable, too_large, too_many_requests
 from agenthost.hookspecs import ConnectionLost, Fault, NotDelivered
 from agenthost.host import explain
 
@@ -54,7 +54,7 @@ def _network_fault(error: Exception, request: httpx2.Request) -> Fault:
 
 
 class _Body(httpx2.AsyncByteStream):
-    """A response's body in whole lines, decompressed and repaired. One past the limit ends the connection."""
+    """A response's body in whole lines, decompressed and readable. One past the limit ends the connection."""
 
     def __init__(self, response: httpx2.Response, channel: Channel) -> None:
         self._response, self._channel = response, channel
@@ -68,10 +68,10 @@ class _Body(httpx2.AsyncByteStream):
                 raise httpx2.ReadError("too large")
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if events else 0
             if end:
-                yield repaired(pending + chunk[:end]).encode()
+                yield readable(pending + chunk[:end]).encode()
                 pending.clear()
             pending += chunk[end:]
-        yield repaired(pending).encode()
+        yield readable(pending).encode()
 
     async def aclose(self) -> None:
         await self._response.aclose()
@@ -131,7 +131,7 @@ class _Client(httpx2.AsyncClient):
                 body = body + chunk
                 if len(body) > MAX_ERROR_BYTES:
                     break
-        text = self._channel.host.secrets.mask(repaired(body))
+        text = self._channel.host.secrets.mask(readable(body))
         error: dict[str, Any] = {"code": -32603, "message": "" if text.lstrip().startswith("<") else text}
         with suppress(ValueError, RecursionError):
             match json.loads(text):

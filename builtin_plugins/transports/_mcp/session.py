@@ -4,6 +4,8 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +18,28 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from agenthost.builtin_plugins.transports._mcp.channel import Channel, HandshakeFailed, fault_behind
-from agenthost.builtin_plugins.transports._mcp.content import to_message, to_result, to_tools
+from agenthost.builtin_plugins.transports._mcp.content import (
+    links_to_resource,
+    to_contents,
+    to_message,
+    to_resources,
+    to_result,
+    to_tools,
+)
 from agenthost.builtin_plugins.transports._mcp.elicitation import Questions
 from agenthost.builtin_plugins.transports._mcp.wire import repaired
 from agenthost.hookspecs import (
     ConnectionLost,
     Fault,
     Json,
+    Media,
     Message,
     NotDelivered,
     OnProgress,
     Prompt,
+    Resource,
+    ServerDetails,
+    Text,
     Tool,
     ToolCall,
     ToolResult,
@@ -39,15 +52,25 @@ MAX_PAGES = 10_000
 MAX_LISTED = 10_000
 MAX_LIST_BYTES = 32 << 20
 LISTEN_SECONDS = 1.0
+PEEK_SECONDS = 1.0
+MAX_INSTRUCTIONS = 32_000
 _CLIENT = Implementation(name="agenthost", version=version("agenthost"))
 
 # The SDK refuses a whole reply over one bad item, so the replies that we can read item by item go around it.
 _reply: ContextVar[Json] = ContextVar("reply")
+_READ_BY_US = {
+    "tools/list": "tools",
+    "tools/call": "content",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "resources/read": "contents",
+}
 
 
 class Session:
     def __init__(self, streams: "TransportStreams", channel: Channel) -> None:
         self._channel, self._questions = channel, Questions(channel)
+        self._details = ServerDetails()
         self.client = Client(
             nullcontext(streams),
             client_info=_CLIENT,
@@ -71,13 +94,13 @@ class Session:
         if message.method == "server/discover" and not self._channel.probed:
             return await self._probe(message, send)
         result = await send(message)
-        if message.method not in ("tools/list", "tools/call") or result.get("resultType") == "input_required":
+        if message.method not in _READ_BY_US or result.get("resultType") == "input_required":
             return result
         _reply.set(result)
         # The new era mirrors some arguments in headers, which the SDK learns from the schemas.
-        tools = to_tools(result) if self.is_new_era else []
+        tools = to_tools(result) if self.is_new_era and message.method == "tools/list" else []
         schemas = [{"name": tool.name, "inputSchema": tool.input_schema} for tool in tools if isinstance(tool, Tool)]
-        return {"content": [], "tools": schemas, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        return {_READ_BY_US[message.method]: schemas, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _probe(self, message: MCPMessage[Any], send: SendNext) -> Json:
         """On an error the SDK sends `initialize`, and comes back to probe if the server refuses that as too old."""
@@ -93,9 +116,35 @@ class Session:
         """Unlike a handler, this runs before any result that follows the notification."""
         if message.method == "notifications/tools/list_changed":
             self._channel.link.tools_changed()
+        elif message.method == "notifications/resources/list_changed":
+            self._found_resources()
         elif message.method == "notifications/message":
             self._channel.link.log(f"{message.params.get('level')}: {message.params.get('data')}")
         return message if message.method == "notifications/progress" else None
+
+    async def describe(self) -> None:
+        instructions = (self.client.instructions or "").strip()
+        if len(instructions) > MAX_INSTRUCTIONS:
+            warning = f"its instructions are cut at the limit of {MAX_INSTRUCTIONS:,} characters."
+            self._channel.host.warn(warning, self._channel.spec.plugin)
+        has_resources = self.client.server_capabilities.resources is not None and await self._lists_resources()
+        self._details = ServerDetails(instructions[:MAX_INSTRUCTIONS], has_resources)
+        self._channel.link.describe(self._details)
+
+    async def _lists_resources(self) -> bool:
+        """Most SDKs declare resources for every server, and tools for reading none would only cost tokens."""
+        with anyio.move_on_after(PEEK_SECONDS):
+            for ask in (self.client.list_resource_templates, self.client.list_resources):
+                with suppress(Fault), self._request():
+                    if any(await self._resource_page(ask, None)):
+                        return True
+            return False
+        return True  # a slow list is seldom an empty one
+
+    def _found_resources(self) -> None:
+        if self._channel.opened and not self._details.has_resources:
+            self._details = replace(self._details, has_resources=True)
+            self._channel.link.describe(self._details)
 
     async def listen(self, listening: anyio.Event) -> None:
         """In the new era, changes are announced only to those who ask."""
@@ -206,7 +255,26 @@ class Session:
                 await self.client.call_tool(call.name, arguments, progress_callback=progressed)
             if self.announces_changes and not self._channel.ordered:
                 self._channel.link.tools_changed()  # an announcement may still be on its way
+            if links_to_resource(_reply.get()):
+                self._found_resources()
             return to_result(call.id, _reply.get())
+
+    async def _resource_page(
+        self, ask: Callable[..., Awaitable[object]], cursor: str | None
+    ) -> tuple[list[Resource], Any]:
+        await ask(cursor=cursor)
+        return to_resources(_reply.get()), _reply.get().get("nextCursor")
+
+    async def list_resources(self) -> Sequence[Resource]:
+        templates = await self._all_pages(
+            "templates", partial(self._resource_page, self.client.list_resource_templates)
+        )
+        return templates + await self._all_pages("resources", partial(self._resource_page, self.client.list_resources))
+
+    async def read_resource(self, uri: str) -> Sequence[Text | Media]:
+        with self._request():
+            await self.client.read_resource(uri.encode(errors="replace").decode())
+            return to_contents(_reply.get())
 
     async def list_prompts(self) -> Sequence[Prompt]:
         async def fetch(cursor: str | None) -> tuple[list[Prompt], Any]:
@@ -239,6 +307,7 @@ async def open_session(streams: "TransportStreams", channel: Channel) -> AsyncIt
                 with anyio.move_on_after(LISTEN_SECONDS):
                     await listening.wait()
                 listening.set()
+            await session.describe()
             yield session
             tasks.cancel_scope.cancel()
     except Exception as error:

@@ -1,10 +1,16 @@
 """What every transport does to the bytes that a server sends."""
 
 import re
+from itertools import accumulate
 
 from agenthost.hookspecs import Fault
 
 MAX_MESSAGE_BYTES = 32 << 20
+MAX_DEPTH = 195  # the SDK's parser refuses a whole message at 200
+TOO_DEEP = f"[left out: nested over {MAX_DEPTH} deep]"
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]')
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
@@ -22,3 +28,22 @@ def repaired(data: bytes | bytearray) -> str:
     if "\\ud" in text or "\\uD" in text:
         return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
     return text
+
+
+def _pruned(text: str) -> str:
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        step = _STEPS.get(token[0], 0)
+        depth += step
+        if step > 0 and depth == MAX_DEPTH + 1:
+            kept.append(f'{text[start : token.start()]}"{TOO_DEEP}"')
+        elif step < 0 and depth == MAX_DEPTH:
+            start = token.end()
+    return "".join(kept) + (text[start:] if depth <= MAX_DEPTH else "")
+
+
+def readable(data: bytes | bytearray) -> str:
+    """A message that the SDK can parse. A value that is nested too deeply costs only itself."""
+    brackets = data.translate(None, _NOT_BRACKETS).decode()  # a quick estimate: it counts those in strings too
+    too_deep = max(accumulate(map(_STEPS.__getitem__, brackets)), default=0) > MAX_DEPTH
+    return _pruned(repaired(data)) if too_deep else repaired(data)

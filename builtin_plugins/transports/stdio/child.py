@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -12,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
-from agenthost.builtin_plugins.support.platforms import describe_exit
+from agenthost.builtin_plugins.support.platforms import DESKTOP_VARIABLES, describe_exit
 from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.builtin_plugins.transports._mcp.channel import Channel
 from agenthost.builtin_plugins.transports._mcp.sdk import load_sdk
-from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, repaired, too_large, too_many_requests
+from agenthost.builtin_plugins.transports._mcp.wire import MAX_MESSAGE_BYTES, readable, too_large, too_many_requests
 from agenthost.hookspecs import ConnectionLost
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ class _Pipes:
         await load_sdk(self._channel.link)
         from mcp_types import JSONRPCError, jsonrpc_message_adapter
 
-        text = repaired(data)
+        text = readable(data)
         try:
             message = jsonrpc_message_adapter.validate_json(text, by_name=False)
         except ValueError:
@@ -203,8 +204,9 @@ class _Pipes:
 async def open_child(channel: Channel) -> AsyncIterator["TransportStreams"]:
     spec = channel.spec
     channel.probe_seconds = PROBE_SECONDS
+    desktop = {name: os.environ[name] for name in DESKTOP_VARIABLES if name in os.environ}
     async with anyio.create_task_group() as tasks:
-        async with spawn([spec.command, *spec.args], env=spec.env, cwd=spec.cwd) as process:
+        async with spawn([spec.command, *spec.args], env={**desktop, **spec.env}, cwd=spec.cwd) as process:
             pipes = _Pipes(process, channel)
             with pipes.incoming, pipes.outgoing:
                 tasks.start_soon(pipes.read)

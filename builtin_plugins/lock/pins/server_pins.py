@@ -1,0 +1,82 @@
+"""The `servers` table of agent.lock: what each pinned server offers besides its tools' definitions.
+
+A lock of version 1 has none. Its servers' instructions were never reviewed, so they are left out.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.lock.pins.tool_pins import Change, decoded, encoded, pinned_name
+from agenthost.hookspecs import Host, Json, Server, ServerDetails, Tool
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Both tables, by `Server.key`."""
+
+    tools: Mapping[str, Json] = field(default_factory=dict)
+    servers: Mapping[str, Json] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, lock: Mapping[str, Any] | None) -> "Pinned":
+        if lock is None:
+            return cls()
+        table = lock.get("servers")
+        records = table.items() if isinstance(table, dict) else ()
+        return cls(lock["tools"], {key: record for key, record in records if isinstance(record, dict)})
+
+    def changes(self, host: Host, server: Server) -> list[Change]:
+        found = tool_pins.changes(host, self.tools, server)
+        if server.key in self.servers and self._holds(host, server):
+            old, new = self.servers[server.key].get("instructions", ""), encoded(server.details.instructions)
+            if old != new:
+                before, after = ({"instructions": text} if text else None for text in (old, new))
+                found.append(Change(server.key, "", before, after))
+        return found
+
+    def has_unreviewed_instructions(self, host: Host, server: Server) -> bool:
+        return bool(server.details.instructions) and server.key not in self.servers and self._holds(host, server)
+
+    def _holds(self, host: Host, server: Server) -> bool:
+        known = bool(server.tools) or server.state == "ready"
+        return known and tool_pins.pins_for(host, self.tools, server) is not None
+
+    def offer(self, key: str) -> tuple[list[Tool], ServerDetails] | None:
+        """What the server offered when it was locked. None if the lock does not say, or was edited out of shape."""
+        if not self.tools.get(key) or key not in self.servers:
+            return None
+        record, definitions = decoded(self.servers[key]), decoded(self.tools[key])
+        withheld, instructions = record.get("withheld", {}), record.get("instructions", "")
+        if not (isinstance(withheld, dict) and isinstance(instructions, str) and all(map(_fits, definitions.values()))):
+            return None
+        tools = [
+            Tool(name, **{"description": "", **definition}, withheld=str(withheld.get(name, "")))
+            for name, definition in definitions.items()
+        ]
+        return tools, ServerDetails(instructions, record.get("resources") is True)
+
+    def updated(self, servers: list[Server], dropped: set[str]) -> Json:
+        """The two tables, with what these servers offer today."""
+        tools = {key: pinned for key, pinned in self.tools.items() if key not in dropped}
+        records = {key: record for key, record in self.servers.items() if key in tools}
+        for server in servers:
+            today = tool_pins.definitions(server)
+            if not tool_pins.same(tools.get(server.key), today):  # some servers list in another order at each start
+                tools[server.key] = today
+            records[server.key] = _record(server)
+        return {"tools": tools, "servers": records}
+
+
+def _fits(definition: Any) -> bool:
+    kinds = {"description": str, "instructions": str, "annotations": dict, "input_schema": dict, "output_schema": dict}
+    if not isinstance(definition, dict) or "input_schema" not in definition:
+        return False
+    return all(key in kinds and isinstance(value, kinds[key]) for key, value in definition.items())
+
+
+def _record(server: Server) -> Json:
+    withheld = {pinned_name(name): encoded(tool.withheld) for name, tool in server.tools.items() if tool.withheld}
+    record = {"instructions": encoded(server.details.instructions), "resources": server.details.has_resources}
+    return record | ({"withheld": withheld} if withheld else {})

@@ -1,0 +1,14 @@
+"""The names of a server's tools."""
+
+from dataclasses import replace
+
+from agenthost.hookspecs import Server, Tool
+
+
+def as_offered(server: Server, tool: Tool) -> Tool:
+    """PLUGIN__TOOL, or PLUGIN__SERVER__TOOL where the plugin has several servers."""
+    plugin = server.entry.id
+    short = f"{plugin}__{tool.name}"
+    name = short if server.key == plugin else f"{plugin}__{server.spec.name}__{tool.name}"
+    others = () if name == short else (short,)
+    return replace(tool, name=name, plugin=plugin, server=server.key, own_name=tool.name, other_names=others)
