@@ -27,7 +27,8 @@ def encode_part(part: Part) -> Json:
 
 
 def encode_message(message: Message) -> Json:
-    return {**vars(message), "parts": [encode_part(part) for part in message.parts]}
+    data = {"role": message.role, "parts": [encode_part(part) for part in message.parts], "provider": message.provider}
+    return data | {"notes": message.notes} if message.notes else data
 
 
 def _decode(kind: type | None, data: Any) -> Any:

@@ -79,6 +79,10 @@ class Message:
     role: Literal["user", "assistant", "tool"]
     parts: tuple[Part, ...]
     provider: str = ""  # who wrote it: reasoning and `opaque` data go back to that provider alone
+    # By extension's name, JSON data that is stored with the message and never sent.
+    notes: Json | None = field(default=None, compare=False, repr=False)
+    # In a request only: tools that join after this message, each with the id of the search that found it, or "".
+    loads: dict[str, str] | None = field(default=None, hash=False, repr=False)
 
     @property
     def text(self) -> str:

@@ -24,6 +24,7 @@ class Request:
     run: Run | None = field(
         default=None, compare=False, repr=False
     )  # None in a request that belongs to no conversation
+    deferred: Sequence[Tool] = ()  # may join `tools` later. The model does not see them, so they take no context
 
     def state(self, factory: Callable[[], T]) -> T:
         """As `Run.state`. One model serves many conversations at once, so what it learns about one belongs here."""
@@ -44,6 +45,7 @@ class Reply:
 class ModelLimits:
     max_tools: int | None = None
     context_tokens: int | None = None
+    defers_tools: bool = False  # a tool that `Message.loads` names joins there, and leaves the prompt's start alone
 
 
 class Stream(Protocol):
