@@ -25,6 +25,7 @@ class Request:
         default=None, compare=False, repr=False
     )  # None in a request that belongs to no conversation
     deferred: Sequence[Tool] = ()  # may join `tools` later. The model does not see them, so they take no context
+    compact: str | None = None  # from `Host.compact`: shorten the history, stressing this, and reply with the summary
 
     def state(self, factory: Callable[[], T]) -> T:
         """As `Run.state`. One model serves many conversations at once, so what it learns about one belongs here."""
