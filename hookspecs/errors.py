@@ -55,12 +55,18 @@ class Interrupted(StopRun):
 
 
 class ProviderFault(Fault):
-    """A model request failed. `transient` means that the same request may succeed, after `retry_after` seconds."""
+    """A model request failed. `transient` means that the same request may succeed, after `retry_after` seconds.
 
-    def __init__(self, message: str, *, transient: bool = False, retry_after: float | None = None) -> None:
+    `rejected` means that the provider called the key or the request wrong, so `agent.fallback` does not apply.
+    """
+
+    def __init__(
+        self, message: str, *, transient: bool = False, retry_after: float | None = None, rejected: bool = False
+    ) -> None:
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
+        self.rejected = rejected
 
 
 class ContextFull(ProviderFault):
