@@ -38,6 +38,9 @@ MODULES = (
     "tools.lazy_start",
     "tools.skills",
     "tools.shell",
+    "tools.workspace",
+    "tools.agents",
+    "tools.slash_commands",
     # From the provider outwards. Context measures a request once its results are paged and its tools are chosen.
     "middleware.retry",
     "middleware.context",
@@ -49,6 +52,7 @@ MODULES = (
     "policies.approval",
     "policies.audit",
     "policies.loops",
+    "policies.plugin_hooks",
     "lock.store",
     "lock.pins",
     "lock.loaded_extensions",

@@ -1,6 +1,7 @@
 """The contract between the host and its extensions: the hooks, and every type that crosses them."""
 
 from agenthost.hookspecs.codec import decode_message, decode_part, encode_message, encode_part
+from agenthost.hookspecs.components import Invocation, PluginHook, PromptCommand, Skill, SubAgent, find_named
 from agenthost.hookspecs.config import (
     AgentSettings,
     Config,
@@ -72,7 +73,6 @@ from agenthost.hookspecs.plugins import (
     ProviderSpec,
     Report,
     ServerSpec,
-    Skill,
 )
 from agenthost.hookspecs.run import ApprovalRequest, ConversationStore, Listener, Person, Question, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
@@ -121,6 +121,7 @@ __all__ = [
     "Incomplete",
     "Inspection",
     "Interrupted",
+    "Invocation",
     "Json",
     "Link",
     "Listener",
@@ -140,9 +141,11 @@ __all__ = [
     "Phase",
     "Plugin",
     "PluginEntry",
+    "PluginHook",
     "PluginSettings",
     "Project",
     "Prompt",
+    "PromptCommand",
     "ProviderFault",
     "ProviderSettings",
     "ProviderSpec",
@@ -172,6 +175,7 @@ __all__ = [
     "Staged",
     "StopRun",
     "Stream",
+    "SubAgent",
     "Table",
     "Text",
     "Tool",
@@ -186,6 +190,7 @@ __all__ = [
     "decode_part",
     "encode_message",
     "encode_part",
+    "find_named",
     "hookimpl",
     "wrap_model",
 ]

@@ -15,12 +15,13 @@ from typing import Any
 
 import pluggy
 
+from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting
 from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.host import Host, Project
-from agenthost.hookspecs.messages import ToolCall
+from agenthost.hookspecs.messages import Message, ToolCall
 from agenthost.hookspecs.models import OpenModel
-from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec, Skill
+from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import Connection, Handler, Link, Tool
@@ -55,8 +56,10 @@ def add_commands() -> Iterable[Command] | None:
 
 
 @hookspec
-def discover(config: Config, host: Project, report: Report) -> Iterable[Candidate | Skill | ProviderSpec] | None:
-    """Find plugin directories, and the skills and preset providers that need no plugin.
+def discover(
+    config: Config, host: Project, report: Report
+) -> Iterable[Candidate | Skill | PromptCommand | SubAgent | ProviderSpec] | None:
+    """Find plugin directories, and the skills, commands, sub-agents and preset providers that need no plugin.
 
     Called when the project's plugins are first needed, and whenever the project is read again. All results count. The
     project may not be trusted yet, so run no plugin code and send no request.
@@ -146,6 +149,24 @@ def provide_store(host: Host) -> ConversationStore | None:
     """Give the store that keeps conversations for `--continue`, `--resume` and the chat.
 
     Called once, when a conversation is first stored or resumed. The first result counts; with none, nothing is stored.
+    """
+
+
+@hookspec
+def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Message]] | None:
+    """Give a function that changes or refuses a run's prompt.
+
+    Called once for each run that has a prompt, before any of it is stored. The functions are awaited in order, each with
+    the prompt's last message as the one before left it. A `Fault` ends the run, and nothing is stored.
+    """
+
+
+@hookspec
+def review_answer(run: Run, host: Host) -> Callable[[str], Awaitable[str | None]] | None:
+    """Give a function that may send the model back to work.
+
+    Called each time that the model answers with no call. The functions get the answer's text, and are awaited in order.
+    Whatever they return goes to the model as a user's message, and the run goes on, within its turn limit.
     """
 
 

@@ -9,10 +9,11 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 import pluggy
 
+from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting, Value
 from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.messages import Answer, Conversation, Json, Media, Message, Text, ToolCall, ToolResult
-from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec, Skill
+from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Listener, Person, Run
 from agenthost.hookspecs.tools import Connection, ServerDetails, Tool
 
@@ -143,7 +144,14 @@ class Project(Protocol):
         """Every folder that was examined, whether or not it held a plugin."""
 
     @property
-    def skills(self) -> Mapping[str, Skill]: ...
+    def skills(self) -> Mapping[str, Skill]:
+        """By name, or as PLUGIN:NAME where the name is taken. So are `commands` and `agents`. See `find_named`."""
+
+    @property
+    def commands(self) -> Mapping[str, PromptCommand]: ...
+
+    @property
+    def agents(self) -> Mapping[str, SubAgent]: ...
 
     @property
     def providers(self) -> Mapping[str, ProviderSpec]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from agenthost.hookspecs.components import PluginHook, PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Scalar, Value
 
 
@@ -43,18 +44,6 @@ class ConfigField:
     default: Scalar | None = None
     required: bool = False
     description: str = ""
-
-
-@dataclass(frozen=True)
-class Skill:
-    name: str
-    description: str
-    path: Path  # its folder, which holds SKILL.md
-    scope: Literal["user", "project", "plugin", "bundled"] = "plugin"  # in order of precedence
-    plugin: str = ""
-    root: Path | None = None  # its plugin's folder, anywhere in which SKILL.md may be if it is a link
-    by_person_only: bool = False  # a person may invoke it, but the model is not offered it
-    placeholders: Mapping[str, str] = field(default_factory=dict, compare=False)  # replaced in its instructions
 
 
 @dataclass(frozen=True)
@@ -127,7 +116,11 @@ class Plugin:
     config: tuple[ConfigField, ...] = ()
     variables: Mapping[str, bool] = field(default_factory=dict)  # read from `[plugins.ID].env`; true if required
     several_servers: bool = False  # declared, whether or not each loaded: a broken one must not rename the others
-    files: tuple[Path, ...] = ()  # the files in its subfolders that declare its servers, which trust watches
+    files: tuple[Path, ...] = ()  # the files in its subfolders that declare servers or hooks, which trust watches
+    commands: tuple[PromptCommand, ...] = ()
+    agents: tuple[SubAgent, ...] = ()
+    hooks: tuple[PluginHook, ...] = ()
+    ignored: tuple[str, ...] = ()  # the parts that it ships and that do not run, such as "lspServers"
 
 
 @dataclass(frozen=True)

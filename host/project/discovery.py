@@ -1,7 +1,7 @@
 """Turning what extensions discover into this project's plugins, skills and providers."""
 
 from dataclasses import fields, replace
-from typing import get_args, get_type_hints
+from typing import get_args
 
 from agenthost.hookspecs import (
     Candidate,
@@ -11,19 +11,21 @@ from agenthost.hookspecs import (
     PluginEntry,
     PluginSettings,
     Project,
+    PromptCommand,
     ProviderSettings,
     ProviderSpec,
     Rejected,
     RunSettings,
     ServerSpec,
     Skill,
+    SubAgent,
 )
+from agenthost.hookspecs.components import Named, Scope
 from agenthost.host.errors import explain
 from agenthost.host.project.config import ID_RULE, is_valid_id, nearest
 from agenthost.host.project.folders import short_hash
 
 _PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}
-_SCOPES = get_args(get_type_hints(Skill)["scope"])
 
 
 def inspect(host: Project, candidate: Candidate) -> Inspection:
@@ -58,7 +60,6 @@ class Discovery:
     def __init__(self, host: Project) -> None:
         self._host = host
         self.plugins: dict[str, PluginEntry] = {}
-        self.skills: dict[str, Skill] = {}
         self.providers: dict[str, ProviderSpec] = {}
         self.diagnostics: list[Diagnostic] = []
         self.notices: list[Diagnostic] = []
@@ -68,7 +69,9 @@ class Discovery:
         self.plugin_folders = [item.path for item in found if isinstance(item, Candidate)]  # of rejected ones too
         self._add_servers()
         self._add_plugins([item for item in found if isinstance(item, Candidate)])
-        self._add_skills([item for item in found if isinstance(item, Skill)])
+        self.skills = self._by_name("skills", [item for item in found if isinstance(item, Skill)])
+        self.commands = self._by_name("commands", [item for item in found if isinstance(item, PromptCommand)])
+        self.agents = self._by_name("agents", [item for item in found if isinstance(item, SubAgent)])
         self._add_providers([item for item in found if isinstance(item, ProviderSpec)])
 
     def _report(self, diagnostic: Diagnostic, on: bool = True) -> None:
@@ -145,13 +148,23 @@ class Discovery:
     def _enabled(self) -> list[PluginEntry]:
         return [entry for entry in self.plugins.values() if entry.enabled]
 
-    def _add_skills(self, skills: list[Skill]) -> None:
-        skills += [replace(skill, plugin=entry.id) for entry in self._enabled() for skill in entry.plugin.skills]
-        for skill in sorted(skills, key=lambda skill: _SCOPES.index(skill.scope)):
-            winner = self.skills.setdefault(skill.name, skill)
-            if winner.path != skill.path:
-                message = f"two skills are named `{skill.name}`: {winner.path} wins, and {skill.path} is ignored."
-                self._report(Diagnostic("warning", message))
+    def _by_name(self, kind: str, items: list[Named]) -> dict[str, Named]:
+        """These, and the plugins' own. A plugin's is renamed PLUGIN:NAME where its name is taken."""
+        items += [replace(item, plugin=entry.id) for entry in self._enabled() for item in getattr(entry.plugin, kind)]
+        named: dict[str, Named] = {}
+        for item in sorted(items, key=lambda item: get_args(Scope).index(item.scope)):
+            winner = named.setdefault(item.name, item)
+            if winner.path == item.path:
+                continue
+            clash, full = f"two {kind} are named `{item.name}`: {winner.path} wins", f"{item.plugin}:{item.name}"
+            if item.plugin and item.plugin != winner.plugin:
+                named[full] = replace(item, name=full)
+                self._report(
+                    Diagnostic("warning" if kind == "skills" else "info", f"{clash}, and {item.path} is `{full}`.")
+                )
+            else:
+                self._report(Diagnostic("warning", f"{clash}, and {item.path} is ignored."))
+        return named
 
     def _add_providers(self, presets: list[ProviderSpec]) -> None:
         config = self._host.config

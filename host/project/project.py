@@ -16,9 +16,11 @@ from agenthost.hookspecs import (
     Options,
     Person,
     PluginEntry,
+    PromptCommand,
     ProviderSpec,
     ServerSpec,
     Skill,
+    SubAgent,
 )
 from agenthost.host.extensions import Extensions
 from agenthost.host.project.binding import bind_server
@@ -69,6 +71,14 @@ class OpenProject:
     @property
     def skills(self) -> Mapping[str, Skill]:
         return self.discovery.skills
+
+    @property
+    def commands(self) -> Mapping[str, PromptCommand]:
+        return self.discovery.commands
+
+    @property
+    def agents(self) -> Mapping[str, SubAgent]:
+        return self.discovery.agents
 
     @property
     def providers(self) -> Mapping[str, ProviderSpec]:

@@ -1,0 +1,77 @@
+"""What a plugin gives besides servers and providers: skills, commands, sub-agents and hooks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from agenthost.hookspecs.messages import Text
+
+Scope = Literal["user", "project", "plugin", "bundled"]  # in order of precedence
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    path: Path  # its folder, which holds SKILL.md
+    scope: Scope = "plugin"
+    plugin: str = ""
+    root: Path | None = None  # its plugin's folder, anywhere in which SKILL.md may be if it is a link
+    by_person_only: bool = False  # a person may invoke it, but the model is not offered it
+    placeholders: Mapping[str, str] = field(default_factory=dict, compare=False)  # replaced in its instructions
+
+
+@dataclass(frozen=True)
+class PromptCommand:
+    """A Markdown file that a person sends as a prompt, by `/NAME`."""
+
+    name: str
+    description: str
+    path: Path  # the file
+    scope: Scope = "plugin"
+    plugin: str = ""
+    argument_hint: str = ""
+
+
+@dataclass(frozen=True)
+class SubAgent:
+    name: str
+    description: str
+    path: Path  # the file that declares it
+    scope: Scope = "plugin"
+    plugin: str = ""
+    instructions: str = ""  # with its placeholders not yet filled
+    model: str = ""  # PROVIDER/MODEL or an alias. Empty for the parent's
+    tools: tuple[str, ...] | None = None  # names or globs, ours or Claude Code's. None for all of the parent's
+    denied_tools: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()  # loaded from the start
+    max_turns: int | None = None
+
+
+@dataclass(frozen=True)
+class PluginHook:
+    """A command that a plugin runs at an event of a run, as Claude Code defines them."""
+
+    event: Literal["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"]
+    command: str  # a shell line; or, with `args`, a program
+    args: tuple[str, ...] | None = None
+    matcher: str = ""
+    condition: str = ""  # a rule such as `Bash(git *)` that the call must also fit
+    timeout: float | None = None
+    background: bool = False  # nothing waits for it
+
+
+@dataclass(frozen=True)
+class Invocation(Text):
+    """`/NAME ARGUMENTS` as a person typed it, to be replaced by that command or skill. Other text never invokes one."""
+
+
+Named = TypeVar("Named", Skill, PromptCommand, SubAgent)
+
+
+def find_named(items: Mapping[str, Named], name: str) -> Named | None:
+    """By its key in `host.skills`, `host.commands` or `host.agents`, or as PLUGIN:NAME."""
+    plugin, _, own = name.partition(":")
+    plain = items.get(own)
+    return items.get(name) or (plain if plain and plain.plugin == plugin else None)
