@@ -156,8 +156,8 @@ def provide_store(host: Host) -> ConversationStore | None:
 def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Message]] | None:
     """Give a function that changes or refuses a run's prompt.
 
-    Called once for each run that has a prompt, before any of it is stored. The functions are awaited in order, each with
-    the prompt's last message as the one before left it. A `Fault` ends the run, and nothing is stored.
+    Called once for each run that has a prompt, before any of it is stored. The functions are awaited in order, each
+    with the prompt's last message as the one before left it. A `Fault` ends the run, and nothing is stored.
     """
 
 

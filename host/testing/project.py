@@ -18,7 +18,23 @@ from agenthost.host.core import open_host
 from agenthost.host.testing.model import ScriptedModel
 
 # Variables that would let a test reach the user's own state, keys or model.
-_DROPPED = ("AGENTHOST_", "ANTHROPIC_", "OPENAI_", "OLLAMA_", "AWS_P", "XDG_", "DBUS_", "NO_COLOR", "COLUMNS", "LINES")
+_VENDORS = ("AZURE_OPENAI_", "DEEPSEEK_", "GEMINI_", "GOOGLE_API_KEY", "GROQ_", "MISTRAL_", "OPENROUTER_", "XAI_")
+_DROPPED = (
+    *_VENDORS,
+    "LMSTUDIO_",
+    "VLLM_",
+    "LLAMACPP_",
+    "AGENTHOST_",
+    "ANTHROPIC_",
+    "OPENAI_",
+    "OLLAMA_",
+    "AWS_P",
+    "XDG_",
+    "DBUS_",
+    "NO_COLOR",
+    "COLUMNS",
+    "LINES",
+)
 
 
 class ScratchProject:
