@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 T = TypeVar("T")
+LOCAL_NAME = "agent.local.toml"
 _POSITIVE = {"gt": 0}
 _HARMLESS = {"trust": False}
 
@@ -27,13 +28,20 @@ class Reference(Table):
     env: str | None = None
     file: str | None = None
     secret: bool | None = None
+    prefix: str = ""  # put before the value, and no part of the secret
+    suffix: str = ""
+    default: str | None = None  # for a variable that is unset or empty
 
     def __post_init__(self) -> None:
         if bool(self.env) == bool(self.file):
             raise ValueError('write a reference as { env = "NAME" } or { file = "PATH" }')
+        if self.file and self.default is not None:
+            raise ValueError("`default` goes with `env`, and not with `file`")
 
     def __str__(self) -> str:
-        return f"<variable {self.env}>" if self.env else f"<file {self.file}>"
+        source = f"variable {self.env}" if self.env else f"file {self.file}"
+        default = "" if self.default is None else f", or else {self.default or 'nothing'}"
+        return f"{self.prefix}<{source}{default}>{self.suffix}"
 
 
 Scalar = str | bool | int | float
@@ -105,8 +113,8 @@ class ServerSettings(RunSettings):
     """An MCP server with no plugin around it."""
 
     command: str | None = None
-    args: tuple[str, ...] = ()
-    url: str | None = None
+    args: tuple[Value, ...] = ()
+    url: Value | None = None
     transport: str | None = None
 
     def __post_init__(self) -> None:
@@ -128,11 +136,41 @@ class Settings(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    """The agent.toml in effect. `path` is absolute, and may not exist yet."""
+    """The agent.toml in effect, merged with agent.local.toml and the user's own file.
+
+    `path` is absolute, and may not exist yet. The layers are named "team", "local" and "user".
+    """
 
     path: Path
     trusted: bool  # named with -c, or the user's own; otherwise it was merely found
-    data: dict[str, Any] = field(default_factory=dict, repr=False)  # the file's tables, as they are written
+    data: dict[str, Any] = field(default_factory=dict, repr=False)  # the merged tables, as they are written
+    layers: dict[str, Any] = field(default_factory=dict, repr=False)  # the tables that each layer gave to `data`
+    files: dict[str, Any] = field(default_factory=dict, repr=False)  # each layer's whole file, used or not
+    user_path: Path | None = None
+
+    @property
+    def local_path(self) -> Path:
+        """One person's changes. The file may not exist."""
+        return self.path.with_name(LOCAL_NAME)
+
+    def file_of(self, *keys: str) -> Path:
+        """The file that gives this key or table, as in `file_of("servers", "db", "env")`. By default, `path`."""
+        for layer, file in (("local", self.local_path), ("team", self.path), ("user", self.user_path)):
+            value = self.layers.get(layer)
+            for key in keys:
+                value = value.get(key) if isinstance(value, dict) else None
+            if file and value is not None:
+                return file
+        return self.path
+
+    def is_personal(self, id: str) -> bool:
+        """Whether agent.local.toml adds this plugin or server, or changes its code. agent.lock is then not for it."""
+        for section in ("plugins", "servers"):
+            local, team = (self.layers.get(layer, {}).get(section, {}).get(id) for layer in ("local", "team"))
+            changed = {key for key, value in (local or {}).items() if value != (team or {}).get(key)}
+            if changed & {"source", "command", "args", "url"}:
+                return True
+        return False
 
     @property
     def instructions_file(self) -> Path | None:
@@ -172,6 +210,10 @@ class Setting(Generic[T]):
     protects: bool = False  # a server that sets it does not start while no loaded extension declares it
     credentials: bool = False  # a plugin that is replaced by one from elsewhere does not inherit it
     remark: Callable[[Any], str] | None = None  # from a `PluginEntry`, a line for the person who is asked for trust
+    # agent.local.toml's value replaces the team's, and tables merge. Otherwise, for a key outside the named tables:
+    # "join" adds its array to the team's. "restrict" does so under --locked too, and adds that of the user's own file.
+    # "lend" adds the entries of a top-level table in the user's own file, under names that the project has not taken.
+    merge: Literal["replace", "join", "restrict", "lend"] = "replace"
 
     def get(self, holder: Table | None) -> T:
         """Its value in a `Config`, or in the table of one server, plugin or provider."""

@@ -187,8 +187,11 @@ class Project(Protocol):
     async def require_trust(self) -> None:
         """Await this before starting a process or sending a request for the project."""
 
-    def editing(self) -> AbstractContextManager[Any]:
-        """Yields agent.toml as a tomlkit document, fresh from disk and locked, then validates and saves it."""
+    def editing(self, *, local: bool = False) -> AbstractContextManager[Any]:
+        """Yields agent.toml as a tomlkit document, fresh from disk and locked, then validates and saves it.
+
+        It holds nothing of the other layers. With `local`, it is agent.local.toml.
+        """
 
 
 class Host(Project, Protocol):

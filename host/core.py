@@ -150,8 +150,8 @@ class AgentHost(OpenProject):
                     self.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
 
     @contextmanager
-    def editing(self) -> Iterator[Any]:
-        with self.watch.own_edit(), super().editing() as document:
+    def editing(self, *, local: bool = False) -> Iterator[Any]:
+        with self.watch.own_edit(), super().editing(local=local) as document:
             yield document
 
     async def reload(self) -> None:
@@ -301,7 +301,7 @@ async def open_host(
     if isinstance(config, Config):
         loaded = Extensions(config.extensions.get("disable", ()), extensions)
     else:
-        config, loaded = load_project(config, extensions)
+        config, loaded = load_project(config, extensions, locked=bool(options and options.locked))
     host = None
     try:
         async with anyio.create_task_group() as tasks:

@@ -11,9 +11,10 @@ from typing import Any
 
 import pluggy
 
-from agenthost.hookspecs import Config, ExtensionInfo, Fault, Project, Setting, UsageFault, hooks
+from agenthost.hookspecs import Config, ExtensionInfo, Fault, Json, Project, Setting, UsageFault, hooks
 from agenthost.host.errors import GROUP, entry_points, explain
-from agenthost.host.project.config import disabled_extensions, locate, nearest, parse_config, parse_toml, read_text
+from agenthost.host.project.config import locate, nearest, parse_config, with_instructions
+from agenthost.host.project.layers import Files, disabled_by, layered, read_files
 from agenthost.host.project.settings import check_declaration
 
 # Found by name, as entry points are: the kernel links against no built-in.
@@ -132,23 +133,30 @@ class Extensions:
                     settings += _own_settings(self._loaders[info.name]())
         return settings
 
-    def parse(self, text: str, path: Path, trusted: bool) -> Config:
+    def merge(self, files: Files, path: Path, trusted: bool, *, locked: bool = False) -> Config:
+        """An extension that is off still says how its keys merge, so that turning it off lifts no rule."""
+        settings = [*self._unloaded_settings, *self.settings] if files["local"] or files["user"] else []
+        return layered(files, path, settings, functools.partial(self._validate, trusted=trusted), locked=locked)
+
+    def _validate(self, data: Json, path: Path, trusted: bool) -> Config:
         """Turning an extension off leaves its keys valid. It is imported only if the file has one that is unknown."""
         with suppress(UsageFault):
-            return parse_config(text, path, trusted, self.settings, complete=False)
+            return parse_config(data, path, trusted, self.settings, complete=False)
         try:
-            return parse_config(text, path, trusted, [*self._unloaded_settings, *self.settings], complete=True)
+            return parse_config(data, path, trusted, [*self._unloaded_settings, *self.settings], complete=True)
         except UsageFault as fault:
             failures = (f"\nBesides, {_failure(info)}" for info in self.infos if info.state == "failed")
             raise UsageFault(f"{fault}{''.join(failures)}") from None
 
 
-def load_project(named: str | Path | None, objects: Sequence[object] = ()) -> tuple[Config, Extensions]:
+def load_project(
+    named: str | Path | None, objects: Sequence[object] = (), *, locked: bool = False
+) -> tuple[Config, Extensions]:
     """The agent.toml in effect, and its extensions, which say what keys it may have."""
     path, trusted = locate(named)
-    text = read_text(path)
-    extensions = Extensions(disabled_extensions(parse_toml(text, path), path), objects)
-    return extensions.parse(text, path, trusted), extensions
+    files = read_files(path)
+    extensions = Extensions(disabled_by(files, path, locked=locked), objects)
+    return with_instructions(extensions.merge(files, path, trusted, locked=locked)), extensions
 
 
 def load_config(named: str | Path | None = None) -> Config:
@@ -171,8 +179,8 @@ def check_extensions(host: Project) -> None:
             host.warn(f"`extensions.disable` names `{name}`, which is not installed.{nearest(name, names)}")
     for key in config.extensions.keys() - {"disable", *names}:
         raise UsageFault(
-            f"{config.path}: unknown key `extensions.{key}`.{nearest(key, ['disable', *names], 0.4)} "
-            "If it names an extension, install that one's package with pip."
+            f"{config.file_of('extensions', key)}: unknown key `extensions.{key}`."
+            f"{nearest(key, ['disable', *names], 0.4)} If it names an extension, install that one's package with pip."
         )
 
 

@@ -7,10 +7,15 @@ from typing import Literal
 
 from agenthost.hookspecs import Config, Setting, Tool
 
-ALLOW: Setting[tuple[str, ...]] = Setting("allow", tuple[str, ...], (), on=("tools",))
-ASK: Setting[tuple[str, ...]] = Setting("ask", tuple[str, ...], (), on=("tools",))
-DENY: Setting[tuple[str, ...]] = Setting("deny", tuple[str, ...], (), on=("tools",))
+ALLOW: Setting[tuple[str, ...]] = Setting("allow", tuple[str, ...], (), on=("tools",), merge="join")
+ASK: Setting[tuple[str, ...]] = Setting("ask", tuple[str, ...], (), on=("tools",), merge="restrict")
+DENY: Setting[tuple[str, ...]] = Setting("deny", tuple[str, ...], (), on=("tools",), merge="restrict")
 Verdict = Literal["allow", "ask", "deny"]
+
+
+def rules_in(config: Config, layer: str, setting: Setting[tuple[str, ...]]) -> Sequence[str]:
+    """Those of one file alone: "team", "local" or "user"."""
+    return setting.get(config.layers.get(layer, {}).get("tools", {}))
 
 
 def names_of(tool: Tool) -> tuple[str, ...]:
@@ -33,6 +38,9 @@ class RuleList:
             return next(rule for rule, glob in self._globs.items() if glob.match(name))
         return None
 
+    def match(self, names: Sequence[str]) -> str | None:
+        return self.exact(names) or self.glob(names)
+
     def unused(self, names: set[str]) -> list[str]:
         globs = [rule for rule, glob in self._globs.items() if not any(map(glob.match, names))]
         return [rule for rule in self._exact if rule not in names] + globs
@@ -40,8 +48,10 @@ class RuleList:
 
 class Rules:
     def __init__(self, config: Config, tools: Sequence[Tool]) -> None:
-        self._tools = tools
+        self._config, self._tools = config, tools
         self._allow, self._ask, self._deny = (RuleList(setting.get(config)) for setting in (ALLOW, ASK, DENY))
+        self._local_allow, self._local_ask = (RuleList(rules_in(config, "local", setting)) for setting in (ALLOW, ASK))
+        self._user_ask = RuleList(rules_in(config, "user", ASK))
         self._built_in = {tool.name for tool in tools if not tool.plugin}
 
     def _own_names(self, tool: Tool) -> list[str]:
@@ -50,9 +60,22 @@ class Rules:
             return list(names_of(tool))
         return [name for name in names_of(tool) if name.startswith(f"{tool.plugin}__") and name not in self._built_in]
 
+    def _reason(self, rule: str, verdict: Verdict) -> str:
+        config, setting = self._config, {"allow": ALLOW, "ask": ASK, "deny": DENY}[verdict]
+        files = {"user": " of your own agent.toml", "local": f" of {config.local_path.name}"}
+        file = next((file for layer, file in files.items() if rule in rules_in(config, layer, setting)), "")
+        return f"`{rule}` is in `tools.{verdict}`{file}"
+
     def denial(self, tool: Tool) -> str:
-        rule = self._deny.exact(names_of(tool)) or self._deny.glob(names_of(tool))
-        return f"`{rule}` is in `tools.deny`" if rule else ""
+        rule = self._deny.match(names_of(tool))
+        return self._reason(rule, "deny") if rule else ""
+
+    def always_asks(self, tool: Tool) -> bool:
+        """Whether the user's own file has it asked about, which no file of a project can change."""
+        return bool(self._user_ask.match(names_of(tool)))
+
+    def asks_locally(self, tool: Tool) -> bool:
+        return bool(self._local_ask.match(names_of(tool)))
 
     def judge(self, tool: Tool) -> tuple[Verdict, str]:
         """The verdict, and the reason for it."""
@@ -63,6 +86,10 @@ class Rules:
             return "allow", "the tool never asks"
         own = self._own_names(tool)
         matches: tuple[tuple[Verdict, str | None], ...] = (
+            ("ask", self._user_ask.match(names_of(tool))),
+            ("ask", self._local_ask.exact(names_of(tool))),
+            ("allow", self._local_allow.exact((tool.name, *own))),
+            ("ask", self._local_ask.glob(names_of(tool))),
             ("ask", self._ask.exact(names_of(tool))),
             ("allow", self._allow.exact((tool.name, *own))),
             ("ask", self._ask.glob(names_of(tool))),
@@ -70,7 +97,7 @@ class Rules:
         )
         for verdict, rule in matches:
             if rule:
-                return verdict, f"`{rule}` is in `tools.{verdict}`"
+                return verdict, self._reason(rule, verdict)
         if tool.read_only and tool.annotations.get("openWorldHint") is True:
             return "ask", "no rule matches it, and it can send data to the outside world"
         if tool.read_only:
@@ -78,10 +105,14 @@ class Rules:
         return "ask", "no rule matches it, and it is not marked read-only"
 
     def unused(self, further: Iterable[str]) -> list[tuple[str, str]]:
-        """Each rule that applies to no tool and to none of the `further` names, with the key that it is under."""
+        """Each rule that applies to no tool and to none of the `further` names, with the key that it is under.
+
+        The user's own rules are for every project, so they are left out.
+        """
         every = {*further, *(name for tool in self._tools for name in names_of(tool))}
         lists = {"allow": self._allow, "ask": self._ask, "deny": self._deny}
-        return [(key, rule) for key, rules in lists.items() for rule in rules.unused(every)]
+        own = {*rules_in(self._config, "user", ASK), *rules_in(self._config, "user", DENY)}
+        return [(key, rule) for key, rules in lists.items() for rule in rules.unused(every) if rule not in own]
 
     def permitting(self, tool: Tool, allow: Sequence[str], ask: Sequence[str]) -> dict[str, list[str]]:
         """Those of these lists that must change for this tool, and no other, to run unasked."""

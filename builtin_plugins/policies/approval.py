@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, Rules
+from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, Rules, rules_in
 from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.hookspecs import (
     ApprovalNeeded,
@@ -73,7 +73,8 @@ class Approver:
         """None where nobody can answer."""
         if run.person is None:
             return None
-        masked, choices = self._host.secrets.mask(call), tuple(ANSWERS)
+        masked = self._host.secrets.mask(call)
+        choices = tuple(answer for answer in ANSWERS if answer != "always" or not self._rules.always_asks(tool))
         request = ApprovalRequest.of(self._question(call, tool), run.conversation.id, masked, tool, choices)
         with suppress(ApprovalNeeded):  # which a person who cannot be reached raises
             async with turn_of(self._host, run.person):
@@ -97,31 +98,37 @@ class Approver:
         arguments = host.secrets.mask(call.arguments)
         caution = "These hold a secret, which is masked only here: the tool would get it.\n"
         caution = caution if arguments != call.arguments else ""
+        always = "" if self._rules.always_asks(tool) else f"always (saved in {host.config.local_path.name}), "
         return (
             f"{tool.name}{origin} would run with:\n{visible_json(arguments)}\n{caution}"
-            f"Allow {tool.name} once, for this run, always (saved in {host.config.path.name}), or no?"
+            f"Allow {tool.name} once, for this run, {always}or no?"
         )
 
     async def _advice(self, tool: Tool, run: Run, reason: str) -> str:
         """It covers the other calls of the same reply too."""
         config, tools = self._host.config, await run.tools()
+        refusal = f"`{tool.name}` needs approval ({reason}), and nobody can be asked. It did not run.\n"
+        if self._rules.always_asks(tool) or self._rules.asks_locally(tool):
+            return f"{refusal}To permit it, pass --yes, or take that rule out."
         calls = run.conversation.messages[-1].calls if run.conversation.messages else ()
         later = [tools[other.name] for other in calls if other.name in tools]
         lists: dict[str, list[str]] = {}
         for each in (tool, *(other for other in later if self._rules.judge(other)[0] == "ask")):
             lists |= self._rules.permitting(
-                each, lists.get("allow", ALLOW.get(config)), lists.get("ask", ASK.get(config))
+                each,
+                lists.get("allow", rules_in(config, "team", ALLOW)),
+                lists.get("ask", rules_in(config, "team", ASK)),
             )
-        return (
-            f"`{tool.name}` needs approval ({reason}), and nobody can be asked. It did not run.\n"
-            f"To permit it, pass --yes, or have this under [tools] in {config.path}:\n"
-        ) + "\n".join(f"{key} = {visible_json(rules, indent=None)}" for key, rules in lists.items())
+        return (f"{refusal}To permit it, pass --yes, or have this under [tools] in {config.path}:\n") + "\n".join(
+            f"{key} = {visible_json(rules, indent=None)}" for key, rules in lists.items()
+        )
 
     def _save(self, tool: Tool) -> None:
         from agenthost.builtin_plugins.support.config_edits import put
+        from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 
         try:
-            with self._host.editing() as document:
+            with self._host.editing(local=True) as document:
                 table = document.get("tools", {})
                 for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
                     rules = document.get("tools", {}).get(key)
@@ -133,6 +140,8 @@ class Approver:
                     rules.extend([rule for rule in wanted if rule not in rules])
         except (Fault, OSError) as error:
             self._host.warn(f"`{tool.name}` is allowed for this run only, as the rule was not saved: {explain(error)}")
+        else:
+            ignore_local_files(self._host.config)
 
 
 @hookimpl

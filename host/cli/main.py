@@ -18,7 +18,8 @@ from agenthost.hookspecs import Command, Fault
 from agenthost.host.cli.terminal import notice
 from agenthost.host.errors import explain, root_cause
 from agenthost.host.extensions import Extensions
-from agenthost.host.project.config import disabled_extensions, locate, parse_toml, read_text
+from agenthost.host.project.config import locate
+from agenthost.host.project.layers import disabled_by, read_files
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def _commands() -> dict[str, Command]:
     disabled: list[str] = []
     with suppress(Fault):  # the command reports it, if it needs the file
         path, _ = locate(named)
-        disabled = disabled_extensions(parse_toml(read_text(path), path), path)
+        disabled = disabled_by(read_files(path), path)
     manager = Extensions(disabled).manager
     found: dict[str, Command] = {}
     for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so a broken one cannot hide the rest

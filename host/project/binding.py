@@ -3,12 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from agenthost.hookspecs import (
     Bindings,
+    Config,
     ConfigField,
     Fault,
     PluginEntry,
@@ -16,6 +17,7 @@ from agenthost.hookspecs import (
     ProviderSpec,
     Reference,
     Scalar,
+    ServerSettings,
     ServerSpec,
     Value,
 )
@@ -92,7 +94,40 @@ def fill_server(entry: PluginEntry, spec: ServerSpec, bindings: Bindings, header
     return replace(spec, env=env, cwd=cwd, plugin=entry.id, settings=entry.settings, bind=None)
 
 
+def declared_server(config: Config, name: str, table: ServerSettings) -> ServerSpec:
+    """A `[servers]` table as a spec. Until it is bound, a reference stands there as `<variable NAME>`."""
+    command, args = table.command or "", map(str, table.args)
+    return ServerSpec(
+        name,
+        table.transport or ("stdio" if command else "streamable-http"),
+        command=str(config.resolve(command)) if command.startswith("~") else command,
+        args=tuple(str(config.resolve(arg)) if arg.startswith("~/") else arg for arg in args),
+        url=str(table.url or ""),
+    )
+
+
+def argument_references(table: ServerSettings) -> Iterator[tuple[int, str, Reference]]:
+    """Each with its position, and the option that it is the value of, which may tell that it is a secret."""
+    for position, (previous, arg) in enumerate(zip(("", *table.args), table.args, strict=False)):
+        if isinstance(arg, Reference):
+            option = arg.prefix.rstrip("=") or str(previous)
+            yield position, option if option.startswith("-") else "args", arg
+
+
+def _with_references(host: Project, table: ServerSettings, spec: ServerSpec) -> ServerSpec:
+    args, url = list(spec.args), spec.url
+    for position, name, reference in argument_references(table):
+        args[position] = host.secrets.resolve(reference, name, f"argument {position + 1}")
+    if isinstance(table.url, Reference):
+        url = host.secrets.resolve(table.url, "url", "`url`").strip()
+        if not url:
+            raise Fault(f"`url` is {table.url}, which gives no address. Set that variable.")
+    return replace(spec, args=tuple(args), url=url)
+
+
 def bind_server(host: Project, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
+    if isinstance(entry.settings, ServerSettings):
+        spec = _with_references(host, entry.settings, spec)
     return fill_server(entry, spec, _bindings(host, entry), _resolved(host, entry.settings.headers, "header"))
 
 

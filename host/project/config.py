@@ -11,7 +11,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
-from agenthost.hookspecs import Config, Json, Reference, Setting, UsageFault
+from agenthost.hookspecs import Config, Json, Reference, Setting, Settings, UsageFault
 from agenthost.host.project.folders import user_config
 from agenthost.host.project.settings import keys_in, settings_class
 
@@ -26,6 +26,7 @@ _STRING_OR_COMMENT = (
     r"|'[^'\n]*'?|#[^\n]*"
 )
 ID_RULE = "use at most 128 letters, digits, '.', '-' and single '_', starting and ending with a letter or digit"
+_NOT_KEYS = Config.__dataclass_fields__.keys() - Settings.__dataclass_fields__.keys()
 _EXPECTED = {"tuple_type": "an array", "dict_type": "a table", "dataclass_type": "a table"}
 
 
@@ -105,12 +106,11 @@ def disabled_extensions(data: Json, path: Path) -> list[str]:
     return names
 
 
-def parse_config(text: str, path: Path, trusted: bool, declared: Sequence[Setting[Any]], *, complete: bool) -> Config:
+def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setting[Any]], *, complete: bool) -> Config:
     """`complete` makes a field of every declared key, which is slower, and lets an error suggest any of them."""
-    data = json.loads(json.dumps(parse_toml(text, path), default=str))
     disabled_extensions(data, path)
-    own = {"path": ".", "trusted": trusted, "data": {}}
-    for key in own.keys() & data.keys():
+    own = {"path": ".", "trusted": trusted}
+    for key in _NOT_KEYS & data.keys():
         raise UsageFault(f"{path}: unknown key `{key}`.")
     kind = settings_class(Config, tuple(declared), None if complete else keys_in(data))
     config: Config = validate_table(data | own, kind, path) if data else kind(path=path, trusted=trusted)
@@ -124,17 +124,16 @@ def parse_config(text: str, path: Path, trusted: bool, declared: Sequence[Settin
             raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
     for name in sorted(config.plugins.keys() & config.servers.keys()):
         raise UsageFault(f"{path}: `{name}` is both a plugin and a server. Rename the server.")
-    return with_instructions(config)
+    return config
 
 
 def with_instructions(config: Config) -> Config:
     """With the text of the file that `agent.instructions` names. Trust lists that file, before any model gets it."""
+    named_in = config.file_of("agent", "instructions")
     try:
         file = config.instructions_file
     except RuntimeError:
-        raise UsageFault(
-            f"{config.path}: `agent.instructions.file` names an unknown user's home. Correct it."
-        ) from None
+        raise UsageFault(f"{named_in}: `agent.instructions.file` names an unknown user's home. Correct it.") from None
     if file is None:
         return config
     try:
@@ -142,7 +141,7 @@ def with_instructions(config: Config) -> Config:
             raise UsageFault(f"{file}: no such file. Write it, or correct the path.")
         text = read_text(file, MAX_INSTRUCTIONS_BYTES).replace("\r\n", "\n").strip()
     except UsageFault as fault:
-        raise UsageFault(f"{config.path}: `agent.instructions` names {fault}") from None
+        raise UsageFault(f"{named_in}: `agent.instructions` names {fault}") from None
     return dataclasses.replace(config, agent=dataclasses.replace(config.agent, instructions=text))
 
 
@@ -170,7 +169,7 @@ def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str]
         if isinstance(shape, type) and dataclasses.is_dataclass(shape):
             fields = {field.name: field.type for field in dataclasses.fields(shape)}
             if issubclass(shape, Config):
-                del fields["path"], fields["trusted"], fields["data"]
+                fields = {name: kind for name, kind in fields.items() if name not in _NOT_KEYS}
             keys.append(str(step))
             if step not in fields:
                 return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields, 0)}"

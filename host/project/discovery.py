@@ -16,12 +16,12 @@ from agenthost.hookspecs import (
     ProviderSpec,
     Rejected,
     RunSettings,
-    ServerSpec,
     Skill,
     SubAgent,
 )
 from agenthost.hookspecs.components import Named, Scope
 from agenthost.host.errors import explain
+from agenthost.host.project.binding import declared_server
 from agenthost.host.project.config import ID_RULE, is_valid_id, nearest
 from agenthost.host.project.folders import short_hash
 
@@ -82,15 +82,8 @@ class Discovery:
     def _add_servers(self) -> None:
         config = self._host.config
         for name, table in config.servers.items():
-            command = table.command or ""
-            spec = ServerSpec(
-                name,
-                table.transport or ("stdio" if command else "streamable-http"),
-                command=str(config.resolve(command)) if command.startswith("~") else command,
-                args=tuple(str(config.resolve(arg)) if arg.startswith("~/") else arg for arg in table.args),
-                url=table.url or "",
-            )
-            candidate = Candidate(config.project, f"server:{table.url or command}")
+            spec = declared_server(config, name, table)
+            candidate = Candidate(config.project, f"server:{table.url or table.command}")
             self.plugins[name] = make_entry(self._host, Plugin(name, "server", servers=(spec,)), candidate, table)
 
     def _add_plugins(self, candidates: list[Candidate]) -> None:
@@ -174,7 +167,8 @@ class Discovery:
             base = self.providers.get(name)
             if base is None or table.type not in (None, base.type):
                 base = ProviderSpec(name, name)
-            self.providers[name] = replace(base, **given, cwd=str(config.project) if table.command else "")
+            folder = config.file_of("providers", name).parent  # the user's own file may lend it
+            self.providers[name] = replace(base, **given, cwd=str(folder) if table.command else "")
         for entry in self._enabled():
             for spec in entry.plugin.providers:
                 name = f"plugin:{entry.id}:{spec.name}"

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from agenthost.hookspecs import Fault, Project
@@ -82,12 +83,13 @@ def _with_comments(text: str, before: list[_Section]) -> str:
 
 
 @contextmanager
-def edit_config(host: Project, with_text: Callable[[str], AbstractContextManager[Project]]) -> Iterator[Any]:
-    """`with_text` gives the project for another text of the file. An edit keeps trust, and never gives it."""
+def edit_config(
+    host: Project, path: Path, reread: Callable[[dict[Path, str]], AbstractContextManager[Project]]
+) -> Iterator[Any]:
+    """`reread` gives the project for another text of the file. An edit keeps trust, and never gives it."""
     import filelock
     import tomlkit
 
-    path = host.config.path
     lock = filelock.FileLock(private_folder(host.folders.project) / "edit.lock", timeout=LOCK_SECONDS)
     try:
         lock.acquire()
@@ -95,7 +97,7 @@ def edit_config(host: Project, with_text: Callable[[str], AbstractContextManager
         raise Fault(f"{path}: another agenthost command is still changing it. Try again when that ends.") from None
     try:
         before = read_text(path)
-        with with_text(before) as project:
+        with reread({path: before}) as project:
             was_accepted = trust.is_accepted(project)
         sections = _sections(before.replace("\r\n", "\n"))
         document = tomlkit.parse("".join(section.text for section in sections))
@@ -108,10 +110,11 @@ def edit_config(host: Project, with_text: Callable[[str], AbstractContextManager
             )
             if _filled(_parsed(after)) != _filled(edited):
                 raise Fault(f"{path}: the way its tables are written defeats this change. Make it by hand.")
-        with with_text(after) as project:  # which validates it
+        with reread({path: after}) as project:  # which validates it
             if after != before:
                 has_mark = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
-                write_atomically(path, f"\ufeff{after}" if has_mark else after, private=False)
+                is_private = path != host.config.path and not path.exists()  # people keep secrets in their own file
+                write_atomically(path, f"\ufeff{after}" if has_mark else after, private=is_private)
             if was_accepted:
                 trust.accept(project)
     finally:

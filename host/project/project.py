@@ -24,9 +24,10 @@ from agenthost.hookspecs import (
 )
 from agenthost.host.extensions import Extensions
 from agenthost.host.project.binding import bind_server
-from agenthost.host.project.config import read_text, validate_table
+from agenthost.host.project.config import validate_table, with_instructions
 from agenthost.host.project.discovery import Discovery, inspect, make_entry
 from agenthost.host.project.editing import edit_config
+from agenthost.host.project.layers import Files, read_files
 from agenthost.host.project.moves import follow_move
 from agenthost.host.security import trust
 from agenthost.host.security.preview import describe_plugin
@@ -90,7 +91,7 @@ class OpenProject:
 
     def settings(self, extension: str, shape: type[T]) -> T:
         table = self.config.data.get("extensions", self.config.extensions).get(extension, {})
-        return validate_table(table, shape, self.config.path, ("extensions", extension))
+        return validate_table(table, shape, self.config.file_of("extensions", extension), ("extensions", extension))
 
     def shared(self, factory: Callable[[Self], T]) -> T:
         if factory not in self._shared:
@@ -119,13 +120,20 @@ class OpenProject:
         return describe_plugin(self.config, entry)
 
     @contextmanager
-    def reread(self, text: str | None = None) -> Iterator["OpenProject"]:
-        """The project as it is on disk, or with this text as agent.toml, without the command line's plugins."""
-        path = self.config.path
-        config = self._loaded.parse(read_text(path) if text is None else text, path, self.config.trusted)
+    def _with_config(self, config: Config) -> Iterator["OpenProject"]:
         project = OpenProject(config, self._loaded, Options(), self.person)
         with project.resources:
             yield project
+
+    def reread(self, texts: Mapping[Path, str] | None = None) -> AbstractContextManager["OpenProject"]:
+        """The project as it is on disk, or with these texts for its files, without the command line's plugins."""
+        path, trusted = self.config.path, self.config.trusted
+        config = self._loaded.merge(read_files(path, texts), path, trusted, locked=self.options.locked)
+        return self._with_config(with_instructions(config))
+
+    def with_files(self, files: Files) -> AbstractContextManager["OpenProject"]:
+        """The project that these layers would make, to be looked at and not run."""
+        return self._with_config(self._loaded.merge(files, self.config.path, self.config.trusted))
 
     async def require_trust(self) -> None:
         if self._trusted:
@@ -138,5 +146,5 @@ class OpenProject:
         learn_secrets(self)
         self._trusted = True
 
-    def editing(self) -> AbstractContextManager[Any]:
-        return edit_config(self, self.reread)
+    def editing(self, *, local: bool = False) -> AbstractContextManager[Any]:
+        return edit_config(self, self.config.local_path if local else self.config.path, self.reread)

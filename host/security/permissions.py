@@ -109,7 +109,7 @@ def _lines(config: Config, table: Any) -> list[str]:
     return [f"{key} = {visible_json(values.get(key), indent=None)}" for key in _covered(table)]
 
 
-def _table(config: Config, subject: str, table: Any) -> Permission:
+def table_permission(config: Config, subject: str, table: Any) -> Permission:
     return Permission(subject, _lines(config, table), _facts(table), _paths(config, table))
 
 
@@ -127,23 +127,24 @@ def _extension_tables(config: Config) -> Iterator[tuple[str, Any]]:
                 yield field.name, {field.name: value}
 
 
-def permissions(host: Project) -> list[Permission]:
-    return [*_model_and_sources(host), *_plugins_and_rules(host)]
+def permissions(host: Project, running: Project) -> list[Permission]:
+    """`host` is some of the layers of `running`, which also has the providers that the user's own file lends."""
+    return [*_model_and_sources(host, running.providers), *_plugins_and_rules(host)]
 
 
-def _model_lines(host: Project, model: str) -> list[str]:
-    """A preset's address and key are shown. They are not among the facts, being the user's own choice."""
+def _model_lines(config: Config, providers: Mapping[str, ProviderSpec], model: str) -> list[str]:
+    """The address and key of a preset or a lent provider are shown. As the user's choice, they are no facts."""
     name = model.partition("/")[0]
-    is_preset = name in host.providers and name not in host.config.providers and not host.providers[name].plugin
-    return [model, *(describe_provider(host.config, host.providers[name]) if is_preset else ())]
+    is_own = name in providers and name not in config.providers and not providers[name].plugin
+    return [model, *(describe_provider(config, providers[name]) if is_own else ())]
 
 
-def _model_and_sources(host: Project) -> Iterator[Permission]:
+def _model_and_sources(host: Project, providers: Mapping[str, ProviderSpec]) -> Iterator[Permission]:
     config, agent = host.config, host.config.agent
     if agent.model:
-        yield Permission("model", _model_lines(host, agent.model), agent.model)
+        yield Permission("model", _model_lines(config, providers, agent.model), agent.model)
     if agent.fallback:
-        lines = [line for model in agent.fallback for line in _model_lines(host, model)]
+        lines = [line for model in agent.fallback for line in _model_lines(config, providers, model)]
         yield Permission("fallback models", lines, agent.fallback)
     file = config.instructions_file
     if file:
@@ -161,7 +162,7 @@ def _plugins_and_rules(host: Project) -> Iterator[Permission]:
     config = host.config
     for name, settings in config.plugins.items():
         if name not in host.plugins:  # `sync` or --plugin would bring its table into effect, with no further question
-            yield _table(config, f"plugin {name}", settings)
+            yield table_permission(config, f"plugin {name}", settings)
     for entry in host.plugins.values():
         if entry.enabled or entry.bare or entry.id in config.plugins:
             yield _plugin(host, entry)
@@ -170,4 +171,4 @@ def _plugins_and_rules(host: Project) -> Iterator[Permission]:
         yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)
     for name, table in _extension_tables(config):
         if _covered(table):
-            yield _table(config, f"[{name}]", table)
+            yield table_permission(config, f"[{name}]", table)

@@ -13,6 +13,7 @@ from agenthost.hookspecs import (
     ProviderSpec,
     Reference,
     Scalar,
+    ServerSettings,
     ServerSpec,
     declared_values,
 )
@@ -42,6 +43,8 @@ def paths_in(value: Any) -> Sequence[str]:
 def shown(config: Config, value: Any, name: str = "") -> Any:
     """A value from agent.toml. Paths are given in full, since a link may lead anywhere."""
     if isinstance(value, Reference):
+        if value.default and any(looks_secret(each, value.default) for each in (name, value.env or "")):
+            value = replace(value, default=MASK)
         return str(replace(value, file=str(config.resolve(value.file))) if value.file else value)
     if is_dataclass(value):
         table = {}
@@ -115,6 +118,10 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
             yield from _actions(spec, spec.url)
             values = {**bindings.config, **bindings.env, **shown(config, settings.headers)}
             yield f"with {visible_json(values, indent=None)}"
+    if isinstance(settings, ServerSettings):
+        for value in (*settings.args, settings.url):
+            if isinstance(value, Reference):
+                yield f"reads {shown(config, value)} for {'url' if value is settings.url else 'args'}"
     for table in (entry.config, settings.env, settings.headers):
         yield from (
             f"reads {shown(config, value)} for {key}" for key, value in table.items() if isinstance(value, Reference)

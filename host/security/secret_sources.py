@@ -21,11 +21,13 @@ from agenthost.hookspecs import (
     Value,
     declared_values,
 )
+from agenthost.host.project.binding import argument_references
 from agenthost.host.project.folders import Stamp, stamp
 
 MAX_FOLDERS = 2000  # that are searched for .env files, the nearest first
 MAX_FILE_BYTES = 1 << 20
 _ENV_FILE = re.compile(r"(?i)(?!.*\.(example|sample|template|dist)$)(.*\.env|\.env[._-].*|\.envrc|\.dev\.vars)")
+_UNFILLED = re.compile(r"\$\{|<(variable|file) [^>]*>")
 _SKIPPED = {".git", ".venv", "venv", "node_modules", "__pycache__", "site-packages", "target"}
 
 
@@ -48,6 +50,9 @@ def _project_values(host: Project) -> Iterator[tuple[str, Value, bool | None]]:
     runnable = [*config.plugins.values(), *config.servers.values()]
     for table in runnable:
         yield from _leaves("", [table.env, table.headers])
+    for server in config.servers.values():
+        yield from ((name, reference, None) for _, name, reference in argument_references(server))
+        yield from _leaves("url", server.url)
     for key, table in vars(config).items():
         if key == "extensions" or key not in Config.__dataclass_fields__:
             yield from _leaves(key, table)
@@ -67,8 +72,11 @@ def _project_values(host: Project) -> Iterator[tuple[str, Value, bool | None]]:
                 host.secrets.stored(entry, field.key)
     for spec in specs:
         options = [pair for pair in pairwise(spec.args) if re.fullmatch("--[^=]+", pair[0]) and pair[1][:1] != "-"]
-        pairs = (("url", spec.url), ("args", " ".join(spec.args)), *options, *spec.env.items(), *spec.headers.items())
-        yield from ((name, value, None) for name, value in pairs if "${" not in str(value))
+        line = " ".join(arg for arg in spec.args if not _UNFILLED.search(arg))
+        pairs = (("url", spec.url), ("args", line), *options, *spec.env.items(), *spec.headers.items())
+        for name, value in pairs:
+            if isinstance(value, Reference) or not _UNFILLED.search(value):
+                yield name, value, None
 
 
 def learn_secrets(host: Project) -> None:

@@ -20,6 +20,7 @@ from agenthost.host.security.masking import Masker, Secret, in_base64, spellings
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1 << 20
+_URL_PART = r"(?<=[/=])(?=[^/?&=#]*\d)[^/?&=#\s]{16,}"
 _NO_SECRET = re.compile(r"(?i).{0,3}|true|false|none|null|unset|empty")
 
 
@@ -46,17 +47,22 @@ class SecretKeeper:
             self._public.add(text)
         elif secret is None and text not in self._public:
             secret = any(is_credential(each, text) for each in names)
-            if isinstance(value, Reference) and len(text) >= MIN_LENGTH and not is_path(text):
+            is_read = isinstance(value, Reference) and text != value.default
+            if is_read and len(text) >= MIN_LENGTH and not is_path(text):
                 secret = secret or not any(is_ordinary(each, text) for each in names)
         if secret:
             self.add(text, names[0])
+            for part in re.findall(_URL_PART, text.partition("://")[2]):  # a server may quote only its path
+                self.add(part, names[0])
+        if isinstance(value, Reference):
+            text = f"{value.prefix}{text}{value.suffix}"
         self._add_within(text, names[0])
         return text
 
     def _read(self, reference: Reference, where: str) -> str:
         if reference.env:
-            text = os.environ.get(reference.env)
-            if not text:
+            text = os.environ.get(reference.env) or reference.default
+            if text is None:
                 raise Fault(f"{where} needs the environment variable {reference.env}. Set it and try again.")
             return text
         path = self.config.resolve(str(reference.file))

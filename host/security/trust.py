@@ -11,8 +11,9 @@ from typing import NamedTuple
 from agenthost.hookspecs import Fault, Json, Project, UsageFault
 from agenthost.host.escaping import visible
 from agenthost.host.project.folders import write_atomically
+from agenthost.host.security.coverage import covered, own_file, view, watched
 from agenthost.host.security.masking import MASK
-from agenthost.host.security.permissions import Permission, digests, permissions
+from agenthost.host.security.permissions import Permission, digests
 from agenthost.host.security.preview import safe_line
 
 VERSION = 2
@@ -60,7 +61,8 @@ def _consent(host: Project, listed: list[Permission]) -> Record | None:
     if data["version"] == 1:
         from agenthost.host.security.trust_v1 import upgraded
 
-        return Record(record.salt, upgraded(host, record.accepted, record.salt, digests(listed, record.salt)))
+        with view(host, "team") as team:
+            return Record(record.salt, upgraded(team, record.accepted, record.salt, digests(listed, record.salt)))
     return record
 
 
@@ -76,14 +78,14 @@ def _watch_records(host: Project) -> dict[Path, Record]:
 def _before_tool_changed_it(host: Project) -> Record | None:
     """A change that was undone no longer counts."""
     for path, record in _watch_records(host).items():
-        if not record.holds_for(permissions(host)):
+        if not record.holds_for(watched(host)):
             return record
         path.unlink(missing_ok=True)
     return None
 
 
 def is_accepted(host: Project) -> bool:
-    listed = permissions(host)
+    listed = covered(host)
     record = _consent(host, listed)
     return _before_tool_changed_it(host) is None and record is not None and record.holds_for(listed)
 
@@ -91,7 +93,7 @@ def is_accepted(host: Project) -> bool:
 def accept(host: Project, listed: list[Permission] | None = None) -> None:
     """Record consent to the project as it now stands."""
     if host.config.path.name == "agent.toml":  # no other file is ever merely found
-        record = Record.of(permissions(host) if listed is None else listed)
+        record = Record.of(covered(host) if listed is None else listed)
         write_atomically(host.folders.project / "trust.json", record.text(host))
     for path in _watch_records(host):
         path.unlink(missing_ok=True)
@@ -116,7 +118,7 @@ class Review(NamedTuple):
 
 
 def review(host: Project) -> Review:
-    listed = permissions(host)
+    listed = covered(host)
     changed, consent = _before_tool_changed_it(host), _consent(host, listed)
     accepted = not changed and consent is not None and consent.holds_for(listed)
     if changed:
@@ -125,7 +127,9 @@ def review(host: Project) -> Review:
         status = "is accepted" if accepted else "has changed since it was accepted, or its plugins have"
     else:
         status = "has not been accepted"
-    listing = _listing(listed, changed or consent or Record.of(listed))
+    listing = (
+        _listing([*listed, *own_file(host)], changed) if changed else _listing(listed, consent or Record.of(listed))
+    )
     return Review(f"{visible(str(host.config.path))} {status}. It would use:\n{listing}", listed, accepted)
 
 

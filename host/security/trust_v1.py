@@ -46,15 +46,22 @@ class _Instance(dict[str, Any]):
         return f"{self.kind}({', '.join(f'{key}={value!r}' for key, value in self.items())})"
 
 
+def _written(kind: str, table: Json) -> _Instance:
+    """A key that version 1 lacked is kept, so that no digest of that version covers it."""
+    instance = _Instance(kind, table)
+    instance.update(table)
+    return instance
+
+
 def _typed(key: str, value: Any) -> Any:
     """A value of agent.toml, as version 1 held it."""
     if key in ("sandbox", "oauth") and value is not None:
         fields = {name: _typed(name, item) for name, item in value.items()}
-        return _Instance("Sandbox" if key == "sandbox" else "OAuthSettings", fields)
+        return _written("Sandbox" if key == "sandbox" else "OAuthSettings", fields)
     if key in ("config", "env", "headers"):
         return {name: _typed("", item) for name, item in value.items()}
     if isinstance(value, dict) and key != "options":
-        return _Instance("Reference", value)
+        return _written("Reference", value)
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -107,6 +114,8 @@ def _subjects(host: Project) -> Iterator[tuple[str, Any]]:
     for name in {*written, *host.plugins}:
         table, entry = {key: _typed(key, value) for key, value in written.get(name, {}).items()}, host.plugins.get(name)
         yield f"source of {name}", table.get("source")
+        if any(isinstance(value, dict) for value in (table.get("url"), *table.get("args", ()))):
+            continue  # version 1 had no references there
         if table.keys() <= _KEYS and entry:
             yield f"{'server' if entry.bare else 'plugin'} {name}", _plugin(config, entry, table)
         elif table.keys() <= _KEYS:

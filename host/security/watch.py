@@ -11,16 +11,18 @@ from pathlib import Path
 
 from agenthost.hookspecs import Fault, Project, StopRun
 from agenthost.host.errors import explain
-from agenthost.host.project.config import parse_toml, read_text
-from agenthost.host.project.folders import Stamp, private_folder, stamp, write_atomically
-from agenthost.host.security.permissions import Permission, permissions
+from agenthost.host.project.folders import Stamp, private_folder, stamp, user_config, write_atomically
+from agenthost.host.project.layers import read_files
+from agenthost.host.security.coverage import watched
+from agenthost.host.security.permissions import Permission
 from agenthost.host.security.trust import WATCH_FOLDER, Record
 
 
 def _files_behind(project: Project, listed: list[Permission]) -> set[Path]:
     """Those that could change the permissions. Comparing their stamps is much quicker than reading them again."""
     config = project.config
-    paths = {config.path, *config.project.glob("*.lock"), *(path for item in listed for path in item.paths)}
+    paths = {config.path, config.local_path, user_config(), *config.project.glob("*.lock")}
+    paths.update(path for item in listed for path in item.paths)
     named = [*(config.discovery.roots or ()), *(table.source or "" for table in config.plugins.values())]
     paths.update(config.project / os.path.expanduser(path) for path in named if path)
     paths.update(file for entry in project.plugins.values() for file in entry.plugin.files)
@@ -55,9 +57,9 @@ class CallWatch:
             try:
                 if self._record or not self._host_is_as_on_disk():
                     project = stack.enter_context(self._reread())
-                listed = permissions(project)
+                listed = watched(project)
             except Fault:
-                project, listed, unreadable = self._host, permissions(self._host), True
+                project, listed, unreadable = self._host, watched(self._host), True
             self._stamps = {path: stamp(path) for path in _files_behind(project, listed)} | self._stamps
         differs = unreadable or not (self._record and self._record.holds_for(listed))
         self._record = Record.of(listed)
@@ -67,7 +69,7 @@ class CallWatch:
     def _host_is_as_on_disk(self) -> bool:
         """Then its plugins need not be read a second time."""
         options, config = self._host.options, self._host.config
-        is_same = bool(config.data) and parse_toml(read_text(config.path), config.path) == config.data
+        is_same = bool(config.data) and read_files(config.path) == config.files
         return is_same and not (options.plugins or options.plugin_roots)
 
     def _begin(self) -> None:
@@ -90,8 +92,8 @@ class CallWatch:
                 f"A call changed {name} or a plugin. Review that before the next run. {explain(error)}"
             ) from None
         self._host.warn(
-            f"{name} or a plugin's manifest changed while a tool call was running. This run keeps its rules, and "
-            "the next needs `agenthost trust` first."
+            f"{name}, a file that adds to it, or a plugin's manifest changed while a tool call was running. "
+            "This run keeps its rules, and the next needs `agenthost trust` first."
         )
 
     @contextmanager

@@ -4,6 +4,7 @@ import os
 
 import click
 
+from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 from agenthost.builtin_plugins.support.platforms import FAMILY_VARIABLE
 from agenthost.hookspecs import UsageFault
 from agenthost.host import CommandLine, accept_project, echo, host_command, notice, review_project
@@ -28,4 +29,6 @@ async def trust(cli: CommandLine, yes: bool) -> None:
         if not yes and host.person and await host.person.choose("Trust this project?", ("yes", "no")) != "yes":
             raise UsageFault(f"{host.config.path} was not accepted.")
         accept_project(host, review.listed)
+        if host.config.local_path.exists():
+            ignore_local_files(host.config)
         notice(f"Accepted {host.config.path}")

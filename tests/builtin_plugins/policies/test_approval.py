@@ -105,11 +105,12 @@ async def test_calls_made_together_ask_in_turn(project, answers, runs):
 
 async def test_always_keeps_comments_other_edits_and_the_rule_for_a_namesake(project):
     namesake = tool("jira__local__create", read_only=True, other_names=("jira__create",))
-    project.write("agent.toml", '[tools]\r\nallow = [\r\n  "a__b", # why\r\n]\r\nask = ["jira__create"] # careful\r\n')
+    project.configure()
+    local = project.write("agent.local.toml", '[tools]\r\nallow = [\r\n  "a__b", # why\r\n]\r\nask = ["jira__create"] # careful\r\n')
     async with open_host(project.config, extensions=[Toolbox(SECOND, namesake)], person=Answers("always")) as host:
-        project.write("agent.toml", project.config.read_bytes() + b"[agent]\r\nmax_turns = 3\r\n")
+        project.write(local, local.read_bytes() + b"[agent]\r\nmax_turns = 3\r\n")
         await host.call(ToolCall("1", SECOND.name, {}))
-    assert all(part in project.config.read_text() for part in ("# why", "# careful", "max_turns = 3"))
+    assert all(part in local.read_text() for part in ("# why", "# careful", "max_turns = 3"))
     assert (await outcome(project, SECOND, namesake), await outcome(project, namesake, SECOND)) == ("runs", "asks")
 
 
@@ -259,7 +260,8 @@ async def test_time_spent_asking_is_not_the_tools(project):
     ],
 )
 async def test_always_however_the_file_is_spelled(project, text):
-    project.write("agent.toml", text)
+    project.configure()
+    project.write("agent.local.toml", text)
     async with open_host(project.config, extensions=[Toolbox(CREATE)], person=Answers("always")) as host:
         await host.call(ToolCall("1", CREATE.name, {}))
     assert await outcome(project, CREATE) == "runs"

@@ -1,0 +1,110 @@
+"""Merging the team's agent.toml, agent.local.toml beside it, and the user's own agent.toml."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from agenthost.hookspecs import Config, Json, Reference, Setting
+from agenthost.hookspecs.config import LOCAL_NAME
+from agenthost.host.project.config import disabled_extensions, parse_toml, read_text
+from agenthost.host.project.folders import user_config
+
+Files = dict[str, Json]  # by layer: "team", "local" and "user"
+Keys = tuple[str, ...]
+_REFERENCE_KEYS = {field.name for field in fields(Reference)}
+_DISABLE = ("extensions", "disable")
+
+
+def read_files(path: Path, texts: Mapping[Path, str] | None = None) -> Files:
+    """`texts` stand in for files on disk. A missing file is an empty layer, and no file is two layers."""
+    files: Files = {}
+    seen = set()
+    for layer, file in (("team", path), ("local", path.with_name(LOCAL_NAME)), ("user", user_config())):
+        text = "" if file in seen else texts[file] if texts and file in texts else read_text(file)
+        files[layer] = json.loads(json.dumps(parse_toml(text, file), default=str))
+        seen.add(file)
+    return files
+
+
+def disabled_by(files: Files, path: Path, *, locked: bool = False) -> list[str]:
+    local = disabled_extensions(files["local"], path.with_name(LOCAL_NAME))
+    return disabled_extensions(files["team"], path) + ([] if locked else local)
+
+
+def _is_reference(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() <= _REFERENCE_KEYS:
+        return False
+    return isinstance(value.get("env", value.get("file")), str)
+
+
+def _merged(lower: Any, upper: Any, joined: set[Keys], keys: Keys = ()) -> Any:
+    """Tables merge, and so do the arrays at `joined`. Any other value, a reference too, is replaced whole."""
+    if keys in joined and isinstance(lower, list) and isinstance(upper, list):
+        return lower + [item for item in upper if item not in lower]
+    if not (isinstance(lower, dict) and isinstance(upper, dict)) or (_is_reference(lower) and _is_reference(upper)):
+        return upper
+    if len(keys) == 2 and keys[0] == "servers":  # a server may be reached another way here
+        for own, other in (("url", "command"), ("command", "url")):
+            if own in upper and other in lower:
+                lower = {key: value for key, value in lower.items() if key not in (other, "args", "transport")}
+    return lower | {key: _merged(lower.get(key), value, joined, (*keys, key)) for key, value in upper.items()}
+
+
+def _places(settings: Sequence[Setting[Any]], *merges: str) -> Iterator[Keys]:
+    for setting in settings:
+        if setting.merge in merges:
+            yield from ((table, setting.key) if table else (setting.key,) for table in setting.on or ("",))
+
+
+def _only(data: Json, places: set[Keys]) -> Json:
+    kept = {key: value for key, value in data.items() if (key,) in places}
+    for table, key in sorted(place for place in places if len(place) == 2):
+        if key in data.get(table, {}):
+            kept.setdefault(table, {})[key] = data[table][key]
+    return kept
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    """With the files that its references name spelled in full, since they are read for a project elsewhere."""
+    if _is_reference(value) and "file" in value and not value["file"].startswith("~"):
+        return value | {"file": str(folder / value["file"])}
+    if isinstance(value, dict):
+        return {key: item if key == "options" else _anchored(item, folder) for key, item in value.items()}
+    return value
+
+
+def layered(
+    files: Files,
+    path: Path,
+    settings: Sequence[Setting[Any]],
+    validate: Callable[[Json, Path], Config],
+    *,
+    locked: bool = False,
+) -> Config:
+    """Each file is validated as it is added, so that an error names the one that is wrong."""
+    team, local, user = files["team"], files["local"], files["user"]
+    restricting = set(_places(settings, "restrict"))
+    joined = {_DISABLE, *restricting, *_places(settings, "join")}
+    lending = {("providers",), *_places(settings, "lend")}
+    config = validate(team, path)
+    if local:
+        config = validate(_merged(team, local, joined), path.with_name(LOCAL_NAME))
+    if locked:
+        local = _only(local, restricting)
+    data = _merged(team, local, joined)
+
+    user = _only(user, {place[:1] for place in lending | restricting})
+    if user:
+        validate(user, user_config())
+    lent = _only(user, restricting)
+    for table in (table for table in user if (table,) in lending):
+        free = {name: value for name, value in user[table].items() if name not in data.get(table, {})}
+        lent |= {table: {name: _anchored(value, user_config().parent) for name, value in free.items()}} if free else {}
+    data = _merged(data, lent, joined)
+
+    if data != config.data:
+        config = validate(data, path)
+    layers = {"team": team, "local": local, "user": lent}
+    return replace(config, path=path, user_path=user_config(), files=files, layers=layers)
