@@ -106,7 +106,9 @@ async def test_calls_made_together_ask_in_turn(project, answers, runs):
 async def test_always_keeps_comments_other_edits_and_the_rule_for_a_namesake(project):
     namesake = tool("jira__local__create", read_only=True, other_names=("jira__create",))
     project.configure()
-    local = project.write("agent.local.toml", '[tools]\r\nallow = [\r\n  "a__b", # why\r\n]\r\nask = ["jira__create"] # careful\r\n')
+    local = project.write(
+        "agent.local.toml", '[tools]\r\nallow = [\r\n  "a__b", # why\r\n]\r\nask = ["jira__create"] # careful\r\n'
+    )
     async with open_host(project.config, extensions=[Toolbox(SECOND, namesake)], person=Answers("always")) as host:
         project.write(local, local.read_bytes() + b"[agent]\r\nmax_turns = 3\r\n")
         await host.call(ToolCall("1", SECOND.name, {}))

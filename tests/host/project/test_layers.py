@@ -43,10 +43,15 @@ def test_tables_merge_and_other_values_are_replaced(project):
     db = {"command": "db", "args": ["a"], "env": {"KEEP": "1", "TOKEN": {"env": "T", "prefix": "x"}}}
     team = {"agent": {"model": "a/b", "max_turns": 3}, "servers": {"db": db, "web": {"command": "w", "args": ["a"]}}}
     servers = {"db": {"args": ["b"], "env": {"TOKEN": {"file": "t"}}}, "web": {"url": "http://127.0.0.1:1"}}
-    write(project, team, "\ufeff" + tomli_w.dumps({"agent": {"model": "c/d"}, "servers": servers}).replace("\n", "\r\n"))
+    write(
+        project, team, "\ufeff" + tomli_w.dumps({"agent": {"model": "c/d"}, "servers": servers}).replace("\n", "\r\n")
+    )
     config = load_config(project.config)
     assert (config.agent.model, config.agent.max_turns) == ("c/d", 3)
-    assert (config.servers["db"].args, config.servers["db"].env) == (("b",), {"KEEP": "1", "TOKEN": Reference(file="t")})
+    assert (config.servers["db"].args, config.servers["db"].env) == (
+        ("b",),
+        {"KEEP": "1", "TOKEN": Reference(file="t")},
+    )
     assert (config.servers["web"].command, config.servers["web"].args) == (None, ())
     assert config.layers["team"] == team
     assert config.file_of("servers", "db", "env", "KEEP") == project.config

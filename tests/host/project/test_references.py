@@ -19,7 +19,7 @@ def test_an_argument_reaches_the_server_and_nothing_else(project):
     server["args"] += ["--journal", {"env": "JOURNAL", "suffix": ".txt"}]
     project.configure(servers={"s": server})
     env = {"DB": SECRET, "JOURNAL": "log"}
-    assert "argument 3 needs the environment variable DB" in project.run("check", code=1).stdout
+    assert "argument 3 needs the environment variable DB" in project.run("check", code=1).stderr
     described = project.run("call", "s__describe", env=env).stdout
     assert '"--db=[masked]", "warnings"' in json.dumps(json.loads(described))
     assert "call describe" in (project.dir / "log.txt").read_text()
