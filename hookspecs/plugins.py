@@ -17,6 +17,7 @@ class Diagnostic:
     plugin: str = ""
     broken: bool = False  # something was left out, which `required` and --strict turn into an error
     conversation: str = field(default="", compare=False)
+    unsafe: bool = False  # a warning that stays one for an installed plugin, whose cosmetic faults become notes
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.plugin, self.path, self.message)))

@@ -221,7 +221,7 @@ def test_each_answer_at_a_terminal(project, model):
     assert finish(terminal) == 0
     assert [name for name in "abcde" if (project.dir / name).exists()] == ["c", "d", "e"]
     assert "refused" in model.results()[0]
-    assert tomllib.loads(project.config.read_text())["tools"] == {"allow": ["s__write"]}
+    assert tomllib.loads((project.dir / "agent.local.toml").read_text())["tools"] == {"allow": ["s__write"]}
 
 
 def test_the_prompt_shows_everything_and_obeys_nothing(project, model):
