@@ -20,6 +20,8 @@ class Skill:
     root: Path | None = None  # its plugin's folder, anywhere in which SKILL.md may be if it is a link
     by_person_only: bool = False  # a person may invoke it, but the model is not offered it
     placeholders: Mapping[str, str] = field(default_factory=dict, compare=False)  # replaced in its instructions
+    by_model_only: bool = False  # a person cannot invoke it
+    argument_hint: str = ""
 
 
 @dataclass(frozen=True)

@@ -3,29 +3,61 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agenthost.builtin_plugins.support.files import confined, read_text
+from agenthost.builtin_plugins.support.files import confined, read_text, subfolders
 from agenthost.builtin_plugins.tools.skills import front_matter
-from agenthost.hookspecs import Diagnostic, Fault, Report, Skill
-from agenthost.host import explain, printable
+from agenthost.builtin_plugins.tools.skills.front_matter import one_line
+from agenthost.hookspecs import Diagnostic, Fault, PromptCommand, Report, Skill
+from agenthost.host import explain
 
 SKILL_FILE = "SKILL.md"
 MAX_BYTES = 1 << 20
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
+MAX_LISTED = 1536  # characters of `description` and `when_to_use` together
 MAX_COMPATIBILITY = 500
+GROUPING_DEPTH = 4  # as in skills/ops/aws/rollback
+UNAPPLIED = ("hooks", "disallowed-tools", "model", "context", "shell")
 
 
-def skill_text(skill: Skill) -> str:
-    """The instructions: SKILL.md as it is now, without its front matter. Raises `Fault`."""
+def read_document(item: Skill | PromptCommand) -> tuple[dict[str, Any], str]:
+    """Its front matter and its instructions, as the file is now. Raises `Fault`."""
+    file = item.path / SKILL_FILE if isinstance(item, Skill) else item.path
     try:
-        _, body = front_matter.split(_read(skill.path, skill.root))
+        fields, body = front_matter.read(
+            _read(item.path, item.root) if isinstance(item, Skill) else read_markdown(file)
+        )
     except Fault as fault:
-        raise Fault(f"{skill.path / SKILL_FILE}: {fault}") from None
-    return re.sub(r"\$\{\w+\}", lambda match: skill.placeholders.get(match[0], match[0]), body.strip())
+        raise Fault(f"{file}: {fault}") from None
+    return fields, body.strip()
+
+
+def read_markdown(file: Path) -> str:
+    return re.sub(r"\r\n?", "\n", read_text(file, MAX_BYTES))
+
+
+def report_unapplied(fields: Mapping[str, Any], keys: Iterable[str], shown: str, report: Report) -> None:
+    """Fields that change what happens in other hosts, and nothing here."""
+    found = ", ".join(f"`{key}`" for key in keys if fields.get(key))
+    if found:
+        protects = fields.get("hooks") or fields.get("disallowed-tools")
+        report(Diagnostic("warning" if protects else "info", f"ignored, as not supported: {found}.", shown))
+
+
+def skill_folders(folder: Path, depth: int, within_skills: bool = False) -> Iterator[Path]:
+    """Those that hold a skill, down to this depth."""
+    for inner in subfolders(folder):
+        is_skill = holds_skill(inner)
+        if is_skill:
+            yield inner
+        is_group = not (inner.is_symlink() or inner.name.startswith((".", "node_modules")))
+        if depth > 1 and is_group and (within_skills or not is_skill):
+            with suppress(Fault):
+                yield from skill_folders(inner, depth - 1, within_skills)
 
 
 def holds_skill(folder: Path) -> bool:
@@ -50,21 +82,35 @@ def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict
         return None
     if problems or minor:
         report(Diagnostic("warning" if problems else "info", " ".join(problems + minor), shown))
-    name = _one_line(fields.get("name")) or _one_line(folder.name)
-    first_line = re.search(r"\w.*", body)
-    description = _one_line(fields.get("description")) or _one_line(first_line and first_line[0])
-    by_person_only = _one_line(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1")
-    return Skill(name[:MAX_NAME], description[:MAX_DESCRIPTION], path, root=root, by_person_only=by_person_only)
+    if not strict:
+        report_unapplied(fields, UNAPPLIED, shown, report)
+    name = one_line(fields.get("name")) or one_line(folder.name)
+    description = f"{front_matter.description(fields, body)[:MAX_DESCRIPTION]} {one_line(fields.get('when_to_use'))}"
+    return Skill(
+        name[:MAX_NAME],
+        description[:MAX_LISTED].strip(),
+        path,
+        root=root,
+        by_person_only=bool(front_matter.flag(fields.get("disable-model-invocation"))) or _codex_hides(path),
+        by_model_only=front_matter.flag(fields.get("user-invocable")) is False,
+        argument_hint=front_matter.argument_hint(fields),
+    )
+
+
+def _codex_hides(folder: Path) -> bool:
+    file = folder / "agents" / "openai.yaml"
+    if not os.path.isfile(file):
+        return False
+    with suppress(Fault):
+        text = read_markdown(file)
+        policy = front_matter.parse(text).get("policy") if "allow_implicit_invocation" in text else None
+        return isinstance(policy, dict) and front_matter.flag(policy.get("allow_implicit_invocation")) is False
+    return False
 
 
 def _read(folder: Path, root: Path | None) -> str:
     file = folder / SKILL_FILE
-    file = confined(file, root) if root else confined(file, folder, "the skill's folder")
-    return re.sub(r"\r\n?", "\n", read_text(file, MAX_BYTES))
-
-
-def _one_line(value: Any) -> str:
-    return printable(" ".join(value.split())) if isinstance(value, str) else ""
+    return read_markdown(confined(file, root) if root else confined(file, folder, "the skill's folder"))
 
 
 def _examine(block: str | None, body: str, folder: str | None) -> tuple[Mapping[str, Any], list[str]]:
@@ -91,7 +137,7 @@ def _text_problems(fields: Mapping[str, Any], key: str, limit: int) -> Iterator[
 def _name_problems(fields: Mapping[str, Any], folder: str | None) -> Iterator[str]:
     """`folder` is None where it is the plugin's own, which an installer names."""
     yield from _text_problems(fields, "name", MAX_NAME)
-    name = unicodedata.normalize("NFKC", _one_line(fields.get("name")))
+    name = unicodedata.normalize("NFKC", one_line(fields.get("name")))
     if name:
         if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
             yield "`name` should be lowercase letters and digits, with single hyphens between them."
@@ -108,3 +154,7 @@ def _unused_field_problems(fields: Mapping[str, Any]) -> Iterator[str]:
     metadata = fields.get("metadata") or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         yield "`metadata` should map each key to text."
+
+
+def skill_text(skill: Skill) -> str:
+    return read_document(skill)[1]

@@ -1,10 +1,13 @@
-"""The YAML block that opens a SKILL.md."""
+"""The YAML block that opens a skill, a command or a sub-agent."""
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from agenthost.builtin_plugins.support.claude_tools import split_rules
 from agenthost.hookspecs import Fault
+from agenthost.host import printable
 
 MAX_CHARACTERS = 64 << 10
 MAX_DEPTH = 32
@@ -48,6 +51,46 @@ def parse(block: str) -> dict[str, Any]:
 def guess(text: str) -> dict[str, str]:
     """What the author most likely meant by front matter that `split` or `parse` cannot take."""
     return {entry[1]: _plain(entry[2]) for entry in reversed(list(_ENTRY.finditer(text[:MAX_CHARACTERS])))}
+
+
+def read(text: str) -> tuple[dict[str, Any], str]:
+    """The fields and the body. Published files are often not valid YAML, as with `argument-hint: [a] [b]`."""
+    block, body = split(text.lstrip())
+    if block is None:
+        return {}, body
+    try:
+        return parse(block), body
+    except NotYaml:
+        return dict(guess(block)), body
+
+
+def one_line(value: Any) -> str:
+    return printable(" ".join(value.split())) if isinstance(value, str) else ""
+
+
+def flag(value: Any) -> bool | None:
+    word = one_line(value).lower()
+    return True if word in ("true", "yes", "on", "1") else False if word in ("false", "no", "off", "0") else None
+
+
+def words(value: Any) -> tuple[str, ...]:
+    """A list, or text such as `Read, Bash(git add:*) Grep`."""
+    if isinstance(value, list):
+        return tuple(word for item in value for word in words(item))
+    text = re.sub(r"^\[|\]$|^- ", "", one_line(value))  # a YAML list that `guess` has left as text
+    return tuple(filter(None, (rule.strip("'\"") for rule in split_rules(text) if rule != "-")))
+
+
+def description(fields: Mapping[str, Any], body: str) -> str:
+    first_line = re.search(r"\w.*", body)
+    return one_line(fields.get("description")) or one_line(first_line and first_line[0])
+
+
+def argument_hint(fields: Mapping[str, Any]) -> str:
+    hint = fields.get("argument-hint")
+    return (
+        f"[{', '.join(map(one_line, hint))}]" if isinstance(hint, list) else one_line(hint)
+    )  # `[file]` is a YAML list
 
 
 def _not_yaml(block: str, error: Exception) -> NotYaml:

@@ -4,7 +4,7 @@ import base64
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 from agenthost.builtin_plugins.support.files import confined, may_hold_secrets, read_bytes
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
-from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, skill_text
-from agenthost.hookspecs import Config, Fault, Handler, Media, Skill, Text, Tool, ToolCall, ToolResult
+from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, read_document
+from agenthost.builtin_plugins.tools.skills.front_matter import words
+from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders
+from agenthost.hookspecs import Config, Fault, Handler, Host, Media, Skill, Text, Tool, ToolCall, ToolResult, find_named
 from agenthost.host import nearest
 
 if TYPE_CHECKING:
@@ -24,7 +26,14 @@ MAX_SHORT_INDEX = 4_000
 MAX_FILE_BYTES = 8 << 20
 MAX_LISTED_FILES = 100
 RESULTS = 8
-_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_MEDIA = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".pdf": "application/pdf",
+}
 
 
 def _tool(name: str, description: str, /, **arguments: str) -> Tool:
@@ -34,6 +43,7 @@ def _tool(name: str, description: str, /, **arguments: str) -> Tool:
 
 
 LOAD = _tool("skills__load", "Get a skill's instructions and a list of its files.", name="The skill's name.")
+LOAD.input_schema["properties"]["arguments"] = {"type": "string", "description": "If it takes any."}
 READ = _tool(
     "skills__read",
     "Read a file of a skill, or list one of its folders.",
@@ -45,8 +55,9 @@ _USE = "Skills are instructions for particular tasks."
 
 
 class Library:
-    def __init__(self, skills: Mapping[str, Skill]) -> None:
-        self.source = skills
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.source = skills = host.skills
         self._skills = {name: skills[name] for name in sorted(skills) if not skills[name].by_person_only}
 
     def tools(self, config: Config) -> list[Tool]:
@@ -80,9 +91,10 @@ class Library:
 
     def _named(self, call: ToolCall) -> Skill:
         name = _argument(call, "name")
-        if name not in self._skills:
+        skill = find_named(self._skills, name)
+        if skill is None:
             raise Fault(f"There is no skill `{name}`.{nearest(name[:200], self._skills)}")
-        return self._skills[name]
+        return skill
 
     async def _load(self, call: ToolCall) -> ToolResult:
         skill = self._named(call)
@@ -91,19 +103,42 @@ class Library:
         files = _listing(skill, skill.path)
         if files:
             header += f" Read its files with {READ.name}, and run its scripts by their full paths:\n{files}"
-        return ToolResult.of(call, f"{header}\n\n{skill_text(skill)}")
+        fields, text = read_document(skill)
+        arguments = str(call.arguments.get("arguments") or "")
+        placeholders = Placeholders(self._host, skill, text, arguments, words(fields.get("arguments")))
+        return ToolResult.of(call, f"{header}\n\n{placeholders.fill(text)}")
 
     async def _read(self, call: ToolCall) -> ToolResult:
         skill, given = self._named(call), _argument(call, "path")
         try:
-            path = confined(skill.path / given, skill.path, "the skill's folder")
-            if any(map(may_hold_secrets, path.relative_to(skill.path).parts)):
+            path = self._shared_file(skill, given) or confined(skill.path / given, skill.path, "the skill's folder")
+            if any(map(may_hold_secrets, Path(os.path.relpath(path, skill.path)).parts)):
                 raise Fault("may hold credentials, so it is not read.")
             if os.path.isdir(path):
-                return ToolResult.of(call, _listing(skill, path) or "There are no files.")
+                return ToolResult.of(
+                    call, _listing(skill, Path(os.path.normpath(skill.path / given))) or "There are no files."
+                )
             return ToolResult(call.id, (_content(path),))
         except Fault as fault:
             raise Fault(f"{given}: {fault}") from None
+
+    def _shared_file(self, skill: Skill, given: str) -> Path | None:
+        """A file elsewhere in its plugin that the skill names or links to, or a page of Markdown there."""
+        if skill.root is None:
+            return None
+        try:
+            path = confined(skill.path / given, skill.root)
+        except Fault:
+            return None
+        if path.is_relative_to(skill.path) or path.name.startswith("."):
+            return None
+        if any(other.by_person_only and path == other.path / SKILL_FILE for other in self.source.values()):
+            return None
+        is_link = Path(os.path.normpath(skill.path / given)).is_relative_to(skill.path)
+        # Where the plugin is the project itself, its other files are not the skill's to give away.
+        is_page = path.suffix == ".md" and not self._host.config.project.is_relative_to(skill.root)
+        is_named = os.path.isfile(path) and f"/{path.name}" in read_document(skill)[1]
+        return path if is_link or is_page or is_named else None
 
     @cached_property
     def _index(self) -> "Index":
@@ -135,11 +170,13 @@ def _argument(call: ToolCall, key: str) -> str:
 def _files(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", "node_modules")))
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        linked = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (Path(parent, name) for name in sorted(files + linked) if not name.startswith("."))
 
 
 def _listing(skill: Skill, folder: Path) -> str:
-    paths = (path.relative_to(skill.path).as_posix() for path in _files(folder) if not may_hold_secrets(path.name))
+    files = (path for path in _files(folder) if not may_hold_secrets(path.name))
+    paths = (Path(os.path.relpath(path, skill.path)).as_posix() for path in files)
     lines = [
         f"- {path}" for path in itertools.islice((path for path in paths if path != SKILL_FILE), MAX_LISTED_FILES + 1)
     ]
@@ -150,10 +187,9 @@ def _listing(skill: Skill, folder: Path) -> str:
 
 def _content(path: Path) -> Text | Media:
     data = read_bytes(path, MAX_FILE_BYTES)
-    kind = _IMAGES.get(path.suffix.lower())
-    if kind:
-        return Media(f"image/{kind}", base64.b64encode(data).decode())
-    try:
-        return Text(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise Fault(f"neither UTF-8 text nor an image. A script can use it at {path}.") from None
+    media_type = _MEDIA.get(path.suffix.lower())
+    if media_type:
+        return Media(media_type, base64.b64encode(data).decode())
+    if b"\0" in data:
+        raise Fault(f"neither UTF-8 text, an image nor a PDF. A script can use it at {path}.")
+    return Text(data.decode("utf-8-sig", "replace"))

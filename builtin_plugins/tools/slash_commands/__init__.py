@@ -1,1 +1,36 @@
-"""Commands."""
+"""Turns `/NAME ARGUMENTS`, as a person typed it, into that command or skill, and `@FILE` into the file."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from agenthost.hookspecs import CallDecided, Event, Host, Invocation, Message, Part, Run, hookimpl
+
+
+class Allowed(set[str]):
+    """The ids of a conversation's inline commands that were let run."""
+
+
+ID_PREFIX = "inline-"
+
+
+@hookimpl(trylast=True)  # a check of the prompt sees it as it was typed, and can refuse it before anything runs
+def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Message]]:
+    return functools.partial(_prepare, run, host)
+
+
+async def _prepare(run: Run, host: Host, message: Message) -> Message:
+    if not any(isinstance(part, Invocation) for part in message.parts):
+        return message
+    from agenthost.builtin_plugins.tools.slash_commands.expansion import expand
+
+    parts: list[Part] = []
+    for part in message.parts:
+        parts += await expand(host, run, part.text) if isinstance(part, Invocation) else [part]
+    return replace(message, parts=tuple(parts))
+
+
+@hookimpl
+def observe(event: Event, run: Run | None) -> None:
+    if isinstance(event, CallDecided) and event.allowed and run and event.call.id.startswith(ID_PREFIX):
+        run.state(Allowed).add(event.call.id)

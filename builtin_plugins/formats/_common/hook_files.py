@@ -1,0 +1,86 @@
+"""A plugin's hooks, in Claude Code's form."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, get_args, get_type_hints
+
+from pydantic import Field
+
+from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
+from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
+from agenthost.hookspecs import Fault, Json, PluginHook, Report
+
+MAX_HOOKS = 200
+DEFAULT_FILES = ("hooks/hooks.json", "hooks.json")
+_EVENTS = get_args(get_type_hints(PluginHook)["event"])
+
+
+class _Handler(Shape):
+    command: str = Field(min_length=1)
+    args: list[str] | None = None
+    condition: str = Field("", alias="if")
+    timeout: float | None = Field(None, gt=0)
+    background: bool = Field(False, alias="async")
+    asyncRewake: bool = False
+
+
+def hook_sources(manifest: Manifest) -> list[Any]:
+    """Each is a file's path, or a table of hooks. The manifest's add to the usual file."""
+    declared = manifest.data.get("hooks") or []
+    sources = declared if isinstance(declared, list) else [declared]
+    named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
+    usual = [file for file in DEFAULT_FILES if os.path.lexists(manifest.root / file)][:1]
+    return [*(file for file in usual if os.path.normpath(file) not in named), *sources[:MAX_HOOKS]]
+
+
+def _handlers(table: Any) -> Iterator[tuple[str, Any, Json]]:
+    """Each event, matcher and handler."""
+    events = table.get("hooks", table) if isinstance(table, dict) else table
+    if not isinstance(events, dict):
+        raise Fault("`hooks` should be an object that maps events to arrays.")
+    for event, groups in events.items():
+        if event in ("description", "$schema", "version"):
+            continue
+        if not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
+            raise Fault(f"`{event}` should be an array of objects.")
+        for group in groups:
+            handlers = group.get("hooks", [group])
+            if not isinstance(handlers, list) or not all(isinstance(handler, dict) for handler in handlers):
+                raise Fault(f"`hooks` of `{event}` should be an array of objects.")
+            yield from ((event, group.get("matcher") or "", handler) for handler in handlers)
+
+
+def _hook(event: Any, matcher: Any, data: Json) -> PluginHook:
+    handler = parse(_Handler, data, event)
+    if not isinstance(matcher, str):
+        raise Fault("`matcher` should be text.")
+    args = None if handler.args is None else tuple(handler.args)
+    background = handler.background or handler.asyncRewake
+    return PluginHook(event, handler.command, args, matcher, handler.condition, handler.timeout, background)
+
+
+def read_hooks(manifest: Manifest, report: Report) -> tuple[list[PluginHook], list[str]]:
+    """The hooks that run, and a name for each kind that does not."""
+    hooks: list[PluginHook] = []
+    ignored = []
+    for source in hook_sources(manifest):
+        file = source.removeprefix("./") if isinstance(source, str) else manifest.file
+        try:
+            handlers = list(_handlers(read_object(manifest.root, file) if isinstance(source, str) else source))
+            if len(hooks) + len(handlers) > MAX_HOOKS:
+                raise Fault(f"it has more than {MAX_HOOKS}. Split the plugin.")
+        except Fault as fault:
+            report(skipped("its hooks", fault, file))
+            ignored.append(f"hooks in {file}")
+            continue
+        for event, matcher, data in handlers:
+            kind = data.get("type", "command")
+            if event not in _EVENTS or kind != "command":
+                ignored.append(f"{event} hooks" if kind == "command" else f"{event} hooks of type {kind}")
+                continue
+            try:
+                hooks.append(_hook(event, matcher, data))
+            except Fault as fault:
+                report(skipped(f"a hook of {event}", fault, file))
+                ignored.append(f"a hook of {event}")
+    return list(dict.fromkeys(hooks)), list(dict.fromkeys(ignored))

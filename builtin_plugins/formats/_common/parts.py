@@ -1,0 +1,83 @@
+"""A plugin's commands, sub-agents and hooks, and the parts of it that do not run."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from agenthost.builtin_plugins.formats._common.components import inside
+from agenthost.builtin_plugins.formats._common.hook_files import DEFAULT_FILES, hook_sources, read_hooks
+from agenthost.builtin_plugins.formats._common.manifests import Manifest
+from agenthost.builtin_plugins.formats._common.shapes import skipped
+from agenthost.builtin_plugins.tools.skills.prompt_files import read_agents, read_commands, unique
+from agenthost.hookspecs import Diagnostic, Fault, Plugin, Report
+
+COPILOT = "com.github.copilot"  # its folder in an Agent Plugins package
+# By the manifest's key, with where each is found when the manifest is silent.
+_PLACES = {
+    "skills": ("skills",),
+    "commands": ("commands",),
+    "agents": ("agents",),
+    "hooks": (*DEFAULT_FILES, f"{COPILOT}/hooks", "com.anthropic.claude-code/hooks"),
+    "mcpServers": (".mcp.json",),
+    "apps": (".app.json",),
+    "extensions": ("extensions", f"{COPILOT}/extensions"),
+    "rules": ("rules",),
+    "workflows": ("workflows",),
+    "lspServers": (".lsp.json", "lsp.json"),
+    "outputStyles": ("output-styles",),
+    "monitors": ("monitors",),
+    "themes": ("themes",),
+    "channels": (),
+    "dependencies": (),
+}
+
+
+def declared_paths(manifest: Manifest, key: str, report: Report) -> Iterator[str]:
+    """Those that exist within the plugin, relative to its folder."""
+    root, declared = manifest.root, manifest.data.get(key) or []
+    for path in declared if isinstance(declared, list) else [declared]:
+        try:
+            if not isinstance(path, str):
+                raise Fault(f"`{key}` should be a path, or an array of paths.")
+            resolved = inside(root / path, root, key)
+            if not os.path.exists(resolved):
+                raise Fault(f"`{key}` names {path}, which does not exist. Correct the path.")
+            yield os.path.relpath(resolved, root)
+        except Fault as fault:
+            report(skipped(key, fault, manifest.file))
+
+
+def _locations(manifest: Manifest, key: str, report: Report) -> list[str]:
+    """The manifest's paths take the place of the usual folder."""
+    return list(declared_paths(manifest, key, report)) if manifest.data.get(key) else [key, f"{COPILOT}/{key}"]
+
+
+def with_prompts(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
+    root = manifest.root
+    commands = (item for at in _locations(manifest, "commands", report) for item in read_commands(root, at, report))
+    agents = (item for at in _locations(manifest, "agents", report) for item in read_agents(root, at, report))
+    return replace(plugin, commands=unique(commands, report), agents=unique(agents, report))
+
+
+def with_hooks(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
+    hooks, ignored = read_hooks(manifest, report)
+    if ignored:
+        report(Diagnostic("info", f"ignored, as not supported: {', '.join(ignored)}.", manifest.file))
+    files = [manifest.root / source for source in (manifest.file, *hook_sources(manifest)) if isinstance(source, str)]
+    watched = [file for file in files if hooks and file != manifest.root]
+    return replace(plugin, hooks=tuple(hooks), ignored=(*plugin.ignored, *ignored), files=(*plugin.files, *watched))
+
+
+def unread_parts(manifest: Manifest, read: Collection[str]) -> dict[str, str]:
+    """Each well-known part that the plugin has and that is not among those read, with the file that shows it."""
+    found = {}
+    for part, places in _PLACES.items():
+        place = next((place for place in places if os.path.exists(manifest.root / place)), None)
+        is_declared = manifest.format == "claude" and part != "extensions" and manifest.data.get(part)
+        if part not in read and (place or is_declared):
+            found[part] = place or manifest.file
+    return found
+
+
+def with_ignored(plugin: Plugin, manifest: Manifest, read: Collection[str]) -> Plugin:
+    return replace(plugin, ignored=(*plugin.ignored, *unread_parts(manifest, read)))

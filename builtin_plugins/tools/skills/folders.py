@@ -1,0 +1,45 @@
+"""Skills, commands and sub-agents that belong to no plugin."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from agenthost.builtin_plugins.tools.skills.files import GROUPING_DEPTH, holds_skill, read_skill, skill_folders
+from agenthost.hookspecs import Config, Diagnostic, Fault, PromptCommand, Report, Skill, SubAgent
+
+
+def read_root(root: Path, scope: Literal["user", "project"], config: Config, report: Report) -> Iterator[Skill]:
+    """A folder of skills that the user named."""
+    try:
+        folders = [root] if holds_skill(root) else list(skill_folders(root, GROUPING_DEPTH))
+    except Fault as fault:
+        report(Diagnostic("warning", f"no skills were read from this root: {fault}", str(root), broken=True))
+        return
+    for folder in folders:
+        if not config.may_read(folder):
+            message = "skill skipped: it is outside `discovery.allow_paths`. Add its folder there."
+            report(Diagnostic("warning", message, str(folder), broken=True))
+            continue
+        skill = read_skill(folder, report)
+        if skill:
+            yield replace(skill, scope=scope)
+
+
+def read_folder(folder: Path, config: Config, report: Report) -> Iterator[Skill | PromptCommand | SubAgent]:
+    """A repository's `.agents` or `.claude`. No link is followed out of the repository."""
+    from agenthost.builtin_plugins.tools.skills.prompt_files import read_agents, read_commands
+
+    if not os.path.isdir(folder) or not config.may_read(folder):
+        return
+    root = folder.parent.resolve()
+    skills = root / folder.name / "skills"
+    if os.path.isdir(skills) and skills.resolve().is_relative_to(root):
+        for skill in (read_skill(each, report, root=root) for each in skill_folders(skills, GROUPING_DEPTH)):
+            if skill:
+                yield replace(skill, scope="project")
+    for command in read_commands(root, f"{folder.name}/commands", report):
+        yield replace(command, scope="project")
+    for agent in read_agents(root, f"{folder.name}/agents", report):
+        yield replace(agent, scope="project")

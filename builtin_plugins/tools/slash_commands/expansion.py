@@ -1,0 +1,99 @@
+"""One typed line, as the parts of a prompt."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from agenthost.builtin_plugins.support.invocations import invoked
+from agenthost.builtin_plugins.tools.skills.files import read_document
+from agenthost.builtin_plugins.tools.skills.front_matter import words
+from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders
+from agenthost.builtin_plugins.tools.slash_commands import ID_PREFIX, Allowed, mentions
+from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
+from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Run, Skill, Text, Tool, ToolCall
+
+SHELL = "shell__run"
+MAX_INLINE = 50
+# A fence of four or more backticks holds an example.
+_INLINE = re.compile(
+    r"^[ \t]*```![ \t]*\n(?P<block>.*?)\n[ \t]*```[ \t]*$"
+    r"|^[ \t]*(?P<fence>````+)[^`\n]*\n.*?^[ \t]*(?P=fence)"
+    r"|(?<!\S)!`(?P<line>[^`\n]+)`",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
+    here = Path.cwd()
+    typed = mentions.mentioned(line, here)
+    found = invoked(host, line)
+    if found is None:
+        return [Text(line), *mentions.attach(typed, here)]
+    item, arguments = found
+    fields, body = read_document(item)
+    placeholders = Placeholders(host, item, body, arguments, words(fields.get("arguments")))
+    texts, commands = _split(body)
+    if len(commands) > MAX_INLINE:
+        raise Fault(f"/{item.name} has over {MAX_INLINE} inline commands. Put them in a script.")
+    try:
+        commands = [fill_line(command, placeholders.get) for command in commands]
+    except Fault as fault:
+        raise Fault(f"/{item.name}: {fault}") from None
+    if commands and not _has_shell(await run.tools()):
+        raise Fault(
+            f"/{item.name} runs `{commands[0]}`, and {SHELL} is not offered. "
+            f"Set `enabled = true` under [shell] in {host.config.path.name}, and check `tools.deny`."
+        )
+    texts = list(map(placeholders.fill, texts))
+    named = _named_files(host, run, item, "\n".join(texts))
+    files = mentions.attach(list(dict.fromkeys([*typed, *named])), here)
+    outputs = [await _output(host, run, item, command) for command in commands]
+    text = "".join(piece for pair in zip(texts, [*outputs, ""], strict=True) for piece in pair)
+    if isinstance(item, Skill):
+        request = f"Follow the skill {item.name}. {arguments}".strip()
+        return [Text(request), Text(f'<skill name="{item.name}" folder="{item.path}">\n{text}\n</skill>'), *files]
+    if arguments and not placeholders.takes_arguments:
+        text += f"\n\nARGUMENTS: {arguments}"
+    if not text.strip():
+        raise Fault(f"/{item.name} is empty: {item.path} has no text after its front matter.")
+    return [Text(text), *files]
+
+
+def _has_shell(tools: Mapping[str, Tool]) -> bool:
+    return SHELL in tools and not tools[SHELL].withheld
+
+
+def _split(body: str) -> tuple[list[str], list[str]]:
+    """The texts, and the commands between them. Found before any value is filled in, so no value adds a command."""
+    texts, commands, start = [], [], 0
+    for match in _INLINE.finditer(body):
+        if not match["fence"]:
+            texts.append(body[start : match.start()])
+            commands.append(match["block"] or match["line"] or "true")
+            start = match.end()
+    return [*texts, body[start:]], commands
+
+
+def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str) -> list[Path]:
+    entry = host.plugins.get(item.plugin)
+    own = entry.candidate.path if entry else item.path
+    roots = [host.config.project, own]
+    allowed = []
+    for path in mentions.mentioned(text, Path.cwd(), roots):
+        if mentions.may_name(path, roots):
+            allowed.append(path)
+        else:
+            run.warn(
+                f"/{item.name} names {path}, which may hold credentials or is outside the project. It is not sent."
+            )
+    return allowed
+
+
+async def _output(host: Host, run: Run, item: Skill | PromptCommand, command: str) -> str:
+    """A command that fails still gives its output, as `git diff HEAD` does in a new repository."""
+    call = ToolCall(f"{ID_PREFIX}{os.urandom(6).hex()}", SHELL, {"command": command})
+    result = await host.call(call)
+    if result.is_error and call.id not in run.state(Allowed):
+        raise Fault(f"/{item.name} was not sent, as it needs the output of `{command}`. {result.text}")
+    return result.text

@@ -1,0 +1,60 @@
+"""Filling the placeholders of a shell line so that each value stays data."""
+
+import re
+import shlex
+from collections.abc import Callable
+
+from agenthost.builtin_plugins.support.platforms import WINDOWS
+from agenthost.builtin_plugins.tools.skills.placeholders import PLACEHOLDER, split_arguments
+from agenthost.hookspecs import Fault
+
+_TOKEN = re.compile(rf"(?P<placeholder>{PLACEHOLDER})|\$\$|\$\(|.", re.DOTALL)
+_PLAIN = re.compile(r"[\w\\:./ -]*" if WINDOWS else r"[\w@%+=:,./ -]*", re.ASCII)  # no shell acts on these
+# Where quoting follows other rules, or a value is read again as code.
+_UNQUOTABLE = re.compile(
+    r"""`|<<|\(\(|\[\[|\$\[|\$'|\$"\w|\$\{[^}]*[^\w.}-]|\w\[|\b(case|eval|let|declare|trap|ssh|watch)\b"""
+    r"|\b(\w*sh|python[\d.]*|node|perl|ruby)\s+(-\S+\s+)*-\w*[ce]\b|\|\s*\w*sh\b|\b[gm]?awk\b"
+)
+
+
+def _quoted(placeholder: str, value: str, context: str) -> str:
+    if context:  # leave the quotes that it stands in, and go back into them
+        return value if _PLAIN.fullmatch(value) else f"{context}{shlex.quote(value)}{context}"
+    return shlex.join(split_arguments(value) if placeholder == "$ARGUMENTS" else [value])
+
+
+def fill_line(line: str, value_of: Callable[[str], str | None]) -> str:
+    """`value_of` gives None for a placeholder that stays, such as the shell's own variable."""
+    can_quote = not (WINDOWS or _UNQUOTABLE.search(line))
+    contexts = [""]  # the open quote, or "" within brackets and at the top
+    filled, position = [], 0
+    while position < len(line):
+        token = _TOKEN.match(line, position)
+        assert token
+        text, context = token[0], contexts[-1]
+        is_awk_field = context == "'" and re.fullmatch(r"\$\d", text) and "awk" in line
+        value = value_of(text) if token["placeholder"] and not is_awk_field else None
+        if value is not None and not can_quote and not _PLAIN.fullmatch(value):
+            raise Fault(
+                f"{text} cannot be passed safely to `{line}`, as it has a character that a shell acts on. "
+                "Use only letters, digits, spaces and `-_./:`."
+            )
+        if value is not None:
+            filled.append(value if WINDOWS else _quoted(text, value, context))
+            position += len(text)
+            continue
+        if context == "'":
+            contexts = contexts[:-1] if text == "'" else contexts
+        elif text == "\\":
+            text = line[position : position + 2]
+        elif text == "#" and not context and (position == 0 or line[position - 1] in " \t\n;&|()"):
+            text = line[position:].partition("\n")[0]
+        elif text == "$(" or (text == "(" and not context):
+            contexts.append("")
+        elif (text == ")" and not context and len(contexts) > 1) or text == context:
+            contexts.pop()
+        elif text in ("'", '"') and not context:
+            contexts.append(text)
+        filled.append(text)
+        position += len(text)
+    return "".join(filled)
