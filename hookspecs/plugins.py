@@ -60,6 +60,15 @@ class Bindings:
 
 
 @dataclass(frozen=True)
+class OAuthClient:
+    """What a plugin's author registered with the server's authorization server. It has no secret."""
+
+    client_id: str = ""
+    port: int = 0  # of its redirect URI, http://localhost:PORT/callback
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class ServerSpec:
     """One MCP server. A format gives it as declared, and `bind` fills its placeholders, or raises `Fault`."""
 
@@ -76,6 +85,7 @@ class ServerSpec:
     plugin: str = ""
     settings: RunSettings | None = field(default=None, compare=False)  # its table, with extensions' keys
     auth: Any = field(default=None, compare=False)
+    oauth_client: OAuthClient | None = None  # from the format; the table's `oauth` goes before it
 
 
 @dataclass(frozen=True)

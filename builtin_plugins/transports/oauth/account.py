@@ -41,6 +41,12 @@ _SDK_ADVICE = re.compile(r"\. [^.]*ServerSettings.*", re.S)
 
 class _Steps(OAuthSteps):
     page = ""  # of the latest login, which `authorize_in_browser` does not pass on
+    client_id = ""  # a plugin's own, for whichever authorization server its MCP server names
+
+    async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
+        if not self.client_id:
+            return await super().get_client(ctx, discovery, scopes)
+        return RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=self.client_id)
 
     async def discover(self, ctx: StepContext, /) -> Discovery:
         """A server of 2025-03-26 is its own issuer, under any name. Within one origin, nothing can be mixed up."""
@@ -78,6 +84,8 @@ class Account:
         self.table = OAUTH.get(entry.settings) or OAuthSettings()
         self.store = TokenStore(host, entry, spec.url)
         self._host, self._steps = host, _Steps()
+        self._declared = None if OAUTH.get(entry.settings) else spec.oauth_client
+        self._steps.client_id = self._declared.client_id if self._declared else ""
         self._where = f"[{'servers' if entry.bare else 'plugins'}.{entry.id}] in {host.config.path.name}"
         try:
             app = OAuthApp(
@@ -93,7 +101,12 @@ class Account:
             raise Fault(f"{error}. Correct `url` or `oauth` of {self._where}.") from None
 
     def _settings(self) -> ServerSettings:
-        table = self.table
+        table, declared = self.table, self._declared
+        if declared and (declared.client_id or declared.port):
+            redirect = f"http://localhost:{declared.port}/callback"
+            return ServerSettings(scopes=declared.scopes or None, redirect_uri=redirect, allow_fixed_redirect_uri=True)
+        if declared:
+            table = replace(table, scopes=declared.scopes)
         unattended = table.grant == "client_credentials"
         if (unattended or table.client_secret or table.private_key) and not table.client_id:
             raise ValueError("`client_id` is missing")
