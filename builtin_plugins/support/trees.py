@@ -3,22 +3,26 @@
 import hashlib
 import json
 import os
+import re
 import stat
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from agenthost.builtin_plugins.support.files import confined
+from agenthost.builtin_plugins.support.platforms import WINDOWS
 from agenthost.hookspecs import Fault
 
 MAX_BYTES = 512 << 20
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 64
 MAX_LINK_BYTES = 4096
+MAX_NAME_BYTES = 255
 MAX_HOPS = 4  # links that are followed within folders that links led to
 _LOCAL = {".git", ".env", ".venv", "node_modules", "__pycache__"}
+_NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com[1-9]|lpt[1-9])$')
 _CLUTTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 
 
@@ -34,36 +38,72 @@ def check_size(entries: int, size: int) -> None:
         raise Fault(f"it unpacks to more than {MAX_BYTES >> 20} MiB. Ask its author for a smaller one.")
 
 
-def inner_parts(name: str) -> list[str]:
-    """The steps of a path that somebody else wrote, which must stay in its folder on every platform."""
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    if (
-        name.startswith(("/", "\\"))
-        or "\0" in name
-        or any(part == ".." or PureWindowsPath(part).drive for part in parts)
-    ):
+def split(name: str) -> list[str]:
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+
+
+def check_inside(name: str) -> None:
+    """A path that somebody else wrote must stay in its folder on every platform."""
+    parts = split(name)
+    if re.match(r"([A-Za-z]:)?[/\\]", name) or "\0" in name or ".." in parts:
         raise Fault(f"the path `{name}` would leave its folder. Tell the plugin's author.")
     if len(parts) > MAX_DEPTH:
         raise Fault(f"`{parts[0]}` is nested more than {MAX_DEPTH} folders deep. Tell the plugin's author.")
-    return parts
 
 
-def place(root: Path, name: str, content: IO[bytes] | str, mode: int = 0) -> None:
-    """Make a new file, or a link if `content` is its target. Of `mode`, only being executable counts."""
-    path = root.joinpath(*inner_parts(name))
+def inner_parts(name: str) -> list[str]:
+    """The steps of a path that somebody else wrote, checked."""
+    check_inside(name)
+    if any(PureWindowsPath(part).drive for part in split(name)):
+        raise Fault(f"the path `{name}` would leave its folder. Tell the plugin's author.")
+    return split(name)
+
+
+def unportable(names: Iterable[str]) -> list[str]:
+    """Those that Windows forbids, and those that differ from an earlier one only in case."""
+    seen, found = set(), []
+    for name in sorted(names):
+        folded = unicodedata.normalize("NFC", name).lower()
+        if folded in seen or any(map(_NOT_ON_WINDOWS.search, name.split("/"))):
+            found.append(name)
+        seen.add(folded)
+    return found
+
+
+def _can_write(root: Path, parts: list[str]) -> bool:
+    for part in parts:
+        is_text = not re.search("[\ud800-\udfff]", part)
+        if not is_text or len(part.encode()) > MAX_NAME_BYTES or PureWindowsPath(part).drive:
+            return False
+        if WINDOWS and _NOT_ON_WINDOWS.search(part):
+            return False
+    path = root.joinpath(*parts)
+    return not os.path.lexists(path) or path.name in os.listdir(path.parent)  # or else the file system ignores case
+
+
+def place(root: Path, name: str, content: IO[bytes] | str, mode: int = 0) -> bool:
+    """Make a new file, or a link if `content` is its target. Of `mode`, only being executable counts.
+
+    False if the name cannot be written here.
+    """
+    check_inside(name)
+    if not _can_write(root, split(name)):
+        return False
+    path = root.joinpath(*split(name))
     try:
         if Path(os.path.realpath(path.parent)) != path.parent:
             raise Fault(f"`{name}` would be written through a link. Tell the plugin's author.")
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
             path.symlink_to(content)
-            return
+            return True
         with path.open("xb") as file:
             while chunk := content.read(1 << 20):
                 file.write(chunk)
         path.chmod(0o755 if mode & 0o111 else 0o644)
     except (FileExistsError, NotADirectoryError):
         raise Fault(f"`{name}` clashes with another entry. Tell the plugin's author.") from None
+    return True
 
 
 def walk(root: Path, prefix: str = "") -> Iterator[str]:
@@ -94,17 +134,23 @@ def _is_local(name: str) -> bool:
     return name in ("agent.toml", "agent.lock") or any(part in _LOCAL or is_clutter(part) for part in name.split("/"))
 
 
-def copy_checkout(folder: Path, into: Path, around: Path) -> None:
-    """Copy a folder of a work tree, without what only this machine or this project has there."""
+def copy_checkout(folder: Path, into: Path, around: Path) -> list[str]:
+    """Copy a folder of a work tree, without what only this machine or this project has there.
+
+    Gives the names that could not be written.
+    """
+    lost = []
     files = dict(islice(_checked_out(folder, around), MAX_ENTRIES + 1))
     check_size(len(files), sum(path.lstat().st_size for path in files.values()))
     for name, path in files.items():
         mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode):
-            place(into, name, os.readlink(path))
+        if stat.S_ISLNK(mode) and not place(into, name, os.readlink(path)):
+            lost.append(name)
         elif stat.S_ISREG(mode):
             with path.open("rb") as file:
-                place(into, name, file, mode)
+                if not place(into, name, file, mode):
+                    lost.append(name)
+    return lost
 
 
 def check_links(root: Path) -> None:

@@ -47,6 +47,12 @@ def inspect(host: Project, candidate: Candidate) -> Inspection:
     return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
 
 
+def _as_installed(diagnostic: Diagnostic) -> Diagnostic:
+    """Only its author can fix a pinned plugin's cosmetic fault, and `add` has shown it. So it becomes a note."""
+    is_cosmetic = diagnostic.level == "warning" and not (diagnostic.broken or diagnostic.unsafe)
+    return replace(diagnostic, level="info") if is_cosmetic else diagnostic
+
+
 def make_entry(host: Project, plugin: Plugin, candidate: Candidate, settings: RunSettings | None = None) -> PluginEntry:
     settings = settings or host.config.plugins.get(plugin.id)
     enabled = candidate.path in host.options.plugins or (settings.enabled if settings else candidate.enabled)
@@ -113,6 +119,8 @@ class Discovery:
             outside = "outside `discovery.allow_paths`, so it was not read. Add its folder there."
             inspection = Inspection(candidate, None, None, (Diagnostic("error", outside, broken=True),))
         plugin, diagnostics = inspection.plugin, list(inspection.diagnostics)
+        if candidate.installed:
+            diagnostics = list(map(_as_installed, diagnostics))
         name = candidate.id or (plugin.id if plugin else candidate.path.name)
         table = tables.get(name)
         on = candidate.path in host.options.plugins or (table.enabled if table else candidate.enabled)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -142,3 +143,28 @@ def copies(project):
 
 def server_env(project, id="echo", **options):
     return json.loads(project.run("call", f"{id}__describe", **options).stdout)["env"]
+
+
+def skill(name, description="Does a thing."):
+    return f"---\nname: {name}\ndescription: {description}\n---\nDo it.\n"
+
+
+def claude_manifest(name="kit", **fields):
+    return {".claude-plugin/plugin.json": json.dumps({"name": name, **fields})}
+
+
+def skills_of(project, id):
+    return project.json("show", id)["skills"]
+
+
+def sync_afresh(project, **options):
+    """As on a teammate's machine, which has only agent.toml and agent.lock."""
+    shutil.rmtree(project.state)
+    return project.run("sync", "--locked", **options)
+
+
+def serve_forges(project, folder):
+    """Git finds every forge's repositories under this folder, and so contacts none."""
+    sites = ("https://github.com/", "https://gitlab.com/", "https://git.example.com/", "git@github.com:")
+    rules = "".join(f"insteadOf = {site}\n" for site in sites)
+    write_folder(project.home, {".gitconfig": f'[url "{folder}/"]\n{rules}'})

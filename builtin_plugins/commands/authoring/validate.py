@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from agenthost.builtin_plugins.support.bundles import SUFFIXES
 from agenthost.builtin_plugins.support.origins import directory_origin
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.tables import json_option
@@ -34,7 +35,7 @@ def warn_of_missing_scripts(inspection: Inspection) -> None:
 
 def _folder_of(path: Path) -> Path:
     """A manifest stands for its plugin."""
-    if path.name != "plugin.json" or path.is_dir():
+    if path.name not in ("plugin.json", "manifest.json", "SKILL.md") or path.is_dir():
         return path
     return path.parent.parent if path.parent.match(".*-plugin") else path.parent
 
@@ -71,13 +72,13 @@ def _as_json(inspection: Inspection) -> Json:
 @json_option
 @host_command
 async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) -> int:
-    """Show what would load from the plugin at PATH, a folder or a zip, and what is wrong with it. Runs none of it."""
+    """Show what would load from the plugin at PATH, a folder, zip or bundle, and what is wrong. Runs none of it."""
     path = _folder_of(path)
     async with cli.host(project=False) as host:
         if path.is_dir():
             inspection = host.inspect(Candidate(path.resolve(), directory_origin(host.config, path)))
             warn_of_missing_scripts(inspection)
-        elif path.suffix.lower() == ".zip":
+        elif path.suffix.lower() in (".zip", *SUFFIXES):
             inspection = await _inspect_archive(host, path)
         else:
             raise UsageFault(f"{path} is no plugin. Give a plugin's folder, its plugin.json or its zip.")

@@ -7,7 +7,7 @@ import click
 from agenthost.builtin_plugins.commands.inspect.listings import source_of
 from agenthost.builtin_plugins.support.lookup import find_plugin
 from agenthost.builtin_plugins.support.tables import json_option
-from agenthost.hookspecs import ConfigField, Host, Json, PluginEntry, Reference
+from agenthost.hookspecs import ConfigField, Fault, Host, Json, PluginEntry, Reference
 from agenthost.host import CommandLine, echo, echo_json, host_command
 
 
@@ -59,6 +59,14 @@ def _field_line(field: Json) -> str:
     return f"{field['key']} ({field['type']}{', required' if field['required'] else ''}): {field['value']}{label}"
 
 
+def _find(host: Host, name: str) -> PluginEntry:
+    """A manifest that cannot be read has no id, so any rejected plugin may be the one that is meant."""
+    rejected = [str(item) for item in host.diagnostics if item.level == "error" and item.plugin not in host.plugins]
+    if rejected and name not in host.plugins and not any(item.plugin == name for item in host.diagnostics):
+        raise Fault("\n  ".join([f"No plugin that loaded has the id `{name}`. It may be one of these:", *rejected]))
+    return find_plugin(host, name)
+
+
 @click.command("show")
 @click.argument("name", metavar="ID")
 @json_option
@@ -66,7 +74,7 @@ def _field_line(field: Json) -> str:
 async def show(cli: CommandLine, name: str, as_json: bool) -> None:
     """Show a plugin, its config fields, and the exact command lines that it would run. No plugin code runs."""
     async with cli.host() as host:
-        entry = find_plugin(host, name)
+        entry = _find(host, name)
         details = _details(host, entry)
         if as_json:
             echo_json(details)

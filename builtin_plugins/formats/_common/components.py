@@ -82,7 +82,7 @@ def review_url(url: str, field: str, file: str, report: Report) -> None:
     if "${" not in url:
         check_url(url, field)
         if is_unencrypted(url):
-            report(Diagnostic("warning", f"`{field}` is not encrypted. Use https.", file))
+            report(Diagnostic("warning", f"`{field}` is not encrypted. Use https.", file, unsafe=True))
 
 
 def check_headers(headers: Mapping[str, str], field: str) -> None:

@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.support.files import confined, read_text
+from agenthost.builtin_plugins.tools.skills.files import holds_skill, read_skill
 from agenthost.hookspecs import Candidate, Fault, Json, Rejected
+from agenthost.host import is_valid_id
 
 MAX_BYTES = 1 << 20
 ROOT_MANIFEST = "plugin.json"
+BUNDLE_MANIFEST = "manifest.json"
 CLAUDE_MANIFESTS = (".claude-plugin/plugin.json", ".codex-plugin/plugin.json", ".cursor-plugin/plugin.json")
 _MARKETPLACE = ".claude-plugin/marketplace.json"
 _SPEKTRAL_KEYS = ("id", "server", "aiProviders")
@@ -32,15 +36,58 @@ def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
         if declared or not nested:
             # One that declares nothing is an Agent Plugins manifest without its `$schema`, and is refused as that.
             return Manifest(format, root, ROOT_MANIFEST, data) if format == (declared or "agent-plugins") else None
+    bundle = None if nested else _bundle_manifest(root)
+    if bundle is not None and not _is_in_marketplace(candidate, root):
+        return Manifest(format, root, BUNDLE_MANIFEST, bundle) if format == "mcpb" else None
     if format != "claude":
         return None
     if nested:
         return Manifest(format, root, nested, _read_manifest(root, nested, format))
-    # The format's manifest is optional, but only its place in a marketplace tells such a plugin from any folder.
-    in_place = candidate.origin.startswith("dir:") and os.path.isdir(root)
-    if in_place and any(os.path.isfile(parent / _MARKETPLACE) for parent in root.parents[:2]):
+    # The format's manifest is optional. Its place in a marketplace, or its skills, tell such a plugin from any folder.
+    if _is_in_marketplace(candidate, root):
         return Manifest(format, root, "", {"name": root.name})
+    if holds_skill(root) or _is_repository_of_skills(candidate, root):
+        return Manifest(format, root, "", {"name": _name_of_skills(candidate, root)})
     return None
+
+
+def as_id(name: str) -> str:
+    """A name that may be any text, as a plugin's id."""
+    return name if is_valid_id(name) else "-".join(re.findall(r"[a-z0-9]+", name.lower()[:128]))
+
+
+def _is_in_marketplace(candidate: Candidate, root: Path) -> bool:
+    in_place = candidate.origin.startswith("dir:") and os.path.isdir(root)
+    return in_place and any(os.path.isfile(parent / _MARKETPLACE) for parent in root.parents[:2])
+
+
+def _is_repository_of_skills(candidate: Candidate, root: Path) -> bool:
+    """A marketplace often has skills/ too, which its plugins share out."""
+    has_skills = candidate.origin.startswith("git+") and any(root.glob("skills/*/SKILL.md"))
+    return has_skills and not os.path.lexists(root / _MARKETPLACE)
+
+
+def _name_of_skills(candidate: Candidate, root: Path) -> str:
+    """A lone skill's own name, or else that of the folder, repository or zip: an installed copy's folder has none."""
+    place = root.name if candidate.origin.startswith("dir:") else candidate.origin.partition(" (")[0]
+    steps = re.split(r"[/#:]", re.sub(r"([-_]?\*)?\.zip$", "", place))
+    name = as_id("-".join(steps[-2:]) if steps[-1] == "skills" else steps[-1]) or "skills"
+    skill = read_skill(root, lambda _: None, root=root) if holds_skill(root) else None
+    is_named = skill and not (candidate.installed and skill.name == root.name)
+    return (as_id(skill.name) if skill and is_named else "") or name
+
+
+def _bundle_manifest(root: Path) -> Json | None:
+    """Web apps and browser extensions have a manifest.json too."""
+    if not os.path.lexists(root / BUNDLE_MANIFEST):
+        return None
+    try:
+        data = read_object(root, BUNDLE_MANIFEST)
+    except Fault as fault:
+        if holds_skill(root) or os.path.isdir(root / "skills"):
+            return None
+        raise Rejected(str(fault), format="mcpb", path=BUNDLE_MANIFEST) from None
+    return data if "server" in data or "dxt_version" in data or isinstance(data.get("manifest_version"), str) else None
 
 
 def _declared_format(data: Json) -> str | None:
@@ -59,7 +106,10 @@ def _read_manifest(root: Path, file: str, format: str | None) -> Json:
 
 def read_object(root: Path, file: str) -> Json:
     """A JSON object in a file of the plugin."""
-    text = read_text(confined(root / file, root), MAX_BYTES)
+    return parse_object(read_text(confined(root / file, root), MAX_BYTES))
+
+
+def parse_object(text: str) -> Json:
     try:
         data = json.loads(text, parse_constant=_refuse_constant)
     except RecursionError:

@@ -7,10 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats._common.components import as_text, inside, read_skills
+from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, as_text, inside, read_skills
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
 from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse_manifest, skipped
 from agenthost.builtin_plugins.formats.claude.servers import read_servers, server_sources, variables
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.bundles import bundle_file, is_bundle
 from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, holds_skill, read_skill
 from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
 
@@ -59,7 +61,22 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
             message = f"its `{part}` are not supported, and are ignored."
             report(Diagnostic("info", message, found or manifest.file))
     skills = _skills(manifest, report)
+    if not manifest.file:  # a lone skill with no `name` must not take that of an installed copy's folder
+        unnamed = (manifest.root, manifest.root.name)
+        skills = [
+            replace(skill, name=package.name) if (skill.path, skill.name) == unnamed else skill for skill in skills
+        ]
     servers, declared = read_servers(manifest, report)
+    config = {key: _config_field(key, option) for key, option in package.userConfig.items()}
+    needed = variables(servers)
+    files = [source for source in server_sources(manifest) if isinstance(source, str)]
+    for source in filter(is_bundle, files[:MAX_SERVERS]):
+        declared += 1
+        bundle = _read_bundle(manifest, source, report)
+        if bundle:
+            replaced = {spec.name for spec in bundle.servers}
+            servers = [*(spec for spec in servers if spec.name not in replaced), *bundle.servers]
+            config = {field.key: field for field in bundle.config} | config
     if not (manifest.file or skills or servers):
         report(Diagnostic("warning", "it has no manifest, no skill and no server. Check that it is the right folder."))
     return Plugin(
@@ -70,11 +87,23 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         description=package.description or "",
         servers=tuple(servers),
         skills=tuple(skills),
-        config=tuple(_config_field(key, option) for key, option in package.userConfig.items()),
-        variables=variables(servers),
+        config=tuple(config.values()),
+        variables=needed,
         several_servers=declared > 1,
-        files=tuple(manifest.root / source for source in server_sources(manifest) if isinstance(source, str)),
+        files=tuple(manifest.root / (bundle_file(file) if is_bundle(file) else file) for file in files),
     )
+
+
+def _read_bundle(manifest: Manifest, source: str, report: Report) -> Plugin | None:
+    from agenthost.builtin_plugins.formats.mcpb.packed import read_packed
+
+    try:
+        if "://" in source and not (manifest.root / bundle_file(source)).exists():
+            raise Fault("it is downloaded as a plugin is installed. Add or update this one from git, or from a zip.")
+        return read_packed(manifest.root, bundle_file(source), report)
+    except Fault as fault:
+        report(skipped(f"the bundle {shown(source)}", fault, manifest.file))
+        return None
 
 
 def _config_field(key: str, option: Option) -> ConfigField:

@@ -18,6 +18,7 @@ from agenthost.builtin_plugins.formats._common.components import (
 )
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
 from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
+from agenthost.builtin_plugins.support.bundles import is_bundle
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
 
 _TRANSPORTS = {
@@ -76,6 +77,8 @@ def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
         *(file for file in defaults if file not in named and os.path.lexists(manifest.root / file)),
         *sources,
     ):
+        if is_bundle(source):
+            continue
         file = source.removeprefix("./") if isinstance(source, str) else manifest.file
         try:
             table = read_object(manifest.root, file) if isinstance(source, str) else source

@@ -1,1 +1,26 @@
-"""MCP bundles."""
+"""Reads MCP bundles (.mcpb, formerly .dxt), and unpacks those that another plugin holds."""
+
+from agenthost.builtin_plugins.support.bundles import SUFFIXES
+from agenthost.hookspecs import Candidate, Host, Plugin, Report, hookimpl
+
+
+@hookimpl
+def validate(candidate: Candidate, report: Report) -> Plugin | None:
+    from agenthost.builtin_plugins.formats._common.manifests import find_manifest
+
+    manifest = find_manifest(candidate, "mcpb")
+    if manifest:
+        from agenthost.builtin_plugins.formats.mcpb.manifest import read_plugin
+
+        return read_plugin(manifest, report)
+    return None
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    for entry in host.plugins.values():
+        bundles = [file for file in entry.plugin.files if file.suffix.lower() in SUFFIXES]
+        if entry.enabled and bundles:
+            from agenthost.builtin_plugins.formats.mcpb.packed import unpack_bundles
+
+            unpack_bundles(host, entry, bundles)

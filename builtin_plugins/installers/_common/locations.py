@@ -5,6 +5,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 
+from agenthost.builtin_plugins.installers._common.forges import ARCHIVE_SUFFIXES, find_place, folder_of
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.hookspecs import Candidate, Config, Host, PluginEntry
 from agenthost.host import short_hash
@@ -13,7 +14,7 @@ _NAME = r"[^@/\\:~.\s][^@/\\:]*"
 _RELEASE = re.compile(
     r"(?<![^/_-])(v\d+(\.\d+)*|\d+(\.\d+)+)"
     r"([-._+]?(alpha|beta|build|dev|post|pre|rc|a|b)(\.?\d+)?){0,3}"
-    r"(-[0-9a-f]{8})?(?=/|\.zip\b)"  # with the hash that `pack` may add
+    r"(-[0-9a-f]{8})?(?=/|\.(zip|mcpb|dxt)\b)"  # with the hash that `pack` may add
 )
 
 
@@ -23,7 +24,16 @@ def is_web(source: str) -> bool:
 
 def is_name(source: str) -> bool:
     """NAME or NAME@MARKETPLACE, rather than a path."""
-    return bool(re.fullmatch(rf"{_NAME}(@{_NAME})?", source))
+    return bool(re.fullmatch(rf"{_NAME}(@{_NAME})?", source)) and not source.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def is_repository(config: Config, source: str) -> bool:
+    return source.startswith("git+") or (find_place(source) is not None and not os.path.isdir(config.resolve(source)))
+
+
+def names_plugin(url: str) -> bool:
+    """Whether a URL is spelled as a repository or an archive, and so is no remote server's."""
+    return find_place(url) is not None or re.split("[?#]", url)[0].lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def local_path(config: Config, source: str) -> Path:
@@ -40,7 +50,10 @@ def spelled_for(config: Config, typed: str) -> str:
         return "git+" + spelled_for(config, typed[4:])
     if ":" in os.path.splitdrive(typed)[1].partition("/")[0] or typed.startswith("~"):
         return typed
-    path = Path(typed).resolve()
+    if find_place(typed) and not os.path.exists(typed):
+        return typed
+    is_manifest = os.path.isfile(typed) and os.path.basename(typed) in ("SKILL.md", "plugin.json", "manifest.json")
+    path = Path(folder_of(Path(typed).absolute().as_posix()) if is_manifest else typed).resolve()
     beside = not os.path.isabs(typed) and Path.cwd().is_relative_to(config.project)
     if not (beside or path.is_relative_to(config.project)):
         return path.as_posix()
@@ -49,7 +62,7 @@ def spelled_for(config: Config, typed: str) -> str:
 
 
 def holds_plugin(host: Host, folder: Path) -> bool:
-    """Whether the folder has a manifest, valid or not."""
+    """Whether the folder is in some format, valid or not."""
     return os.path.lexists(folder / "plugin.json") or host.inspect(Candidate(folder, "")).format is not None
 
 

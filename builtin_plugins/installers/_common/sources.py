@@ -1,8 +1,11 @@
 """Asking the extensions to stage a source."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agenthost.builtin_plugins.installers._common.finishing import add_bundles
+from agenthost.builtin_plugins.installers._common.forges import OWNER_AND_REPOSITORY
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.hookspecs import Fault, Host, SourceRequest, Staged, StopRun, UsageFault
 from agenthost.host import explain
@@ -15,12 +18,24 @@ class Unreachable(Fault):
 async def fetch(host: Host, request: SourceRequest) -> Staged:
     work = host.hook.stage_source(request=request, host=host)
     if work is None:
-        raise Fault(
-            "no such folder, and no loaded extension takes it. A source is a directory, a .zip path or URL, "
-            "git+URL[@ref][#subdir] or NAME@MARKETPLACE."
-        )
+        raise Fault(f"no such folder, and no loaded extension takes it. {_advice(request.source)}")
     staged: Staged = await work()
-    return staged
+    return await add_bundles(host, request, staged) if staged.path.is_relative_to(request.into) else staged
+
+
+def _advice(source: str) -> str:
+    """OWNER/REPO is never fetched as it is: a mistyped folder must not install a stranger's code."""
+    words = source.removeprefix("./").split()
+    if len(words) > 1 and re.search(r"\b(install|add|clone) ", source):
+        return f"Give only the source, as in `agenthost add {shown(words[-1])}`."
+    if words and re.fullmatch(rf"{OWNER_AND_REPOSITORY}([/@#]\S+)?", words[0]):
+        return f"For a repository on GitHub, write github:{words[0]}"
+    if words and re.fullmatch(r"@[\w.-]+/\S+", words[0]):
+        return f"For a server on npm, write npm:{words[0]}"
+    return (
+        "A source is a directory, a .zip or .mcpb path or URL, github:OWNER/REPO, git+URL[@ref][#subdir] "
+        "or NAME@MARKETPLACE."
+    )
 
 
 @contextmanager

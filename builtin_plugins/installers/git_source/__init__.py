@@ -1,4 +1,4 @@
-"""Installs plugins from git: git+URL[@ref][#subdir]."""
+"""Installs plugins from git: git+URL[@ref][#subdir], github:OWNER/REPO, or a repository as a forge shows it."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,7 +8,9 @@ from agenthost.hookspecs import Host, SourceRequest, Staged, hookimpl
 
 @hookimpl
 def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[Staged]] | None:
-    if not request.source.startswith("git+"):
+    from agenthost.builtin_plugins.installers._common.locations import is_repository
+
+    if not is_repository(host.config, request.source):
         return None
     from agenthost.builtin_plugins.installers.git_source.staging import stage
 

@@ -13,7 +13,7 @@ def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[S
     from agenthost.builtin_plugins.installers._common.locations import holds_plugin, is_name
 
     source = request.source
-    if not is_name(source) or source.lower().endswith(".zip"):
+    if not is_name(source):
         return None
     if "@" not in source and holds_plugin(host, host.config.resolve(source)):
         return None

@@ -2,9 +2,15 @@
 
 import click
 
-from agenthost.builtin_plugins.installers._common.locations import spelled_for
 from agenthost.builtin_plugins.installers._common.sources import blaming
-from agenthost.builtin_plugins.installers.marketplace_source.feeds import DEFAULT, Feed, Feeds, locations, read_feed
+from agenthost.builtin_plugins.installers.marketplace_source.feeds import (
+    DEFAULT,
+    Feed,
+    Feeds,
+    locations,
+    read_feed,
+    spelled,
+)
 from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.support.addresses import shown, without_login
 from agenthost.builtin_plugins.support.config_edits import drop, put
@@ -29,13 +35,14 @@ def marketplace() -> None:
 @click.argument("url")
 @host_command
 async def add(cli: CommandLine, name: str, url: str) -> None:
-    """Add a marketplace. URL is a JSON feed's address or path, a folder, or git+URL[@ref]."""
+    """Add a marketplace. URL is a JSON feed's address or path, a folder, OWNER/REPO or a repository's URL."""
     if not is_valid_id(name):
         raise UsageFault(f"`{name}` is not a usable name. Use letters, digits, '.' and '-'.")
     if url != without_login(url):
         raise UsageFault("A login in the URL would be saved in agent.toml. Put it in ~/.netrc or a credential helper.")
     async with cli.host() as host:
-        location = spelled_for(host.config, url)
+        with blaming(url):
+            location = await spelled(host, url)
         if locations(host).get(name, location) != location:
             step = "Choose another name." if name == DEFAULT else "Remove it first, or choose another name."
             raise UsageFault(f"The marketplace `{name}` is already {shown(locations(host)[name])}. {step}")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import posixpath
 import re
 import tempfile
@@ -10,12 +11,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin
 
-from agenthost.builtin_plugins.installers._common.locations import is_name, is_web, local_path
+from agenthost.builtin_plugins.installers._common.forges import OWNER_AND_REPOSITORY
+from agenthost.builtin_plugins.installers._common.locations import (
+    is_name,
+    is_repository,
+    is_web,
+    local_path,
+    spelled_for,
+)
 from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
+from agenthost.builtin_plugins.installers.git_source import staging as git
+from agenthost.builtin_plugins.installers.marketplace_source.npm import Package
 from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.support.files import confined, read_bytes
 from agenthost.builtin_plugins.support.trees import inner_parts
-from agenthost.hookspecs import Fault, Host, Json, SourceRequest, StopRun, UsageFault
+from agenthost.hookspecs import Config, Fault, Host, Json, SourceRequest, StopRun, UsageFault
 from agenthost.host import nearest
 
 DEFAULT = "default"
@@ -27,13 +37,16 @@ FILES = (*(f"{folder}/marketplace.json" for folder in _FOLDERS), "marketplace.js
 
 @dataclass(frozen=True)
 class Entry:
-    """One of `download`, `folder` and `git` says where the plugin is."""
+    """One of `download`, `archive`, `folder`, `git` and `npm` says where the plugin is."""
 
     name: str
     data: Json
     download: str = ""  # an absolute URL
     folder: str = ""  # within the marketplace
     git: str = ""  # a git source
+    archive: str = ""  # an absolute URL, like `download`, but the zip needs no manifest
+    sha256: str = ""  # of the archive, if it is given
+    npm: Package | None = None
 
     def text(self, key: str) -> str:
         return _text(self.data, key)
@@ -45,12 +58,23 @@ class Feed:
     root: Path | None  # the folder that relative sources start from, where it is on disk
     is_local: bool  # only then may it name files of this machine
     commit: str = ""
+    renames: Json = field(default_factory=dict)  # each former name's new one, or None where it was removed
     entries: dict[str, Entry] = field(default_factory=dict)
     skipped: list[tuple[str, str]] = field(default_factory=list)  # each bad entry's name, and its fault
 
 
 def locations(host: Host) -> dict[str, str]:
-    return {DEFAULT: BUILT_IN} | MARKETPLACES.get(host.config)
+    declared = MARKETPLACES.get(host.config).items()
+    return {DEFAULT: BUILT_IN} | {name: _from_its_file(host.config, name, location) for name, location in declared}
+
+
+def _from_its_file(config: Config, name: str, location: str) -> str:
+    """A relative path in the user's own agent.toml starts there, and not in the project."""
+    folder = config.file_of("marketplaces", name).parent
+    path = location.removeprefix("git+")
+    if folder == config.project or ":" in path.partition("/")[0] or path.startswith("~") or location == BUILT_IN:
+        return location
+    return location.removesuffix(path) + (folder / path).as_posix()
 
 
 class Feeds:
@@ -84,7 +108,24 @@ class Feeds:
         return feeds
 
 
+async def spelled(host: Host, typed: str) -> str:
+    """A marketplace's location as agent.toml spells it. As in other hosts, OWNER/REPO is on GitHub."""
+    is_short = re.fullmatch(rf"{OWNER_AND_REPOSITORY}(@.+)?", typed) and not typed.endswith(".json")
+    if is_short and not os.path.exists(typed.partition("/")[0]):
+        typed = f"github:{typed}"
+    location = spelled_for(host.config, typed)
+    return await git.spelled(host, location) if _is_in_git(host, location) else location
+
+
+def _is_in_git(host: Host, location: str) -> bool:
+    """A feed's raw file on a forge is a plain download."""
+    is_file = is_web(location) and re.search(r"\.json($|\?)", location) and "/blob/" not in location
+    return is_repository(host.config, location) and not is_file
+
+
 async def read_feed(host: Host, location: str, commit: str = "") -> Feed:
+    if _is_in_git(host, location):
+        location = await git.spelled(host, location)
     if is_web(location):
         from agenthost.builtin_plugins.installers._common.downloads import download
 
@@ -95,7 +136,8 @@ async def read_feed(host: Host, location: str, commit: str = "") -> Feed:
     if location.startswith("git+"):
         into = Path(host.resources.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-"))).resolve() / "files"
         into.mkdir()
-        staged = await fetch(host, SourceRequest(location, into, {"commit": commit} if commit else None))
+        # With a pin, even an empty one, no submodule is fetched. Each plugin fetches those that it needs.
+        staged = await fetch(host, SourceRequest(location, into, {"commit": commit} if commit else {}))
         is_local = location.startswith(("git+file:", "git+/", "git+.", "git+~"))
         return _read_folder(staged.path, is_local, staged.pin.get("commit", ""))
     path = Path(__file__).resolve().with_name("default") if location == BUILT_IN else local_path(host.config, location)
@@ -124,6 +166,8 @@ def _fill(feed: Feed, content: bytes) -> Feed:
     if not isinstance(data, dict) or not isinstance(data.get("plugins"), list):
         raise Fault('not a marketplace: it should hold { "plugins": [...] }. Check the location.')
     base = _text(data.get("metadata"), "pluginRoot")
+    if isinstance(data.get("renames"), dict):
+        feed.renames = data["renames"]
     for index, item in enumerate(data["plugins"]):
         name = _text(item, "id") or _text(item, "name")
         try:
@@ -141,26 +185,43 @@ def _text(data: Any, key: str) -> str:
     return value if isinstance(data, dict) and isinstance(value := data.get(key), str) else ""
 
 
+def _download_url(feed: Feed, link: str, key: str) -> str:
+    url = urljoin(feed.url, link)
+    in_feed = feed.root is not None and url.startswith(f"{feed.root.as_uri()}/")
+    if not link or not (is_web(url) or (url.startswith("file://") and (feed.is_local or in_feed))):
+        raise Fault(f"its `{key}` is not a web address.")
+    return url
+
+
 def _entry(feed: Feed, name: str, data: Json, base: str) -> Entry:
     link = _text(data, "downloadUrl")
     if link:
         if not (_text(data, "id") and _text(data, "name")):
             raise Fault("it needs both `id` and `name`.")
-        url = urljoin(feed.url, link)
-        in_feed = feed.root is not None and url.startswith(f"{feed.root.as_uri()}/")
-        if not (is_web(url) or (url.startswith("file://") and (feed.is_local or in_feed))):
-            raise Fault("its `downloadUrl` is not a web address.")
-        return Entry(name, data, download=url)
+        return Entry(name, data, download=_download_url(feed, link, "downloadUrl"))
     source = data.get("source")
     kind = "local" if isinstance(source, str) else _text(source, "source")
     path = source if isinstance(source, str) else _text(source, "path")
     if kind == "local" and path:
         folder = path if path.startswith("./") else posixpath.join(base, path)
         return Entry(name, data, folder="/".join(inner_parts(folder)) or ".")
+    if kind == "archive":
+        sha256 = _text(source, "sha256")
+        if isinstance(source, dict) and "sha256" in source and not re.fullmatch(r"[0-9A-Fa-f]{64}", sha256):
+            raise Fault("its `sha256` is not 64 hexadecimal digits.")
+        return Entry(name, data, archive=_download_url(feed, _text(source, "url"), "url"), sha256=sha256)
+    if kind == "npm":
+        package = Package(*(_text(source, key) for key in ("package", "version", "registry")))
+        package.spec()
+        return Entry(name, data, npm=package)
+    if kind == "command":
+        raise Fault(
+            "its source is a command, whose output cannot be pinned. Run it, and add the folder that it prints."
+        )
     if kind not in ("url", "git-subdir", "github"):
         raise Fault(f"the source `{kind}` is not supported." if kind else "it has no `downloadUrl` or `source`.")
     url = _text(source, "repo" if kind == "github" else "url")
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", url):
+    if re.fullmatch(OWNER_AND_REPOSITORY, url):
         url = f"https://github.com/{url.removesuffix('.git')}.git"
     if not re.fullmatch(r"((https?|ssh)://|\w[\w.-]*@[\w.-]+:)[^#]+", url):
         if not (url and feed.root and feed.is_local):

@@ -2,4 +2,4 @@
 
 from agenthost.hookspecs import Setting
 
-MARKETPLACES: Setting[dict[str, str]] = Setting("marketplaces", dict[str, str], {})
+MARKETPLACES: Setting[dict[str, str]] = Setting("marketplaces", dict[str, str], {}, merge="lend")

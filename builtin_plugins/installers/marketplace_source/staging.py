@@ -2,25 +2,31 @@
 
 import io
 import json
+import os
 import posixpath
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
-from agenthost.builtin_plugins.installers._common.locations import holds_plugin, is_web, local_path, without_tokens
+from agenthost.builtin_plugins.installers._common.finishing import finish
+from agenthost.builtin_plugins.installers._common.locations import is_web, local_path, without_tokens
 from agenthost.builtin_plugins.installers._common.sources import fetch
-from agenthost.builtin_plugins.installers.git_source.staging import origin as git_origin
+from agenthost.builtin_plugins.installers.git_source import staging as git
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import MAX_BYTES, Entry, Feed, Feeds, locations
+from agenthost.builtin_plugins.installers.marketplace_source.npm import stage_package
+from agenthost.builtin_plugins.installers.zip_source.staging import unpack_source, wrapped_folder
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.builtin_plugins.support.files import confined, read_text
-from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
+from agenthost.hookspecs import Candidate, Fault, Host, SourceRequest, Staged
 from agenthost.host import nearest
 
 _VERSION = re.compile(r".*\d\.\d.*|v?\d+|[0-9a-f]{7,}")
 _MANIFEST = ".claude-plugin/plugin.json"
 _PARTS = ("skills", "mcpServers", "hooks", "commands", "agents", "lspServers")
+_COMPONENTS = (*_PARTS, ".claude-plugin")
 _LISTING_ONLY = ("source", "strict", "category", "tags", "policy")
 
 
@@ -34,16 +40,25 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
         cause = dict(feed.skipped).get(name)
         if cause:
             raise Fault(f"its entry cannot be used: {cause} Tell the marketplace's owner.")
+        if name in feed.renames:
+            new = feed.renames[name]
+            step = f"It is now {new}@{marketplace}: add that." if new else "It was withdrawn."
+            raise Fault(f"`{marketplace}` no longer lists it. {step}")
         raise Fault(f"`{marketplace}` does not list it.{nearest(name, feed.entries)} See `agenthost search`.")
-    if entry.download:
-        staged = await _stage_download(host, request, feed, entry.download)
+    policy = entry.data.get("policy")
+    if request.pin is None and isinstance(policy, dict) and policy.get("installation") == "NOT_AVAILABLE":
+        raise Fault(f"`{marketplace}` marks it as not available. Ask the marketplace's owner.")
+    location = locations(host)[marketplace]
+    if entry.download or entry.archive:
+        staged = await _stage_download(host, request, feed, entry)
+    elif entry.npm:
+        staged = await stage_package(host, request, entry.npm, feed.url)
     elif entry.folder:
-        staged = _stage_folder(request, feed, entry.folder)
+        staged = await _stage_folder(host, request, feed, location, entry.folder)
     else:
         staged = await _stage_repository(host, request, entry.git)
     _complete_manifest(host, staged.path, entry)
-    location = locations(host)[marketplace]
-    place = git_origin(location) if location.startswith("git+") else without_tokens(location)
+    place = git.origin(location) if location.startswith("git+") else without_tokens(location)
     return replace(
         staged,
         origin=f"marketplace:{place}#{name}",
@@ -78,7 +93,8 @@ def _release_folder(url: str) -> list[str]:
     return steps[:3] + ["" if _VERSION.fullmatch(step) else step for step in steps[3:]]
 
 
-async def _stage_download(host: Host, request: SourceRequest, feed: Feed, url: str) -> Staged:
+async def _stage_download(host: Host, request: SourceRequest, feed: Feed, entry: Entry) -> Staged:
+    url = entry.download or entry.archive
     link = (request.pin or {}).get("url", "")
     pinned = urljoin(shown(feed.url), link)
     if link and pinned != shown(url) and _leads_to(feed, shown(url), pinned):
@@ -92,20 +108,48 @@ async def _stage_download(host: Host, request: SourceRequest, feed: Feed, url: s
         if feed.root and not feed.is_local:
             confined(local_path(host.config, url), feed.root, "the marketplace")
         link = posixpath.relpath(url, posixpath.dirname(feed.url))
-    return replace(await fetch(host, SourceRequest(url, request.into)), pin={"url": link})
+    if entry.download:
+        staged = await fetch(host, replace(request, source=url))
+        return replace(staged, pin={**staged.pin, "url": link})
+    # The entry's hash is of the release that it lists now. An earlier one is held to its digest.
+    lost = await unpack_source(host, url, request.into, entry.sha256 if url == entry.archive else "")
+    folder = wrapped_folder(request.into)
+    staged = Staged(request.into if folder.name in _COMPONENTS else folder, "", {"url": link})
+    return await finish(host, request, staged, lost)
 
 
-def _stage_folder(request: SourceRequest, feed: Feed, folder: str) -> Staged:
+async def _stage_folder(host: Host, request: SourceRequest, feed: Feed, location: str, folder: str) -> Staged:
     if feed.root is None:
         raise Fault("its files are in the marketplace's repository. Add that marketplace as `git+URL` instead.")
     pinned = (request.pin or {}).get("path", folder)
+    if feed.commit and (feed.root / ".gitmodules").exists():
+        staged = await _stage_with_submodules(host, request, feed, location, pinned)
+        if staged:
+            return staged
     if feed.root.joinpath(*trees.inner_parts(pinned)).is_dir():
         folder = pinned
     path = confined(feed.root / folder, feed.root, "the marketplace")
     if not path.is_dir():
         raise Fault(f"the marketplace has no folder `{folder}`. Tell its owner.")
-    trees.copy_checkout(path, request.into, feed.root)
-    return Staged(request.into, "", {"path": folder}, checked_out=not feed.commit)
+    lost = trees.copy_checkout(path, request.into, feed.root)
+    return await finish(host, request, Staged(request.into, "", {"path": folder}, checked_out=not feed.commit), lost)
+
+
+async def _stage_with_submodules(
+    host: Host, request: SourceRequest, feed: Feed, location: str, folder: str
+) -> Staged | None:
+    """None where the folder needs no submodule, and so is copied like any other."""
+    if request.pin is not None and not any(step.startswith("submodule:") for step in request.pin):
+        return None
+    url, ref, subdir = git.parse(await git.spelled(host, location))
+    source = f"git+{url}@{quote(ref or 'HEAD')}#{quote(posixpath.join(subdir, folder))}"
+    _, exported = await git.export(host, request, source, feed.commit)
+    if exported.submodules:
+        staged = Staged(request.into, "", {"path": folder, **exported.submodules})
+        return await finish(host, request, staged, exported.lost)
+    shutil.rmtree(request.into)
+    request.into.mkdir()
+    return None
 
 
 async def _stage_repository(host: Host, request: SourceRequest, source: str) -> Staged:
@@ -116,10 +160,19 @@ async def _stage_repository(host: Host, request: SourceRequest, source: str) -> 
     return await fetch(host, replace(request, source=source))
 
 
+def _has_manifest(host: Host, folder: Path, entry: Entry) -> bool:
+    """Skills alone are no manifest, and nor is the manifest.json from which a repository packs its bundle."""
+    nested = (f".{vendor}-plugin/plugin.json" for vendor in ("claude", "codex", "cursor"))
+    if any(os.path.lexists(folder / file) for file in ("plugin.json", *nested)):
+        return True
+    format = host.inspect(Candidate(folder, "")).format
+    return bool(entry.download or entry.archive) if format == "mcpb" else format not in (None, "claude")
+
+
 def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
     """In Claude Code's marketplaces, the entry is the manifest of a folder that has none, and adds parts to another."""
     file, manifest = folder / _MANIFEST, {key: value for key, value in entry.data.items() if key not in _LISTING_ONLY}
-    if holds_plugin(host, folder):
+    if _has_manifest(host, folder, entry):
         parts = {key: manifest[key] for key in _PARTS if key in manifest and not entry.download}
         try:
             manifest = parts | (own := json.loads(read_text(confined(file, folder), MAX_BYTES)))

@@ -1,0 +1,123 @@
+"""A bundle's manifest.json, from DXT 0.1 to MCPB 0.4."""
+
+import json
+import os
+import sys
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from pydantic import Field
+
+from agenthost.builtin_plugins.formats._common.components import as_text
+from agenthost.builtin_plugins.formats._common.manifests import Manifest, as_id
+from agenthost.builtin_plugins.formats._common.shapes import Filled, Shape, parse_manifest, skipped
+from agenthost.builtin_plugins.formats.mcpb.variables import Option, bind, unknown_variables
+from agenthost.builtin_plugins.support.bundles import FOLDER
+from agenthost.builtin_plugins.support.platforms import PYTHON
+from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Rejected, Report, ServerSpec
+
+VERSIONS = ("0.1", "0.2", "0.3", "0.4")
+_RUNNERS = {"node": ["node"], "python": [PYTHON], "uv": ["uv", "run", "--directory", FOLDER], "binary": []}
+
+
+class Launch(Shape):
+    command: str = ""
+    args: list[str] | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class McpConfig(Launch):
+    platform_overrides: dict[str, Launch] = Field(default_factory=dict)
+
+
+class Server(Shape):
+    type: str
+    entry_point: str = ""
+    mcp_config: McpConfig = Field(default_factory=McpConfig)
+
+
+class Compatibility(Shape):
+    platforms: list[str] = Field(default_factory=list)
+    runtimes: dict[str, str] = Field(default_factory=dict)
+
+
+class Bundle(Shape):
+    """Most other fields are for a store's listing, so one that is unknown here is no fault."""
+
+    manifest_version: str = ""
+    dxt_version: str = ""
+    name: Filled
+    display_name: str = ""
+    version: str | None = None
+    description: str = ""
+    server: Server
+    compatibility: Compatibility = Field(default_factory=Compatibility)
+    user_config: dict[str, Option] = Field(default_factory=dict)
+
+
+def read_plugin(manifest: Manifest, report: Report, packed: Collection[str] | None = None) -> Plugin:
+    """`packed` names the bundle's files, where they are still in its zip."""
+    bundle, file = parse_manifest(Bundle, manifest), manifest.file
+    version, name = bundle.manifest_version or bundle.dxt_version, as_id(bundle.name)
+    if not name:
+        raise Rejected("`name` has no ASCII letter or digit to make an id from. Add one.", format="mcpb", path=file)
+    if version not in VERSIONS:
+        message = f"`manifest_version` is `{version}`, and is read as {VERSIONS[-1]}, the newest that is known."
+        report(Diagnostic("warning", message, file))
+    for runtime, wanted in bundle.compatibility.runtimes.items():
+        report(Diagnostic("info", f"it needs {runtime} {wanted} on PATH.", file))
+    if manifest.data.get("prompts"):
+        report(Diagnostic("info", "its `prompts` are ignored: only those that its server offers are used.", file))
+    servers = []
+    try:
+        spec = _server(name, bundle, manifest, packed)
+        servers.append(spec)
+        for variable in unknown_variables(spec, bundle.user_config):
+            report(Diagnostic("warning", f"`{variable}` is no variable of a bundle, and is passed as written.", file))
+    except Fault as fault:
+        report(skipped("its server", fault, file))
+    return Plugin(
+        name,
+        "mcpb",
+        name=bundle.display_name or bundle.name,
+        version=bundle.version,
+        description=bundle.description,
+        servers=tuple(servers),
+        config=tuple(_config_field(key, option) for key, option in bundle.user_config.items()),
+    )
+
+
+def _server(name: str, bundle: Bundle, manifest: Manifest, packed: Collection[str] | None) -> ServerSpec:
+    def has(file: str) -> bool:
+        return os.path.isfile(manifest.root / file) if packed is None else file in packed
+
+    server, platforms = bundle.server, bundle.compatibility.platforms
+    if platforms and sys.platform not in platforms:
+        raise Fault(f"it runs only on {', '.join(platforms)}, and this is {sys.platform}.")
+    base = server.mcp_config
+    override = base.platform_overrides.get(sys.platform, Launch())
+    command, env = override.command or base.command, base.env | override.env
+    args = (base.args if override.args is None else override.args) or []
+    if not command:
+        if server.type not in _RUNNERS or not server.entry_point:
+            raise Fault(f"it needs `server.mcp_config.command`, or an `entry_point` of type {', '.join(_RUNNERS)}.")
+        words = [*_RUNNERS[server.type], f"{FOLDER}/{server.entry_point}", *args]
+        command, args = words[0], words[1:]
+    is_relative = "/" in command and not command.startswith(("/", "$"))
+    if is_relative or (server.type == "binary" and not os.path.isabs(command) and has(command)):
+        command = f"{FOLDER}/{command}"
+    if command == "uv" and has("uv.lock"):
+        env = {"UV_FROZEN": "1"} | env  # the bundle's own lock decides, and stays as it was pinned
+    return ServerSpec(name, "stdio", command, tuple(args), env, bind=partial(bind, bundle.user_config))
+
+
+def _config_field(key: str, option: Option) -> ConfigField:
+    is_typed = option.type in ("number", "boolean") and not option.multiple
+    kind: Any = "password" if option.sensitive else option.type if is_typed else "string"
+    if option.default in (None, "", []):
+        default = None
+    else:
+        default = json.dumps(option.default) if isinstance(option.default, list) else as_text(option.default)
+    label = f'{option.title or key} (one, or several as ["a", "b"])' if option.multiple else option.title
+    return ConfigField(key, label, kind, default, option.required, option.description)

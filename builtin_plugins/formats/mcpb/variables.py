@@ -1,0 +1,82 @@
+"""Filling in a bundle's `${...}` variables."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agenthost.builtin_plugins.formats._common.components import as_text, plugin_folders
+from agenthost.builtin_plugins.formats._common.shapes import Shape
+from agenthost.hookspecs import Bindings, Fault, ServerSpec
+
+_VARIABLE = re.compile(r"\$\{([^{}]+)\}")
+
+
+class Option(Shape):
+    type: str = "string"
+    title: str = ""
+    description: str = ""
+    required: bool = False
+    sensitive: bool = False
+    multiple: bool = False
+    default: Any = None
+    min: float | None = None
+    max: float | None = None
+
+
+def _fixed(root: Path) -> dict[str, str]:
+    home = Path.home()
+    folders = {name.upper(): str(home / name) for name in ("Desktop", "Documents", "Downloads")}
+    return {"__dirname": str(root), "HOME": str(home), "pathSeparator": os.sep, "/": os.sep, **folders}
+
+
+def _expand(text: str, values: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def unknown_variables(spec: ServerSpec, options: Mapping[str, Option]) -> list[str]:
+    known = {*_fixed(Path()), *(f"user_config.{key}" for key in options)}
+    used = {name for text in (spec.command, *spec.args, *spec.env.values()) for name in _VARIABLE.findall(text)}
+    return [f"${{{name}}}" for name in sorted(used - known)]
+
+
+def _values(key: str, option: Option, bindings: Bindings) -> list[str]:
+    """None for an option that is not set, and several only where it is `multiple`."""
+    value = bindings.config.get(key, "")
+    if isinstance(value, int | float):
+        for bound, word, sign in ((option.min, "least", 1), (option.max, "most", -1)):
+            if bound is not None and (value - bound) * sign < 0:
+                step = f"Correct it with `agenthost set {bindings.plugin} {key}`."
+                raise Fault(f"config `{key}` should be at {word} {bound:g}. {step}")
+    values = [] if value == "" else [as_text(value)]
+    if option.multiple and isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError, RecursionError):
+            values = [as_text(item) for item in json.loads(value)]
+    if option.sensitive:
+        return values
+    values = [_expand(item, _fixed(bindings.root)) for item in values]
+    if option.type in ("directory", "file"):  # the server runs in its own folder, and not in the project's
+        return [os.path.normpath(bindings.project / os.path.expanduser(item)) for item in values]
+    return values
+
+
+def bind(options: Mapping[str, Option], spec: ServerSpec, bindings: Bindings) -> ServerSpec:
+    chosen = {f"user_config.{key}": _values(key, option, bindings) for key, option in options.items()}
+    values = _fixed(bindings.root) | {name: ",".join(items) for name, items in chosen.items()}
+    spread = {f"${{user_config.{key}}}": chosen[f"user_config.{key}"] for key in options if options[key].multiple}
+    unset = {f"${{{name}}}" for name, items in chosen.items() if not items}
+    args = [item for arg in spec.args for item in spread.get(arg, [_expand(arg, values)])]
+    env = {name: _expand(text, values) for name, text in spec.env.items() if text not in unset}
+    if spec.command == "uv":
+        env.setdefault("UV_PROJECT_ENVIRONMENT", str(bindings.data / "venv"))
+    return replace(
+        spec,
+        command=_expand(spec.command, values),
+        args=tuple(args),
+        env=env | plugin_folders(bindings),
+        cwd=str(bindings.root),
+    )

@@ -1,0 +1,57 @@
+"""Staging a plugin that is published as an npm package. None of its scripts run."""
+
+import io
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from agenthost.builtin_plugins.installers._common.finishing import finish
+from agenthost.builtin_plugins.installers._common.programs import ProgramFailed, run_program
+from agenthost.builtin_plugins.installers._common.progress import progress
+from agenthost.builtin_plugins.installers._common.sources import Unreachable
+from agenthost.builtin_plugins.support.archives import unpack_package
+from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
+
+# npm would take anything else for a folder, a tarball or a repository, whose scripts it runs.
+_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
+_VERSION = re.compile(r"(?!\.)[\w.+*^~<>=| -]*")
+_TARBALL = re.compile(r"(?i).*\.(tgz|tar|tar\.gz)")
+_NPM_VARIABLES = ("NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
+
+
+class Package(NamedTuple):
+    name: str
+    version: str = ""  # or a range, or a tag
+    registry: str = ""
+
+    def spec(self) -> str:
+        usable = _NAME.fullmatch(self.name) and _VERSION.fullmatch(self.version)
+        if not usable or _TARBALL.fullmatch(self.version.strip()):
+            raise Fault("its source has no usable npm `package` and `version`.")
+        return f"{self.name}@{self.version or 'latest'}"
+
+
+async def stage_package(host: Host, request: SourceRequest, package: Package, listed_at: str) -> Staged:
+    spec = package._replace(version=(request.pin or {}).get("npm_version", package.version)).spec()
+    command = ["npm", "pack", "--json", "--ignore-scripts"]
+    if package.registry:
+        from agenthost.builtin_plugins.installers._common.downloads import check_secure
+
+        check_secure(package.registry, listed_at)
+        command.append(f"--registry={package.registry}")
+    await host.require_trust()
+    env = {name: value for name, value in os.environ.items() if name.upper().startswith(_NPM_VARIABLES)}
+    env["npm_config_update_notifier"] = "false"
+    with tempfile.TemporaryDirectory(dir=request.into.parent) as folder, progress(f"Fetching {spec}") as show:
+        output = io.BytesIO()
+        try:
+            await run_program([*command, "--", spec], Path(folder), env, output, show=show)
+        except ProgramFailed as failure:
+            raise Unreachable(f"{failure}\nCheck that your npm registry has {spec}.") from None
+        lost = unpack_package(next(Path(folder).glob("*.tgz")), request.into)
+    report = json.loads(output.getvalue())
+    packed = report[0] if isinstance(report, list) else report[package.name]
+    return await finish(host, request, Staged(request.into, "", {"npm_version": packed["version"]}), lost)
