@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX
-from agenthost.hookspecs import Connection, Fault, Host, Link, ProviderSpec, ServerSpec, Setting, hookimpl
+from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ProviderSpec, ServerSpec, Setting, hookimpl
 
 
 @hookimpl
@@ -34,3 +34,10 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 def provide_model(spec: ProviderSpec, host: Host) -> None:
     if spec.command and spec.plugin and SANDBOX.get(host.plugins[spec.plugin].settings):
         host.warn("its `sandbox` confines only its servers. Its provider runs with all of your rights.", spec.plugin)
+
+
+@hookimpl
+def check(host: Host) -> list[Diagnostic]:
+    from agenthost.builtin_plugins.policies.sandbox.hidden import Findings
+
+    return list(dict.fromkeys(host.shared(Findings).by_server.values()))

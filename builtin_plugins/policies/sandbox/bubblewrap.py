@@ -13,9 +13,10 @@ import anyio
 
 from agenthost.builtin_plugins.lock._lockfile import lock_path, write_lock
 from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
+from agenthost.builtin_plugins.policies.sandbox.home import private_home
 from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
 from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
-from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX
+from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX, DESKTOP_VARIABLES
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.hookspecs import Fault, Host
 from agenthost.host import explain, private_folder, user_config
@@ -72,6 +73,7 @@ async def confine(
     _protect_project(host, view)
 
     env = {
+        **({} if view.shows(real(Path.home())) else {"HOME": str(await private_home(host, view, data))}),
         **{name: str(data / ".sandbox" / leaf) for name, leaf in _CACHES.items()},
         **({} if sandbox.network else _OFFLINE),
         "TMPDIR": "/tmp",
@@ -82,6 +84,7 @@ async def confine(
     options = [*_ISOLATION, *(["--share-net"] if sandbox.network else []), *view.options(), "--chdir", str(folder)]
     for name in [name for name in env if name.startswith(_LOADER_VARIABLES)]:
         options += ["--setenv", name, env.pop(name)]
+    options += [word for name in DESKTOP_VARIABLES if name not in env for word in ("--unsetenv", name)]
     return Confined([bwrap, *options, "--", *command], env, view)
 
 

@@ -31,6 +31,9 @@ class FileView:
     def shows(self, path: Path) -> bool:
         return self.access(path) in ("read", "write")
 
+    def is_behind_link(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.links))
+
     def set(self, path: Path, access: Access) -> None:
         self.links.update(links_to(path))
         self.mounts[real(path)] = access

@@ -1,7 +1,6 @@
 """A stdio server inside bubblewrap."""
 
-import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from agenthost.builtin_plugins.lock._lockfile import lock_path
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.hidden import Findings, explained, finding, start_advice
 from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
 from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX, Sandbox
 from agenthost.builtin_plugins.support.launching import relaunch
@@ -29,15 +29,15 @@ from agenthost.hookspecs import (
 class _Guarded:
     """Replacing a file, as an editor does, ends its read-only mount. The server then restarts before its next call."""
 
-    def __init__(self, inner: Connection, files: Sequence[tuple[Path, int]]) -> None:
-        self._inner, self._files = inner, files
+    def __init__(self, inner: Connection, files: Sequence[tuple[Path, int]], spec: ServerSpec, view: FileView) -> None:
+        self._inner, self._files, self._spec, self._view = inner, files, spec, view
         self.list_tools, self.list_prompts, self.get_prompt = inner.list_tools, inner.list_prompts, inner.get_prompt
 
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         for file, changed in self._files:
             if _last_change(file) != changed:
                 raise NotDelivered(f"{file.name} changed, so its sandbox is made anew.")
-        return await self._inner.call_tool(call, on_progress)
+        return explained(await self._inner.call_tool(call, on_progress), call, self._spec, self._view)
 
 
 def _last_change(file: Path) -> int:
@@ -57,6 +57,9 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
         for file in (host.config.path, lock_path(host.config))
         if confined.view.access(real(file).parent) == "write"
     ]
+    found = finding(host, spec, sandbox, confined.view)
+    if found:
+        host.shared(Findings).by_server[spec.plugin, spec.name] = found
     program, *args = confined.command
     applied: dict[str, Any] = {SANDBOX.key: None}
     settings = replace(spec.settings or entry.settings, **applied)
@@ -64,10 +67,10 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
     connection = None
     try:
         async with relaunch(wrapped, link, host) as connection:
-            yield _Guarded(connection, exposed)
+            yield _Guarded(connection, exposed, spec, confined.view)
     finally:
         if connection is None:
-            for line in _advice(spec, sandbox, confined.view):
+            for line in start_advice(spec, sandbox, confined.view):
                 link.log(line)
 
 
@@ -75,13 +78,3 @@ def _script(spec: ServerSpec) -> list[Path]:
     """The script that a `[servers]` entry hands to its interpreter is its program. The project around it is not."""
     scripts = [Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)][:1]
     return [path for script in scripts if script.is_file() for path in (*node_modules_around(real(script)), script)]
-
-
-def _advice(spec: ServerSpec, sandbox: Sandbox, view: FileView) -> Iterator[str]:
-    """What in the sandbox may have kept the server from starting."""
-    named = {real(Path(spec.cwd, arg)) for arg in ("", *spec.args) if arg != "/"}
-    hidden = sorted(str(path) for path in named if os.path.exists(path) and not view.shows(path))
-    if hidden:
-        yield f"sandbox: it cannot see into {', '.join(hidden)}. Add what it needs to `sandbox.read` or `write`."
-    if not sandbox.network:
-        yield "sandbox: it has no network. If it downloads itself, run `agenthost check` once with `network = true`."

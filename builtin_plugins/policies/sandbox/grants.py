@@ -1,0 +1,99 @@
+"""The `sandbox` table that `add --sandbox` proposes."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agenthost.builtin_plugins.policies.sandbox.file_view import real
+from agenthost.builtin_plugins.policies.sandbox.hidden import paths_in_arguments
+from agenthost.builtin_plugins.support.files import may_hold_secrets
+from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
+from agenthost.hookspecs import Bindings, Fault, Host, PluginEntry, Reference, ServerSpec
+
+
+class _Needs(NamedTuple):
+    network: bool = True
+    writes: bool = False  # to the paths that it is given
+    project: bool = False  # it works on the project, unless it is given a path
+
+
+# The default marketplace's servers, by package. Nothing says what another one does, so it may read and connect.
+_KNOWN = {
+    "mcp-server-time": _Needs(network=False),
+    "mcp-server-fetch": _Needs(),
+    "mcp-server-git": _Needs(network=False, writes=True, project=True),
+    "@modelcontextprotocol/server-filesystem": _Needs(network=False, writes=True),
+    "@modelcontextprotocol/server-memory": _Needs(network=False, writes=True),
+}
+
+
+def propose(host: Host, entry: PluginEntry) -> dict[str, Any]:
+    """Its paths are spelled for agent.toml. No secret is read, and nothing runs."""
+    network = False
+    read: set[Path] = set()
+    write: set[Path] = set()
+    for spec in _servers(host, entry):
+        needs = _needs(spec)
+        paths = [path for path in _named_paths(spec) if _may_propose(host, entry, path)]
+        network = network or needs.network
+        (write if needs.writes else read).update(paths or ([host.config.project] if needs.project else []))
+    table: dict[str, Any] = {"network": network}
+    for key, chosen in (("read", read - write), ("write", write)):
+        if chosen:
+            table[key] = sorted(_spelled(host, path) for path in chosen)
+    return table
+
+
+def _servers(host: Host, entry: PluginEntry) -> Iterator[ServerSpec]:
+    values = {field.key: entry.config.get(field.key, field.default) for field in entry.plugin.config}
+    secret = {field.key for field in entry.plugin.config if field.type == "password"}
+    config = {
+        key: value
+        for key, value in values.items()
+        if value is not None and not isinstance(value, Reference) and key not in secret
+    }
+    env = {name: value for name, value in entry.settings.env.items() if isinstance(value, str)}
+    root = entry.candidate.path
+    bindings = Bindings(entry.id, root, entry.data, config, dict.fromkeys(entry.plugin.variables, "") | env)
+    for spec in entry.plugin.servers:
+        try:
+            bound = spec.bind(spec, replace(bindings, project=host.config.project)) if spec.bind else spec
+        except Fault:
+            bound = spec
+        yield replace(bound, cwd=bound.cwd or str(root), env={**bound.env, **env})
+
+
+def _needs(spec: ServerSpec) -> _Needs:
+    package = next((arg for arg in spec.args if not arg.startswith("-")), "")
+    name = re.split(r"(?<=.)[@=<>~\[]", package)[0] if spec.command in ("npx", "uvx") else Path(spec.command).name
+    return _KNOWN.get(name, _Needs())
+
+
+def _named_paths(spec: ServerSpec) -> list[Path]:
+    """Formats give every server the project's folder in a variable, which says nothing of its needs."""
+    values = [value for name, value in spec.env.items() if "/" in value and name != "CLAUDE_PROJECT_DIR"]
+    return paths_in_arguments(replace(spec, args=(*spec.args, *values)))
+
+
+def _may_propose(host: Host, entry: PluginEntry, path: Path) -> bool:
+    """A manifest alone gets nothing outside the project: the user must have named it."""
+    own = [real(entry.data), *([] if entry.bare else [real(entry.candidate.path)])]
+    if any(map(path.is_relative_to, own)) or any(map(may_hold_secrets, path.parts)):
+        return False
+    if entry.bare:
+        return not path.name.endswith(SCRIPT_SUFFIXES)  # which is shown anyway
+    given = [value for value in (*entry.config.values(), *entry.settings.env.values()) if isinstance(value, str)]
+    words = (word for value in given for word in (value, *re.findall(r'"([^"]+)"', value)))
+    return path.is_relative_to(host.config.project) or any(
+        path == real(host.config.project / os.path.expanduser(word)) for word in words if "\0" not in word
+    )
+
+
+def _spelled(host: Host, path: Path) -> str:
+    for folder, prefix in ((host.config.project, "."), (real(Path.home()), "~")):
+        if path.is_relative_to(folder):
+            return (prefix / path.relative_to(folder)).as_posix()
+    return path.as_posix()
