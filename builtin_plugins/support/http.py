@@ -4,8 +4,10 @@ Providers and downloads use httpx, and the MCP SDK uses httpx2. The two have one
 """
 
 import functools
+import ipaddress
 import os
 import ssl
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -21,6 +23,15 @@ _BAD_PROXY = (
 )
 
 
+def _in_ranges(host: str, no_proxy: str) -> bool:
+    """As in curl, a range such as 10.0.0.0/8 covers a URL that spells out an address. No name is looked up."""
+    for entry in no_proxy.replace(",", " ").split():
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
+                return True
+    return False
+
+
 def proxy_for(url: str) -> str | None:
     """By HTTPS_PROXY and its kin. This machine is never reached through a proxy, which would see its credentials."""
     parts = urlsplit(url)
@@ -30,6 +41,8 @@ def proxy_for(url: str) -> str | None:
 
     proxy = getproxies().get(parts.scheme) or getproxies().get("all")
     if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    if _in_ranges(parts.hostname or "", getproxies().get("no", "")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
