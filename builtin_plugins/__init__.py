@@ -26,6 +26,7 @@ MODULES = (
     "policies.sandbox",
     "lock.packages",
     # Each takes its own provider type.
+    "providers.presets",
     "providers.anthropic",
     "providers.openai",
     "providers.openai_responses",

@@ -42,6 +42,11 @@ def checked(data: bytes, uri: str = "") -> Media:
     return Media(media_type, encoded, uri)
 
 
+def is_document(media: Media) -> bool:
+    """By its content, since a server may give any type."""
+    return media.data.startswith("JVBERi")  # %PDF in base64
+
+
 def as_supported(media: Media) -> Text | Media:
     """The media in a form that providers take, or a note in its place."""
     try:

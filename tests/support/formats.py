@@ -113,12 +113,12 @@ class Bench:
         return [Tool(name, self.description, schema, never_asks=True) for name, schema in self.schemas.items()]
 
     @hookimpl
-    def route_call(self):
+    def route_call(self, tool):
         async def run(call):
             self.ran.append(call.arguments)
             return ToolResult(call.id, self.result)
 
-        return self.handler or run
+        return None if tool.plugin or tool.on_demand else self.handler or run
 
     @hookimpl
     def observe(self, event):

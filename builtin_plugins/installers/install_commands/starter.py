@@ -1,15 +1,18 @@
 """`init`."""
 
+import json
+import os
 from pathlib import Path
 
 import click
 
-from agenthost.hookspecs import Fault
+from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
+from agenthost.hookspecs import Fault, Host, Reference
 from agenthost.host import CommandLine, accept_project, host_command, notice
 
 STARTER = """\
 [agent]
-model = "anthropic/claude-sonnet-5-6"  # needs ANTHROPIC_API_KEY; `agenthost models` lists the other providers
+model = {model}  # needs {variable}; `agenthost models` lists the other providers
 instructions = "You are a helpful assistant."
 
 # A tool runs without asking only if its server marks it read-only, or a rule here allows it.
@@ -19,20 +22,45 @@ instructions = "You are a helpful assistant."
 
 # `agenthost search` lists plugins, and `agenthost add NAME` installs one and declares it below.
 """
+DEFAULT = ("anthropic/claude-sonnet-5-6", "ANTHROPIC_API_KEY")
+PREFERRED = ("anthropic", "openai", "gemini")
+
+
+def _starter(model: str, variable: str) -> str:
+    return STARTER.format(model=json.dumps(model, ensure_ascii=False), variable=" ".join(variable.split()))
+
+
+def _usable_model(host: Host) -> tuple[str, str]:
+    """A provider's default model whose key is set, and that key's variable."""
+    for name in (*PREFERRED, *sorted(host.providers)):
+        spec = host.providers.get(name)
+        variable = spec.api_key.env if spec and isinstance(spec.api_key, Reference) else None
+        if spec and spec.default_model and variable and os.environ.get(variable):
+            return f"{name}/{spec.default_model}", variable
+    return DEFAULT
 
 
 @click.command("init")
 @host_command
 async def init(cli: CommandLine) -> None:
-    """Write a starter agent.toml in this folder, or at the path given with -c, and trust it."""
+    """Write a starter agent.toml in this folder, or at the path given with -c, and trust it.
+
+    Its model is that of a provider whose key is set.
+    """
     path = Path(cli.config or "agent.toml").expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8", newline="\n") as file:
-            file.write(STARTER)
+            file.write(_starter(*DEFAULT))
     except FileExistsError:
         raise Fault(f"{path} exists already, and was left as it is. Edit it, or name another file with -c.") from None
     cli.config = str(path)
     async with cli.host() as host:
+        model, variable = _usable_model(host)
+    path.write_text(_starter(model, variable), encoding="utf-8", newline="\n")
+    async with cli.host() as host:
         accept_project(host)
-    notice(f'Wrote {path}. Next:\n  agenthost add time\n  agenthost run "What time is it in Tokyo?"')
+        ignore_local_files(host.config)
+    first = "" if os.environ.get(variable) else f"\n  set {variable}, or choose another model: see `agenthost models`"
+    steps = f'{first}\n  agenthost add time\n  agenthost run "What time is it in Tokyo?"'
+    notice(f"Wrote {path}, with the model {model}. Next:{steps}")

@@ -23,7 +23,13 @@ _STATUS_OF_KIND = {
     "too_many_requests": 429,
     "slow_down": 429,
 }
-_OUT_OF_MONEY = re.compile(r"insufficient_quota|billing_(error|hard_limit)|insufficient (balance|credit)", re.I)
+_OUT_OF_MONEY = re.compile(
+    r"insufficient_quota|billing_(error|hard_limit)|insufficient (balance|credit)|spend(ing)?[_ ](limit|cap)"
+    r"|usage_limit_reached|credit.balance",
+    re.I,
+)
+# The model wrote something that the endpoint could not parse. Another sample may do.
+_BAD_SAMPLE = re.compile(r'"code": "(tool_use_failed|output_parse_failed|json_validate_failed)"')
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|maximum (context|prompt|model) length|exceeds? (the |model's |available |maximum )*context"
@@ -70,13 +76,17 @@ def _status(error: Any) -> int:
     return _status(error.get("error"))
 
 
-def provider_fault(error: Any, status: int = 0, retry_after: float | None = None, advice: str = "") -> ProviderFault:
-    """`error` is the provider's JSON or text. With no `status`, it came inside a stream."""
+def provider_fault(
+    error: Any, status: int = 0, retry_after: float | None = None, advice: str = "", should_retry: str = ""
+) -> ProviderFault:
+    """`error` is the provider's JSON or text. With no `status`, it came inside a stream. `should_retry` is a header."""
     words = excerpt(" ".join(_words(error).split()), MAX_MESSAGE).rstrip(".") or "no reason given"
     said = f"answered {status}" if status else "reported an error"
     message = f"The provider {said}: {words}. {advice}".strip()
     whole = words + json.dumps(error)[: 4 * MAX_MESSAGE]
     status = status or _status(error)
+    if _BAD_SAMPLE.search(whole):
+        return ProviderFault(message, transient=True)
     # A rate limit is worded much like a context limit, but only a request over the whole allowance must shrink.
     if status == 413 or (words.startswith("Request too large") if status == 429 else _TOO_LONG.search(whole)):
         limit = _LIMIT.search(whole)
@@ -84,4 +94,9 @@ def provider_fault(error: Any, status: int = 0, retry_after: float | None = None
     if retry_after is None and (wait := _TRY_AGAIN_IN.search(words)):
         retry_after = float(wait[1]) / (1000 if wait[2].lower() == "ms" else 1)
     passing = status in (408, 409, 425, 429) or (status >= 500 and status not in (501, 505))
-    return ProviderFault(message, transient=passing and not _OUT_OF_MONEY.search(whole), retry_after=retry_after)
+    if should_retry:
+        passing = should_retry == "true"
+    if _OUT_OF_MONEY.search(whole):
+        return ProviderFault(message, retry_after=retry_after)
+    rejected = not passing and status in (400, 401, 403, 422)
+    return ProviderFault(message, transient=passing, retry_after=retry_after, rejected=rejected)

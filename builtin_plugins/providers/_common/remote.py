@@ -1,7 +1,6 @@
 """A model behind an HTTP endpoint, in any of the wire formats."""
 
 import email.utils
-import functools
 import json
 import os
 import re
@@ -9,6 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -19,11 +19,13 @@ from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import Encoder
 from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.providers._common.vendors import known_quirks
 from agenthost.builtin_plugins.support.http import first_cause
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import (
     ContextFull,
     Host,
+    Message,
     Model,
     ModelLimits,
     ProviderFault,
@@ -31,12 +33,14 @@ from agenthost.hookspecs import (
     Reply,
     Request,
     Stream,
+    Usage,
 )
 
 STALL_SECONDS = 300
 KEEP_ALIVE_FACTOR = 4  # a stream that sends only pings gets this many times as long as a silent one
 TAIL_SECONDS = 5  # for the usage that follows the end of a reply, and for the text of an error
 DRAIN_SECONDS = 0.25  # for the end of the body, without which the connection cannot be used again
+MAX_PAUSES = 20  # of one reply
 MAX_SHORT_BYTES = 64 << 10
 
 
@@ -49,7 +53,8 @@ class _Refusal(Exception):
 
 def _may_be_refusal(fault: ProviderFault, status: int) -> bool:
     # llama.cpp and OpenRouter use 404 and 500 for a request that the model cannot take.
-    about_request = status in (400, 422) or (status in (404, 500) and re.search("support|alternate", str(fault)))
+    unsupported = status in (404, 500) and re.search("support|alternate", str(fault))
+    about_request = unsupported or (status in (400, 415, 422) and not fault.transient)
     return bool(about_request) and not isinstance(fault, ContextFull)
 
 
@@ -81,19 +86,42 @@ class RemoteModel:
         self, spec: ProviderSpec, host: Host, endpoint: Endpoint, encoder: type[Encoder], assembler: type[Assembler]
     ) -> None:
         self._spec, self._endpoint, self._assembler = spec, endpoint, assembler
-        self._new_encoder = functools.partial(encoder, spec, host.warn, Schemas())
+        self._encoder, self._warn, self._schemas = encoder, host.warn, Schemas()
+        self._quirks = known_quirks(spec, host.config)
         self._has_answered = False
-        self.limits = ModelLimits(spec.max_tools or encoder.max_tools)
+        self.limits = ModelLimits(spec.max_tools or encoder.max_tools, defers_tools=self._new_encoder().defers_tools)
+
+    def _new_encoder(self) -> Encoder:
+        encoder = self._encoder(self._spec, self._warn, self._schemas)
+        encoder.expect(self._quirks)
+        return encoder
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
+        """A reply that the provider pauses goes back as it is, and its pieces are joined."""
         encoder = request.state(self._new_encoder)
+        asked, said, usage = request, Message("assistant", ()), Usage()
+        for _ in range(MAX_PAUSES):
+            reply, paused = await self._accepted(encoder, asked, stream)
+            said, usage = replace(reply.message, parts=said.parts + reply.message.parts), usage + reply.usage
+            if not paused:
+                break
+            if said.calls:  # they need their results first
+                return Reply(said, "end", usage)
+            asked = replace(request, messages=(*request.messages, said))
+        return replace(reply, message=said, usage=usage)
+
+    async def _accepted(self, encoder: Encoder, request: Request, stream: Stream) -> tuple[Reply, bool]:
+        """The reply to the first form of the request that is not refused, and whether it is paused."""
         while True:
             assembler = self._assembler(encoder.author, stream)
             try:
-                return encoder.restore(await self._exchange(encoder.body(request), assembler, stream))
+                reply = await self._exchange(encoder.body(request), assembler, stream)
+                return encoder.restore(reply), assembler.paused
             except _Refusal as refusal:
                 if not encoder.adapt_to_refusal(str(refusal.fault)):
                     raise refusal.fault from None
+                if not encoder.defers_tools:
+                    self.limits = replace(self.limits, defers_tools=False)
 
     async def _exchange(self, body: bytes, assembler: Assembler, stream: Stream) -> Reply:
         try:
@@ -156,11 +184,8 @@ class RemoteModel:
         if not error or "html" in response.headers.get("content-type", ""):
             error = response.reason_phrase
         status = response.status_code
-        fault = provider_fault(error, status, _retry_after(response.headers), self._advice(status))
-        hint = response.headers.get("x-should-retry")
-        if hint and not isinstance(fault, ContextFull):
-            fault.transient = hint == "true"
-        return fault
+        hint = response.headers.get("x-should-retry", "")
+        return provider_fault(error, status, _retry_after(response.headers), self._advice(status), hint)
 
     def _advice(self, status: int) -> str:
         spec = self._spec
@@ -186,7 +211,10 @@ async def open_remote(
 ) -> AsyncIterator[Model]:
     """`path` follows the `base_url`."""
     base, mark, query = spec.base_url.partition("?")
-    url = spec.url or f"{base.rstrip('/').removesuffix(path)}{path}{mark}{query}"
+    base = base.rstrip("/").removesuffix(path)
+    if path.startswith("/v1/"):
+        base = base.removesuffix("/v1")
+    url = spec.url or f"{base}{path}{mark}{query}"
     endpoint = Endpoint(spec, url, headers, spec.stall_timeout or STALL_SECONDS)
     try:
         has_secret = spec.api_key or host.secrets.mask(spec.headers) != spec.headers

@@ -7,13 +7,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from agenthost.builtin_plugins.providers._common.faults import excerpt, provider_fault
 from agenthost.builtin_plugins.providers._common.sse import SseDecoder, SseEvent
 from agenthost.hookspecs import ContextFull, Json, Message, Part, ProviderFault, Reply, Stream, Text, ToolCall, Usage
 
 MAX_ARGUMENT_DEPTH = 100
+MAX_REPEATS = 4
 MAX_REPLY_BYTES = 128 << 20
 Stop = Literal["end", "length", "refused"]
 # By their roots, because each vendor has its own words, and gateways pass on those of others.
@@ -43,6 +44,20 @@ def _finite(text: str) -> float:
     return number
 
 
+def _parsed(text: str) -> Any:
+    """Some servers stream the whole arguments twice, or `{}` before them. That leaves one reading."""
+    decoder, rest = json.JSONDecoder(parse_float=_finite, parse_constant=_finite), text.strip()
+    values: list[Any] = []
+    while rest and len(values) < MAX_REPEATS:
+        value, end = decoder.raw_decode(rest)
+        values.append(value)
+        rest = rest[end:].lstrip()
+    meant = [value for value in values if value != {}] or [{}]
+    if rest or any(value != meant[0] for value in meant[1:]):
+        raise ValueError("there is more than one value")
+    return meant[0]
+
+
 def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) -> ToolCall:
     """`arguments` is JSON text, or data. If it is not an object, the call is marked so that it does not run."""
     call = ToolCall(str(id or ""), str(name or ""), {}, opaque=opaque)
@@ -50,7 +65,9 @@ def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) ->
     if text.strip() in ("", "null"):
         return call
     try:
-        parsed = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        parsed = _parsed(text)
+        if isinstance(parsed, str) and parsed.lstrip().startswith("{"):  # encoded twice
+            parsed = _parsed(parsed)
         if not isinstance(parsed, dict):
             raise ValueError("it is another kind of value")
         if depth(parsed) > MAX_ARGUMENT_DEPTH:
@@ -77,10 +94,13 @@ def count(usage: Any, *path: str) -> int:
 class Assembler(ABC):
     """Builds one reply from its events, and reports text to `stream` on the way. Raises only `ProviderFault`."""
 
+    decoder: ClassVar[type[SseDecoder]] = SseDecoder
+
     def __init__(self, author: str, stream: Stream) -> None:
         self._author, self._stream = author, stream
         self.complete = False  # the reply is whole, though its usage may still follow
         self.ended = False  # nothing more will follow
+        self.paused = False  # the provider goes on with the reply if it is sent back
         self._has_shown = False
         self._calls_promised = False
         self._stop: Stop = "end"
@@ -178,7 +198,7 @@ class ReplyReader:
     """Feeds an assembler from bytes: an event stream, or one JSON document from a server that does not stream."""
 
     def __init__(self, assembler: Assembler) -> None:
-        self._assembler, self._decoder = assembler, SseDecoder()
+        self._assembler, self._decoder = assembler, assembler.decoder()
         self._size = 0
         self._document: bytearray | None = bytearray()  # all of the bytes, until an event shows them to be a stream
 

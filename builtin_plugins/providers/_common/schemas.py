@@ -62,7 +62,7 @@ class Schemas:
         return self._known[id(schema)][1]
 
 
-def _target(root: Json, reference: Any) -> Any:
+def resolve(root: Json, reference: Any) -> Any:
     found: Any = root
     try:
         start, *steps = unquote(reference).split("/")
@@ -144,7 +144,7 @@ class _Adapter:
         return cleaned
 
     def _reference(self, reference: Any) -> str:
-        target = _target(self._source, reference)
+        target = resolve(self._source, reference)
         if reference == "#" or reference.rpartition("/")[0] in ("#/$defs", "#/definitions"):
             return str(reference)
         if reference not in self._names:
@@ -160,7 +160,7 @@ class _Adapter:
         if not isinstance(schema, dict):
             return {}, []
         properties, required = dict(schema.get("properties", {})), list(schema.get("required", ()))
-        referred = [_target(root, schema["$ref"])] if "$ref" in schema else []
+        referred = [resolve(root, schema["$ref"])] if "$ref" in schema else []
         groups = [[part] for part in (*referred, *schema.get("allOf", ()))]
         for group in groups + [schema[key] for key in ("oneOf", "anyOf") if key in schema]:
             forms = [self._flatten(root, branch, notes) for branch in group if _may_be_object(branch)]

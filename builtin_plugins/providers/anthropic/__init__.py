@@ -1,12 +1,14 @@
 """The provider type `anthropic`, for any Messages API endpoint, and the preset of that name."""
 
-from agenthost.builtin_plugins.providers._common.presets import vendor_preset
-from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, hookimpl
+from agenthost.builtin_plugins.providers._common.presets import bearer, vendor_preset
+from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, Reference, hookimpl
+
+TOKEN = "ANTHROPIC_AUTH_TOKEN"  # sent as a bearer token, which is what gateways take
 
 
 @hookimpl
 def discover(config: Config) -> list[ProviderSpec]:
-    return [vendor_preset(config, "anthropic", "ANTHROPIC", "https://api.anthropic.com", "claude-sonnet-5-6")]
+    return [vendor_preset(config, "anthropic", "ANTHROPIC", "https://api.anthropic.com", "claude-sonnet-5-6", TOKEN)]
 
 
 @hookimpl
@@ -17,5 +19,9 @@ def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
     from agenthost.builtin_plugins.providers.anthropic.reply import MessagesAssembler
     from agenthost.builtin_plugins.providers.anthropic.request import MessagesEncoder
 
-    headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": str(spec.api_key)} if spec.api_key else {})
+    headers, declared = {"anthropic-version": "2023-06-01"}, host.providers.get(spec.name, spec).api_key
+    if isinstance(declared, Reference) and declared.env == TOKEN:
+        headers |= bearer(spec)
+    elif spec.api_key:
+        headers["x-api-key"] = str(spec.api_key)
     return open_remote(spec, host, "/v1/messages", headers, MessagesEncoder, MessagesAssembler)

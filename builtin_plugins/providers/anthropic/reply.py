@@ -95,7 +95,7 @@ class MessagesAssembler(Assembler):
         reason = fields.get("stop_reason")
         if reason:
             self._judge(reason)
-            self._calls_promised = reason == "tool_use"
+            self._calls_promised, self.paused = reason == "tool_use", reason == "pause_turn"
         if self._stop == "refused":
             self._detail = (fields.get("stop_details") or {}).get("explanation") or self._detail
 

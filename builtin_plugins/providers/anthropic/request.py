@@ -1,13 +1,22 @@
 """Writing a request for Anthropic's Messages API."""
 
-import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from agenthost.builtin_plugins.providers._common.requests import NO_OUTPUT, Encoder, array, elements, encode, short_hash
+from agenthost.builtin_plugins.providers._common.requests import (
+    CACHE_MARK,
+    NO_OUTPUT,
+    Encoder,
+    array,
+    cache_points,
+    elements,
+    encode,
+    short_hash,
+)
 from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.providers._common.vendors import claude_version
 from agenthost.builtin_plugins.support.media import PDF, left_out
 from agenthost.hookspecs import (
     Json,
@@ -21,9 +30,14 @@ from agenthost.hookspecs import (
     Text,
     Tool,
     ToolCall,
+    ToolResult,
 )
 
-MAX_TOKENS = 16384
+MAX_TOKENS = 16384  # for a model that is not known
+# By the first version that has each. Claude 3.7 to 4.1 could write more, but count it against the context.
+_MAX_TOKENS_SINCE = {(4, 6): 128_000, (4, 5): 64_000, (3, 7): MAX_TOKENS, (3, 5): 8192, (3, 0): 4096}
+MAX_DEFERRED = 9000  # the API takes 10,000 tools in all
+_LOADER = "tools__search"
 _LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
@@ -53,13 +67,44 @@ def _block(part: Part) -> Json:
 
 def _cached(encoded: bytes) -> bytes:
     """Marks the object that these bytes end with as the end of a prefix to cache."""
-    return encoded[:-1] + b',"cache_control":{"type":"ephemeral"}}'
+    return encoded[:-1] + CACHE_MARK + b"}"
+
+
+def _default_max_tokens(spec: ProviderSpec) -> int:
+    version, thinking = claude_version(spec.model), spec.options.get("thinking")
+    limit = next((limit for since, limit in _MAX_TOKENS_SINCE.items() if version >= since), MAX_TOKENS)
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    return budget + limit if isinstance(budget, int) and budget >= limit else limit
+
+
+def _references(call_id: str, names: Sequence[str]) -> Json:
+    content = [{"type": "tool_reference", "tool_name": name} for name in names]
+    return {"type": "tool_result", "tool_use_id": call_id, "content": content}
+
+
+def _blocks(message: Message, loads: dict[str, str]) -> list[Json]:
+    """The API refuses text beside references. So what else a search's result says comes after all the results."""
+    blocks, rest = [], []
+    for part in message.parts:
+        names = [name for name, call_id in loads.items() if isinstance(part, ToolResult) and call_id == part.call_id]
+        if names and isinstance(part, ToolResult):
+            blocks.append(_references(part.call_id, names))
+            rest += [line for line in part.text.splitlines() if line.partition(":")[0] not in names]
+        else:
+            blocks.append(_block(part))
+    text = "\n".join(rest).strip()
+    return [*blocks, _block(Text(text))] if text else blocks
 
 
 class MessagesEncoder(Encoder):
     format = "messages"
     max_tools = None
-    quirks: ClassVar = {"no cache": "cache_control|prompt caching"}
+    can_defer = True
+    quirks: ClassVar = {
+        "no-cache-marks": "cache_control|prompt caching",
+        "no-deferred-tools": "defer_loading|tool_reference|tool reference|deferred tool",
+        "bound-thinking": "bound to a different|prefix.{0,12}mismatch",
+    }
 
     def __init__(
         self,
@@ -72,27 +117,45 @@ class MessagesEncoder(Encoder):
         super().__init__(spec, warn, schemas)
         self._cache = cache and "cache_control" not in spec.options
         self._keys: dict[str, str] = {}  # by alias
+        self._deferred = b""
+
+    def _declare(self, later: Sequence[Tool]) -> None:
+        """All are listed from the first request on, so that `tools` stays the same."""
+        fits = len(self._leading) + len(later) <= (self._spec.max_tools or MAX_DEFERRED)
+        by_name = {tool.name: tool for tool in later if fits} | self._loaded
+        self._declared = list(filter(self._toolset.encoded, by_name.values()))
+        self._deferred = b"".join(
+            b',%s,"defer_loading":true}' % self._toolset.encoded(tool)[:-1] for tool in self._declared
+        )
 
     def _body(self, request: Request) -> bytes:
         tools, history = self._tool_list(request.tools), list(self._history(request.messages))
         system = encode(request.system) if request.system.strip() else b""
-        if self._cache and "no cache" not in self._needed:
+        if self._cache and "no-cache-marks" not in self._needed:
             if system:
                 system = array([_cached(encode(_block(Text(request.system))))])
             elif tools:
                 tools = _cached(tools[:-1]) + b"]"
-            # The end of the last request is marked too: the API looks back only 20 blocks from a mark.
-            asked = (at for at in reversed(range(len(history))) if request.messages[at].role != "assistant")
-            for at in itertools.islice(asked, 2):
+            for at in cache_points(request.messages):
                 history[at] = _cached(history[at])
-        messages = b"".join([b"[", *history, b"]}]"])
-        return self._object(
-            {"max_tokens": request.max_tokens or MAX_TOKENS}, tools=tools, system=system, messages=messages
-        )
+        if self._declared:
+            tools = b"".join([tools[:-1], self._deferred, b"]"])
+        schema = self._answer_schema(request, all_required=False, bounds=False)
+        fields = {
+            "max_tokens": self._token_limit(request.max_tokens or _default_max_tokens(self._spec)),
+            "output_config": {"format": {"type": "json_schema", "schema": schema}} if schema else None,
+        }
+        return self._object(fields, tools=tools, system=system, messages=b"".join([b"[", *history, b"]}]"]))
 
     def _message(self, message: Message, after: str) -> bytes:
         """Leaves the content open, since roles must alternate: a next message of the same side adds to it."""
-        blocks = elements([_block(part) for part in message.parts])
+        loads = self._loads(message)
+        blocks = elements(_blocks(message, loads))
+        unasked = [name for name, call_id in loads.items() if not call_id]
+        if unasked:  # only a result can load a tool, so one that no search found gets a search written for it
+            call = ToolCall(f"load_{short_hash(unasked)}", _LOADER, {"query": "new tools"})
+            search = encode({"role": "assistant", "content": [_block(call)]})
+            blocks += b']},%s,{"role":"user","content":[%s' % (search, encode(_references(call.id, unasked)))
         if after and (after == "assistant") == (message.role == "assistant"):
             return b"," + blocks
         role = b"assistant" if message.role == "assistant" else b"user"
@@ -113,4 +176,4 @@ class MessagesEncoder(Encoder):
             else part
             for part in reply.message.parts
         )
-        return replace(reply, message=replace(reply.message, parts=parts))
+        return super().restore(replace(reply, message=replace(reply.message, parts=parts)))

@@ -118,6 +118,7 @@ class CommandModel:
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         spec, host, encoder = self._spec, self._host, request.state(self._new_encoder)
+        encoder.expect(["no-structured-output"])  # the protocol has no such field
         if spec.plugin:
             make_data_folder(host.plugins[spec.plugin], spec)
         assembler = MessagesAssembler(encoder.author, stream)

@@ -3,15 +3,17 @@
 import functools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import open_remote
+from agenthost.builtin_plugins.providers._common.vendors import known_quirks
 from agenthost.builtin_plugins.providers.openai.reply import ChatAssembler
 from agenthost.builtin_plugins.providers.openai.request import ChatEncoder
 from agenthost.hookspecs import (
     Host,
     Model,
+    ModelLimits,
     OpenModel,
     ProviderFault,
     ProviderSpec,
@@ -25,14 +27,10 @@ PATH = "/chat/completions"
 
 
 def _as_responses(spec: ProviderSpec, host: Host) -> OpenModel:
+    from agenthost.builtin_plugins.providers.openai.moving import for_responses
     from agenthost.builtin_plugins.providers.openai_responses.model import open_responses
 
-    options = dict(spec.options)
-    effort = options.pop("reasoning_effort", None)
-    if effort:
-        options["reasoning"] = {"effort": effort}
-    moved = replace(spec, url=spec.url.replace(PATH, "/responses"), base_url=spec.base_url.replace(PATH, ""))
-    return open_responses(replace(moved, options=options), host)
+    return open_responses(for_responses(spec), host)
 
 
 @dataclass
@@ -46,6 +44,10 @@ class _ChatModel(WrapperModel):
         self._spec, self._host, self._stack = spec, host, stack
         self._responses: Model | None = None
         self._new_route = functools.partial(_Route)  # a key of this model's own
+
+    @property
+    def limits(self) -> ModelLimits:
+        return (self._responses or self.inner).limits
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         route = request.state(self._new_route)
@@ -63,6 +65,10 @@ class _ChatModel(WrapperModel):
 
 @asynccontextmanager
 async def open_chat(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
+    if "responses-only" in known_quirks(spec, host.config) and spec.options.get("reasoning_effort") != "none":
+        async with _as_responses(spec, host) as responses:
+            yield responses
+        return
     async with (
         open_remote(spec, host, PATH, bearer(spec), ChatEncoder, ChatAssembler) as chat,
         AsyncExitStack() as stack,

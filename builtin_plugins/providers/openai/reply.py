@@ -41,7 +41,10 @@ class ChatAssembler(Assembler):
         if usage:
             cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
             written = count(usage, "prompt_tokens_details", "cache_write_tokens")
-            self._usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached, written)
+            read, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+            if read:  # Gemini and xAI count thinking only in the total
+                output = max(output, count(usage, "total_tokens") - read)
+            self._usage = Usage(read, output, cached, written)
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue  # a further answer, which `options` asked for
@@ -100,7 +103,10 @@ class ChatAssembler(Assembler):
         arguments = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
         call = self._continued(piece.get("index"), id, name, arguments)
         if call is None:
-            self._calls.append(call := _Call(id))
+            # With the id of the call before it at this index, a mere repeat is recognised as one.
+            earlier = self._latest.get(piece.get("index"))
+            call = _Call(id or (earlier.id if earlier and earlier.name == name else ""))
+            self._calls.append(call)
         self._latest[piece.get("index")] = call
         call.id = call.id or id
         call.name += name if name != call.name else ""

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from agenthost.builtin_plugins.providers._common.requests import Encoder, array, data_url, elements, encode, result_text
+from agenthost.builtin_plugins.providers._common.requests import (
+    CACHE_MARK,
+    Encoder,
+    array,
+    cache_points,
+    data_url,
+    elements,
+    encode,
+    result_text,
+)
 from agenthost.builtin_plugins.support.media import PDF
 from agenthost.hookspecs import Json, Media, Message, Part, Reasoning, Request, Text, Tool, ToolResult
 
@@ -27,16 +36,16 @@ def _user(parts: Sequence[Part]) -> Json:
 def _assistant(message: Message, quirks: set[str]) -> Json:
     sent: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
-        if isinstance(part, Reasoning) and "no reasoning" not in quirks:
+        if isinstance(part, Reasoning) and "no-reasoning" not in quirks:
             sent |= part.opaque or {}
     for call in message.calls:
         function = {"name": call.name, "arguments": encode(call.arguments).decode()}
         sent.setdefault("tool_calls", []).append(
             {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
         )
-    if message.calls and "reasoning with calls" in quirks:
+    if message.calls and "reasoning-with-calls" in quirks:
         sent["reasoning_content"] = sent.get("reasoning_content") or " "
-    if message.calls and "signed calls" in quirks:
+    if message.calls and "signed-calls" in quirks:
         sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return sent
 
@@ -54,42 +63,69 @@ def _results(message: Message) -> tuple[list[Json], list[Part]]:
     return sent, attached
 
 
+def _cached(encoded: bytes) -> bytes:
+    """Marks the last part of the message that these bytes end with."""
+    return encoded.removesuffix(b"}]}") + CACHE_MARK + b"}]}"
+
+
 class ChatEncoder(Encoder):
     format = "chat"
     quirks: ClassVar = {
-        "max_completion_tokens": "max_completion_tokens",
-        "no stream_options": "stream_options|include_usage",
-        "short descriptions": r"\.description.{0,20}too long",
-        "no reasoning": r"(property|field|key) .{0,40}\breasoning(_content)?\W.{0,20}(unsupported|not permitted)",
-        "reasoning with calls": r"reasoning_content.{0,40}(is missing|must be passed)|missing .?reasoning_content",
-        "signed calls": "missing a .?thought_signature",
-        "short ids": "tool call ids? .*length (of )?9",
-        "alternating roles": "roles must alternate|unexpected role .user.",
+        "max-completion-tokens": "max_completion_tokens",
+        "no-cache-marks": "cache_control|prompt caching",
+        "no-stream-options": "stream_options|include_usage",
+        "short-descriptions": r"\.description.{0,20}too long",
+        "no-reasoning": r"(property|field|key) .{0,40}\breasoning(_content)?\W.{0,20}(unsupported|not permitted)",
+        "reasoning-with-calls": r"reasoning_content.{0,40}(is missing|must be passed)|missing .?reasoning_content",
+        "signed-calls": "missing a .?thought_signature",
+        "short-ids": "tool call ids? .*length (of )?9",
+        "alternating-roles": "roles must alternate|unexpected role .user.",
     }
 
+    @property
+    def _marks_cache(self) -> bool:
+        """Claude caches only what is marked, and gateways pass the marks on."""
+        return self._uses("cache-marks") and "cache_control" not in self._spec.options
+
+    def _written(self, messages: list[Json]) -> bytes:
+        """Only a part can hold a mark. Unmarked messages have parts too, so that none changes when the mark moves."""
+        if self._marks_cache:
+            for message in messages:
+                if isinstance(message["content"], str):
+                    message["content"] = [_part(Text(message["content"]))]
+        return elements(messages)
+
     def _body(self, request: Request) -> bytes:
-        system = encode({"role": "system", "content": request.system}) if request.system else b""
-        renamed = "max_completion_tokens" in self._needed or "max_completion_tokens" in self._spec.options
-        usage = self._spec.options.get("stream", True) and "no stream_options" not in self._needed
+        system = self._written([{"role": "system", "content": request.system}]) if request.system else b""
+        history = self._history(request.messages)
+        if self._marks_cache:
+            system, history = system and _cached(system), list(history)
+            for at in cache_points(request.messages):
+                history[at] = _cached(history[at])
+        schema = self._answer_schema(request)
+        answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
+        renamed = "max-completion-tokens" in self._needed or "max_completion_tokens" in self._spec.options
+        usage = self._spec.options.get("stream", True) and "no-stream-options" not in self._needed
         fields = {
             "stream_options": {"include_usage": True} if usage else None,
-            "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
+            "max_completion_tokens" if renamed else "max_tokens": self._token_limit(request.max_tokens),
+            "response_format": answer if schema else None,
         }
-        messages = array([system, *self._history(request.messages)])
+        messages = array([system, *history])
         return self._object(fields, tools=self._tool_list(request.tools), messages=messages)
 
     def _message(self, message: Message, after: str) -> bytes:
         if message.role == "assistant":
             return encode(_assistant(message, self._needed))
         results, parts = _results(message) if message.role == "tool" else ([], list(message.parts))
-        apart = "alternating roles" in self._needed and (results or after in ("user", "tool"))
+        apart = "alternating-roles" in self._needed and (results or after in ("user", "tool"))
         pause = [{"role": "assistant", "content": "(no reply)"}] if apart else []
-        return elements([*results, *pause, _user(parts)] if parts else results)
+        return self._written([*results, *pause, _user(parts)] if parts else results)
 
     def _tool(self, tool: Tool, schema: Json) -> Json:
-        description = tool.description[:1024] if "short descriptions" in self._needed else tool.description
+        description = tool.description[:1024] if "short-descriptions" in self._needed else tool.description
         function = {"name": tool.name, "description": description, "parameters": schema}
         return {"type": "function", "function": function}
 
     def _is_legal_id(self, id: str) -> bool:
-        return len(id) == 9 and id.isalnum() if "short ids" in self._needed else super()._is_legal_id(id)
+        return len(id) == 9 and id.isalnum() if "short-ids" in self._needed else super()._is_legal_id(id)

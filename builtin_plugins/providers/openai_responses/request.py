@@ -43,30 +43,49 @@ def _assistant(message: Message) -> Iterator[Json]:
 
 class ResponsesEncoder(Encoder):
     format = "responses"
-    quirks: ClassVar = {"no include": "encrypted content is not supported|parameter:? .?include"}
-
-    _max_tokens: int | None = None
+    can_defer = True
+    quirks: ClassVar = {
+        "no-include": "encrypted content is not supported|parameter:? .?include",
+        "no-cache-marks": "cache_control",
+        "no-deferred-tools": r"additional_tools|input\[\d+\]\.(tools|type)|determine type of .item",
+    }
 
     def restore(self, reply: Reply) -> Reply:
         # llama.cpp calls a reply completed even when the limit cut it short.
-        cut = reply.stop == "end" and reply.usage.output_tokens == self._max_tokens
-        return replace(reply, stop="length", detail="max_output_tokens") if cut else reply
+        limit = self._spec.options.get("max_output_tokens", self._max_tokens)
+        cut = reply.stop == "end" and reply.usage.output_tokens == limit
+        return super().restore(replace(reply, stop="length", detail="max_output_tokens") if cut else reply)
 
     def _body(self, request: Request) -> bytes:
-        self._max_tokens = self._spec.options.get("max_output_tokens", request.max_tokens)
+        schema = self._answer_schema(request)
+        answer = {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}
         fields = {
             "store": False,
-            "include": None if "no include" in self._needed else ["reasoning.encrypted_content"],
-            "max_output_tokens": request.max_tokens,
+            "include": None if "no-include" in self._needed else ["reasoning.encrypted_content"],
+            "max_output_tokens": self._token_limit(request.max_tokens),
+            "text": {"format": answer} if schema else None,
+            "cache_control": {"type": "ephemeral"} if self._uses("cache-marks") else None,
         }
+        instructions, leading = encode(request.system) if request.system else b"", b""
+        if instructions and "leading-instructions" in self._needed:
+            # These models read `instructions` after the input, where it is never cached.
+            content = [_input(Text(request.system))]
+            instructions, leading = b"", encode({"type": "message", "role": "developer", "content": content})
         return self._object(
             fields,
             tools=self._tool_list(request.tools),
-            instructions=encode(request.system) if request.system else b"",
-            input=array(self._history(request.messages)),
+            instructions=instructions,
+            input=array([leading, *self._history(request.messages)]),
         )
 
     def _message(self, message: Message, after: str) -> bytes:
+        items, loads = self._items(message), self._loads(message)
+        if not loads:
+            return items
+        tools = array(map(self._definition, loads))
+        return b'%s,{"type":"additional_tools","role":"developer","tools":%s}' % (items, tools)
+
+    def _items(self, message: Message) -> bytes:
         if message.role == "assistant":
             return elements(list(_assistant(message)))
         if message.role == "tool":

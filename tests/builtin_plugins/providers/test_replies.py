@@ -147,7 +147,16 @@ def test_calls_are_told_apart_however_a_server_labels_their_pieces(pieces):
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(
     "arguments",
-    ["{", "[1]", '"a"', '{"a":NaN}', '{"a":1e999}', "{}{}", '{"a":' + "[" * 200 + "]" * 200 + "}", "[" * 9999],
+    [
+        "{",
+        "[1]",
+        '"a"',
+        '{"a":NaN}',
+        '{"a":1e999}',
+        '{"a":1}{"a":2}',
+        '{"a":' + "[" * 200 + "]" * 200 + "}",
+        "[" * 9999,
+    ],
     ids=lambda it: it[:12],
 )
 def test_arguments_that_are_not_an_object_mark_the_call(kind, arguments):

@@ -1,0 +1,148 @@
+"""Vendors and model families as data: where each is, and how it departs from the format that it imitates."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from agenthost.hookspecs import Config, ProviderSpec, Setting
+
+Quirk = Literal[
+    "alternating-roles",
+    "bound-thinking",
+    "cache-marks",
+    "deferred-tools",
+    "leading-instructions",
+    "max-completion-tokens",
+    "no-cache-marks",
+    "no-deferred-tools",
+    "no-documents",
+    "no-include",
+    "no-reasoning",
+    "no-stream-options",
+    "no-structured-output",
+    "reasoning-with-calls",
+    "responses-only",
+    "short-descriptions",
+    "short-ids",
+    "signed-calls",
+    "simple-schemas",
+    "structured-output-with-tools",
+]
+QUIRKS: Setting[tuple[Quirk, ...]] = Setting("quirks", tuple[Quirk, ...], (), on=("providers",), trust=False)
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Vendor:
+    """A Chat Completions endpoint. The first of `keys` that is set holds its key, and `address` may move it."""
+
+    base_url: str
+    keys: tuple[str, ...]
+    address: str
+    default_model: str = ""
+    quirks: tuple[Quirk, ...] = ()
+
+
+VENDORS = {
+    "gemini": Vendor(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "GEMINI_BASE_URL",
+        "gemini-3.8-flash",
+        ("signed-calls", "simple-schemas"),
+    ),
+    "azure": Vendor(
+        "/openai/v1",  # each customer has a host of their own
+        ("AZURE_OPENAI_API_KEY",),
+        "AZURE_OPENAI_ENDPOINT",
+        quirks=("max-completion-tokens", "no-documents", "short-descriptions"),
+    ),
+    "openrouter": Vendor(
+        "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "OPENROUTER_BASE_URL", "openai/gpt-5.5"
+    ),
+    "groq": Vendor(
+        "https://api.groq.com/openai/v1",
+        ("GROQ_API_KEY",),
+        "GROQ_BASE_URL",
+        "openai/gpt-oss-120b",
+        ("max-completion-tokens", "no-documents", "no-reasoning"),
+    ),
+    "mistral": Vendor(
+        "https://api.mistral.ai/v1",
+        ("MISTRAL_API_KEY",),
+        "MISTRAL_BASE_URL",
+        "mistral-large-latest",
+        ("alternating-roles", "no-documents", "no-reasoning", "no-stream-options", "short-ids"),
+    ),
+    "deepseek": Vendor(
+        "https://api.deepseek.com",
+        ("DEEPSEEK_API_KEY",),
+        "DEEPSEEK_BASE_URL",
+        "deepseek-flash",
+        ("no-documents", "no-structured-output", "reasoning-with-calls"),
+    ),
+    "xai": Vendor("https://api.x.ai/v1", ("XAI_API_KEY",), "XAI_BASE_URL", "grok-4.7", ("no-documents",)),
+    "lmstudio": Vendor("http://127.0.0.1:1234/v1", ("LMSTUDIO_API_KEY",), "LMSTUDIO_BASE_URL", "", ("no-documents",)),
+    "vllm": Vendor("http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM_BASE_URL", "", ("no-documents",)),
+    "llamacpp": Vendor(
+        "http://127.0.0.1:8080/v1",
+        ("LLAMACPP_API_KEY",),
+        "LLAMACPP_BASE_URL",
+        "default",  # it serves one model, under any name
+        ("no-documents",),
+    ),
+}
+
+
+def is_users_own(config: Config, name: str) -> bool:
+    """Whether a table under a vendor's name describes a whole provider, which then takes nothing from the preset."""
+    table = config.providers.get(name)
+    return bool(table and table.type and (table.base_url or table.type != "openai"))
+
+
+def _version(pattern: str, model: str) -> Version:
+    found = re.search(pattern, model.lower())
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+
+def claude_version(model: str) -> Version:
+    """(0, 0) for another family. Gateways add a prefix, and may write 4.5 for 4-5."""
+    return _version(r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", model)
+
+
+def _gpt_version(model: str) -> Version:
+    return _version(r"(?:^|/)gpt-(\d)(?!\d)(?:\.(\d{1,2}))?", model)
+
+
+def _of_model(spec: ProviderSpec, hostname: str) -> set[Quirk]:
+    """A router, whose names have a prefix, rewrites requests. So what needs the vendor's own API needs a bare name."""
+    model, claude, gpt = spec.model, claude_version(spec.model), _gpt_version(spec.model)
+    at_openai = hostname == "api.openai.com"
+    rules: dict[Quirk, bool] = {
+        "cache-marks": "claude" in model.lower(),
+        "bound-thinking": claude >= (5, 1),
+        "deferred-tools": (claude >= (4, 5) and model.startswith("claude-") and spec.type == "anthropic")
+        or (gpt >= (5, 4) and model.startswith("gpt-") and not hostname.endswith(".azure.com"))
+        or at_openai,
+        "structured-output-with-tools": (claude >= (4, 5) and spec.type == "anthropic") or gpt >= (4, 1) or at_openai,
+        "leading-instructions": gpt >= (6, 2),
+        "max-completion-tokens": at_openai,
+        "responses-only": at_openai and (gpt == (5, 4) or gpt >= (5, 6)),
+        "no-structured-output": (0, 0) < claude < (4, 5),
+    }
+    return {quirk for quirk, applies in rules.items() if applies}
+
+
+def known_quirks(spec: ProviderSpec, config: Config) -> frozenset[str]:
+    """Those of the vendor, known by its preset or its host; those of the model; and those that agent.toml declares."""
+    try:
+        hostname = urlsplit(spec.url or spec.base_url).hostname or ""
+    except ValueError:
+        hostname = ""  # opening the endpoint reports it
+    quirks = _of_model(spec, hostname) | set(QUIRKS.get(config.providers.get(spec.name)))
+    for name, vendor in VENDORS.items():
+        is_preset = name == spec.name and not is_users_own(config, name)
+        if spec.type == "openai" and (is_preset or vendor.base_url.startswith(f"https://{hostname}/")):
+            quirks.update(vendor.quirks)
+    return frozenset(quirks)
