@@ -1,0 +1,75 @@
+"""Dividing a request's tools into those that are always sent and those that must be found first."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from agenthost.builtin_plugins.middleware.tool_search.finding import SEARCH
+from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
+from agenthost.hookspecs import Host, ModelLimits, Tool
+
+MAX_SCHEMA_BYTES = 40_000
+MAX_INDEX_CHARACTERS = 8_000
+MAX_INDEX_LINE = 400
+INDEX_HEADING = "These plugins have tools that are not loaded. Find the ones that you need with tools__search."
+
+
+def _exceeds(tools: Sequence[Tool], size: int) -> bool:
+    for tool in tools:
+        size -= len(tool.name) + len(tool.description) + len(json.dumps(tool.input_schema))
+        if size < 0:
+            return True
+    return False
+
+
+def _index(host: Host, tools: Sequence[Tool]) -> list[str]:
+    names = defaultdict(list)
+    for tool in tools:
+        names[tool.plugin].append(tool.own_name or tool.name)
+    room = min(MAX_INDEX_LINE, MAX_INDEX_CHARACTERS // len(names))
+    lines = []
+    for plugin, own in names.items():
+        entry = host.plugins.get(plugin)
+        about = " ".join(entry.plugin.description.split())[: room // 2] if entry else ""
+        detail = f"{about} {', '.join(own[:room])}".strip()
+        lines.append(f"- {plugin} ({len(own)}): {detail[:room]}{'…' if len(detail) > room else ''}")
+    return lines
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    always: Mapping[str, Tool]
+    hidden: Mapping[str, Tool]
+    index: Sequence[str]  # a line for each plugin with hidden tools
+    left_out: Sequence[str]  # past the provider's limit
+    deferred: Sequence[Tool]  # all that may join later: the hidden ones, and helpers such as results__read
+    instructions: Sequence[str]  # the tools' own
+    plugins: frozenset[str]
+    rules: tuple[object, ...]  # what decided it, besides the tools
+
+
+def divide(host: Host, tools: Sequence[Tool], limits: ModelLimits, table: Mapping[str, Tool]) -> Division:
+    context = host.config.agent.context_tokens or limits.context_tokens or MAX_SCHEMA_BYTES
+    mode, size, search = SEARCH_MODE.get(host.config), min(MAX_SCHEMA_BYTES, context), table.get(SEARCH.name)
+    from_plugins = [tool for tool in tools if tool.plugin]
+    instructions = list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
+    wanted = mode == "always" or len(tools) > (limits.max_tools or len(tools))
+    hidden, index = {}, []
+    if from_plugins and search and not search.withheld and (wanted or _exceeds(tools, size)):
+        hidden, index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
+        tools = (search, *(tool for tool in tools if not tool.plugin))
+    limit = limits.max_tools or len(tools)
+    if len(tools) > limit:
+        tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
+    helpers = [tool for tool in table.values() if tool.on_demand and not (tool.withheld or tool.plugin)]
+    return Division(
+        always={tool.name: tool for tool in tools[:limit]},
+        hidden=hidden,
+        index=index,
+        left_out=[tool.name for tool in tools[limit:]],
+        deferred=(*helpers, *hidden.values()),
+        instructions=instructions,
+        plugins=frozenset(tool.plugin for tool in from_plugins),
+        rules=(mode, size, limits.max_tools),
+    )

@@ -1,0 +1,193 @@
+"""One conversation's prompt, which only grows at its end.
+
+The system prompt and the tools of the first request are the opening. Whatever comes later, such as a tool that a search
+found or a late server's instructions, joins the message that is last at that time. Each reply's notes record what its
+request added, so that another process builds the same prompt again.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from agenthost.builtin_plugins.middleware._following import Follower
+from agenthost.builtin_plugins.middleware.tool_search.division import INDEX_HEADING, Division
+from agenthost.builtin_plugins.middleware.tool_search.finding import RESULTS, SEARCH
+from agenthost.hookspecs import Message, ModelLimits, Request, Text, Tool, ToolCall, ToolResult
+
+NOTES = "tool-search"
+MAX_FOUND = 64
+MAX_FOUND_DEFERRED = 256  # higher, since there only dropping a tool changes what was sent
+_UPDATE = "[From the host: the available tools have changed. This replaces what was said earlier, where they differ.]"
+
+
+@dataclass(frozen=True)
+class Addition:
+    """What one request added to the prompt."""
+
+    opening: str = ""  # if it began the prompt anew, a digest of the agent's instructions and of the division's rules
+    text: str = ""
+    told: list[str] = field(default_factory=list)  # digests of the instructions and index lines in `text`
+    plugins: list[str] = field(default_factory=list)
+    tools: dict[str, str] = field(default_factory=dict)  # as `Message.loads`
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _recorded(message: Message) -> Addition | None:
+    try:
+        return Addition(**message.notes[NOTES]) if message.notes and NOTES in message.notes else None
+    except TypeError:  # not this version's record
+        return None
+
+
+def _extended(message: Message, addition: Addition) -> Message:
+    parts = message.parts
+    if addition.text:
+        note, last = Text(_joined("\n" + _UPDATE, addition.text)), parts[-1] if parts else None
+        parts = (
+            (*parts[:-1], replace(last, parts=(*last.parts, note))) if isinstance(last, ToolResult) else (*parts, note)
+        )
+    return replace(message, parts=parts, loads=addition.tools or None)
+
+
+def _own_instructions(system: str, of_tools: Sequence[str]) -> tuple[str, list[str]]:
+    """The system prompt without the tools' instructions, and those that it held."""
+    held: list[str] = []
+    for text in reversed(of_tools):
+        before, found, after = system.rpartition(text)
+        if found:
+            system = before.removesuffix("\n\n") + after
+            held.insert(0, text)
+    return system, held
+
+
+class Prompt:
+    def __init__(self) -> None:
+        self._follower = Follower()
+        self._restart()
+        self._split: tuple[object, str, list[str]] = (None, "", [])
+        self._offered: Sequence[Tool] = ()
+        self._last: Message | None = None  # the latest message that was extended
+
+    def _restart(self) -> None:
+        self._searches: set[str] = set()
+        self._used: dict[str, str] = {}  # tools found or called, the most recent last, with the id of the search
+        self._begin(Addition())
+
+    def _begin(self, opening: Addition) -> None:
+        self._opening = opening
+        self._told, self._plugins, self._tools = set(opening.told), set(opening.plugins), dict(opening.tools)
+        self._extended: dict[int, Message] = {}  # by position
+        self._settled: object = None  # what the last request was made from, if it added nothing
+
+    def _extend(self, message: Message, addition: Addition) -> Message:
+        """The same object as in the request that made the addition, since encoders go by identity."""
+        extended = _extended(message, addition)
+        if extended != self._last:
+            self._last = extended
+        return self._last or extended
+
+    def _follow(self, messages: Sequence[Message]) -> None:
+        restarted, unseen = self._follower.advance(messages)
+        if restarted:
+            self._restart()
+        for at, message in enumerate(unseen, len(messages) - len(unseen)):
+            addition = _recorded(message)
+            if addition and addition.opening:
+                self._begin(addition)
+            elif addition and at:
+                self._told.update(addition.told)
+                self._plugins.update(addition.plugins)
+                self._tools |= addition.tools
+                self._extended[at - 1] = self._extend(messages[at - 1], addition)
+            for part in message.parts:
+                if isinstance(part, ToolCall):
+                    (self._searches.add if part.name == SEARCH.name else self._searches.discard)(part.id)
+                    self._use(part.name, "")
+                elif isinstance(part, ToolResult) and part.call_id in self._searches and not part.is_error:
+                    for line in reversed(part.text.splitlines()):
+                        self._use(line.partition(":")[0], part.call_id)
+
+    def _use(self, name: str, search: str) -> None:
+        self._used.pop(name, None)
+        self._used[name] = search
+        if not any(tool.name == name for tool in self._offered):
+            self._settled = None
+
+    def _kept(self, division: Division) -> list[str]:
+        """Tools that were sent before a late server made a search necessary. They stay."""
+        names = list(self._tools)
+        before = names[: names.index(SEARCH.name)] if SEARCH.name in self._tools else names
+        return [name for name in before if name in division.hidden]
+
+    def _can_go_on(self, opening: str, division: Division, limits: ModelLimits) -> bool:
+        """Not with other instructions or rules, and not with the words of a plugin that is gone."""
+        kept = self._kept(division)
+        is_full = kept and limits.max_tools and len(division.always) + len(kept) + RESULTS > limits.max_tools
+        lost_search = SEARCH.name in self._tools and not division.hidden
+        is_same = opening == self._opening.opening and self._plugins <= division.plugins
+        return is_same and not (is_full or lost_search)
+
+    def _wanted(self, division: Division, limits: ModelLimits) -> dict[str, Tool]:
+        tools = {**division.always, **{name: division.hidden[name] for name in self._kept(division)}}
+        room = MAX_FOUND_DEFERRED if limits.defers_tools else MAX_FOUND
+        if limits.max_tools:
+            room = min(room, limits.max_tools - len(tools))
+        recent = [name for name in reversed(self._used) if name in division.hidden and name not in tools]
+        return tools | {name: division.hidden[name] for name in recent[:room]}
+
+    def _news(self, instructions: Sequence[str], division: Division, tools: dict[str, Tool]) -> Addition:
+        texts = [text for text in instructions if _digest(text) not in self._told]
+        lines = [line for line in division.index if _digest(line) not in self._told]
+        return Addition(
+            text=_joined(*texts, "\n".join([INDEX_HEADING, *lines]) if lines else ""),
+            told=list(map(_digest, texts + lines)),
+            plugins=sorted(division.plugins - self._plugins),
+            tools={name: self._used.get(name, "") for name in tools if name not in self._tools},
+        )
+
+    def prepare(self, request: Request, division: Division, limits: ModelLimits) -> tuple[Request, Addition | None]:
+        """The request to send, and what to record with its reply."""
+        self._follow(request.messages)
+        source = request.system, division, limits
+        if source != self._split[0]:
+            self._split = source, *_own_instructions(request.system, division.instructions)
+        _, own, instructions = self._split
+        addition, text = None, self._opening.text
+        if source != self._settled:
+            opening = _digest(repr((own, division.rules)))
+            is_new = not self._can_go_on(opening, division, limits)
+            if is_new:
+                self._begin(Addition())
+            tools = self._wanted(division, limits)
+            offered = tuple(tools[name] for name in {**self._tools, **tools} if name in tools)
+            if offered != self._offered:
+                self._offered = offered
+            addition = self._news(instructions, division, tools)
+            if is_new:
+                addition, text = replace(addition, opening=opening), addition.text
+            elif addition == Addition():
+                addition, self._settled = None, source
+        messages = list(request.messages)
+        for at, message in self._extended.items():
+            messages[at] = message
+        if addition and not addition.opening:
+            last = messages[-1]
+            searches = {part.call_id for part in last.parts if isinstance(part, ToolResult)}
+            loads = {name: search if search in searches else "" for name, search in addition.tools.items()}
+            addition = replace(addition, tools=loads)
+            messages[-1] = self._extend(last, addition)
+        request = replace(
+            request,
+            system=_joined(own, text),
+            messages=tuple(messages),
+            tools=self._offered,
+            deferred=division.deferred if limits.defers_tools else (),
+        )
+        return request, addition
