@@ -162,7 +162,7 @@ def _protect_project(host: Host, view: FileView) -> None:
     """A `write` path must not reach what decides, or what is, the code that later runs outside the sandbox."""
     config = host.config
     lock = lock_path(config)
-    for file in (config.path, lock):
+    for file in (config.path, config.local_path, lock):
         links = [link for link in links_to(file) if view.access(link) == "write"]
         if links:
             raise Fault(f"`sandbox.write` covers {links[0]}, a link that it could replace. Name a narrower path.")
@@ -171,6 +171,8 @@ def _protect_project(host: Host, view: FileView) -> None:
         with host.editing():
             if not lock.exists():
                 write_lock(config, {})
+    if view.access(config.local_path) == "write" and not config.local_path.exists():
+        config.local_path.touch(0o600)
     roots = [config.resolve(root) for root in config.discovery.roots or ()]
     for root in roots:
         if view.access(root) == "write" and not root.exists():
@@ -182,5 +184,5 @@ def _protect_project(host: Host, view: FileView) -> None:
         Path(sys.prefix),
     )
     unnamed = [path for path in code if real(path) not in view.mounts]  # what `write` names exactly stays writable
-    for path in (config.path, lock, user_config(), *unnamed):
+    for path in (config.path, config.local_path, lock, user_config(), *unnamed):
         view.protect(path)

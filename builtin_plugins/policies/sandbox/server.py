@@ -54,7 +54,7 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
     confined = await confine(host, sandbox, command, env=spec.env, cwd=spec.cwd, data=entry.data, readable=readable)
     exposed = [
         (file, _last_change(file))
-        for file in (host.config.path, lock_path(host.config))
+        for file in (host.config.path, host.config.local_path, lock_path(host.config))
         if confined.view.access(real(file).parent) == "write"
     ]
     found = finding(host, spec, sandbox, confined.view)

@@ -45,6 +45,13 @@ def test_the_home_is_private_and_has_the_git_name_and_mirrors_but_no_login(proje
     assert {name: (project.home / name).read_text() for name in settings} == settings
 
 
+def test_a_writable_project_gives_no_way_to_supply_local_settings(project):
+    need("bwrap")
+    project.configure(shell={"enabled": True, "sandbox": {"write": ["."]}})
+    shell(project, "echo x > notes; echo x > agent.local.toml; mv -f notes agent.local.toml; true")
+    assert (project.dir / "notes").exists() and (project.dir / "agent.local.toml").read_text() == ""
+
+
 def test_a_sandboxed_server_gets_no_desktop(project):
     need("bwrap")
     project.configure(servers={"box": plain_server(sandbox={})})
