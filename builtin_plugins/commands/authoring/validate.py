@@ -2,11 +2,13 @@
 
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from agenthost.builtin_plugins.support.bundles import SUFFIXES
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.origins import directory_origin
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.tables import json_option
@@ -14,7 +16,7 @@ from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, 
 from agenthost.host import CommandLine, echo, echo_json, host_command, notice
 
 _SCRIPT = re.compile(r"(\$\{\w*PLUGIN_ROOT\}/)?([\w.][\w./-]*)")
-_PARTS = ("skills", "servers", "providers")
+_PARTS = ("skills", "commands", "agents", "servers", "providers")
 
 
 def describe(diagnostic: Diagnostic, plugin: Path) -> str:
@@ -37,7 +39,9 @@ def _folder_of(path: Path) -> Path:
     """A manifest stands for its plugin."""
     if path.name not in ("plugin.json", "manifest.json", "SKILL.md") or path.is_dir():
         return path
-    return path.parent.parent if path.parent.match(".*-plugin") else path.parent
+    if path.parent.match(".github/plugin"):
+        return path.parents[2]
+    return path.parent.parent if path.parent.match(".*plugin") else path.parent
 
 
 async def _inspect_archive(host: Host, archive: Path) -> Inspection:
@@ -59,6 +63,8 @@ def _as_json(inspection: Inspection) -> Json:
         "format": inspection.format,
         "rejected": plugin is None,
         **{part: [item.name for item in getattr(plugin, part, ())] for part in _PARTS},
+        "hooks": [hook.event for hook in plugin.hooks] if plugin else [],
+        "ignored": list(plugin.ignored) if plugin else [],
         "diagnostics": [
             {"level": diagnostic.level, "path": diagnostic.path, "message": diagnostic.message}
             for diagnostic in inspection.diagnostics
@@ -82,17 +88,22 @@ async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) ->
             inspection = await _inspect_archive(host, path)
         else:
             raise UsageFault(f"{path} is no plugin. Give a plugin's folder, its plugin.json or its zip.")
+    plugin = inspection.plugin
+    if plugin and plugin.ignored:
+        inspection = replace(inspection, diagnostics=(*inspection.diagnostics, *remarks(plugin)))
+    elif plugin:  # a manifest alone is valid in every format, so --strict passes it
+        for remark in remarks(plugin):
+            notice(describe(remark, path))
     outcome = _as_json(inspection)
     if as_json:
         echo_json(outcome)
     else:
         for diagnostic in inspection.diagnostics:
             echo(describe(diagnostic, path))
-        plugin = inspection.plugin
         if plugin:
             echo(" ".join(filter(None, (plugin.id, plugin.version, f"({plugin.format}) would load:"))))
-            lines = [f"  {part}: {', '.join(outcome[part])}" for part in _PARTS if outcome[part]]
-            echo("\n".join(lines) or "  nothing: there is no skill, server or provider where its format looks for one")
+            lines = [f"  {part}: {', '.join(outcome[part])}" for part in (*_PARTS, "hooks") if outcome[part]]
+            echo("\n".join(lines) or "  nothing")
         else:
             echo("The plugin is rejected: nothing in it would load.")
     return int(outcome["rejected"] or (strict and bool(inspection.diagnostics)))

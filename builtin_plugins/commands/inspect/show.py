@@ -38,6 +38,9 @@ def _details(host: Host, entry: PluginEntry) -> Json:
         "data": entry.data,
         "servers": [spec.name for spec in plugin.servers],
         "skills": [skill.name for skill in plugin.skills],
+        "commands": [command.name for command in plugin.commands],
+        "agents": [agent.name for agent in plugin.agents],
+        "ignored": list(plugin.ignored),
         "providers": [f"plugin:{entry.id}:{spec.name}" for spec in plugin.providers],
         "config": [
             {

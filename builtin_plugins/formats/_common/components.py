@@ -3,34 +3,28 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from agenthost.builtin_plugins.formats._common.shapes import skipped
-from agenthost.builtin_plugins.support.files import confined, subfolders
+from agenthost.builtin_plugins.support.files import confined
 from agenthost.builtin_plugins.support.web import is_header, is_loopback
-from agenthost.builtin_plugins.tools.skills.files import holds_skill, read_skill
+from agenthost.builtin_plugins.tools.skills.files import read_skill, skill_folders
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Skill
 
 MAX_SERVERS = 100
 
 
-def _skill_folders(folder: Path, depth: int) -> Iterator[Path]:
-    for inner in subfolders(folder):
-        if holds_skill(inner):
-            yield inner
-        elif depth > 1 and not inner.is_symlink():
-            yield from _skill_folders(inner, depth - 1)
-
-
-def read_skills(root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1) -> list[Skill]:
-    """The skills under a folder of the plugin, which may be absent."""
+def read_skills(
+    root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1, nested: bool = False
+) -> list[Skill]:
+    """The skills under a folder of the plugin, which may be absent. With `nested`, a skill may hold others."""
     if not os.path.lexists(root / location):
         return []
     try:
         confined(root / location, root)
-        folders = list(_skill_folders(root / location, depth))
+        folders = list(skill_folders(root / location, depth, nested))
     except Fault as fault:
         report(skipped("skills", fault, location))
         return []

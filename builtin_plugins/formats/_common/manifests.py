@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +15,15 @@ from agenthost.host import is_valid_id
 MAX_BYTES = 1 << 20
 ROOT_MANIFEST = "plugin.json"
 BUNDLE_MANIFEST = "manifest.json"
-CLAUDE_MANIFESTS = (".claude-plugin/plugin.json", ".codex-plugin/plugin.json", ".cursor-plugin/plugin.json")
+CLAUDE_MANIFESTS = (
+    ".claude-plugin/plugin.json",
+    ".codex-plugin/plugin.json",
+    ".cursor-plugin/plugin.json",
+    ".github/plugin/plugin.json",
+    ".plugin/plugin.json",
+)
 _MARKETPLACE = ".claude-plugin/marketplace.json"
+_LISTINGS = (_MARKETPLACE, ".github/plugin/marketplace.json", ".agents/plugins/marketplace.json", "marketplace.json")
 _SPEKTRAL_KEYS = ("id", "server", "aiProviders")
 
 
@@ -29,13 +37,15 @@ class Manifest(NamedTuple):
 def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
     """The folder's manifest, if it is in this format."""
     root = candidate.path.resolve()
-    nested = next((file for file in CLAUDE_MANIFESTS if os.path.lexists(root / file)), None)
+    nested = _nested_manifest(root)
     if os.path.lexists(root / ROOT_MANIFEST):
         data = _read_manifest(root, ROOT_MANIFEST, None)
         declared = _declared_format(data)
         if declared or not nested:
-            # One that declares nothing is an Agent Plugins manifest without its `$schema`, and is refused as that.
-            return Manifest(format, root, ROOT_MANIFEST, data) if format == (declared or "agent-plugins") else None
+            # Copilot's have no `$schema`. With no marketplace to vouch for it, it is a faulty Agent Plugins manifest.
+            if not declared:
+                declared = "claude" if "$schema" not in data and _is_listed(candidate, root) else "agent-plugins"
+            return Manifest(format, root, ROOT_MANIFEST, data) if format == declared else None
     bundle = None if nested else _bundle_manifest(root)
     if bundle is not None and not _is_in_marketplace(candidate, root):
         return Manifest(format, root, BUNDLE_MANIFEST, bundle) if format == "mcpb" else None
@@ -49,6 +59,32 @@ def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
     if holds_skill(root) or _is_repository_of_skills(candidate, root):
         return Manifest(format, root, "", {"name": _name_of_skills(candidate, root)})
     return None
+
+
+def _nested_manifest(root: Path) -> str | None:
+    return next((file for file in CLAUDE_MANIFESTS if os.path.lexists(root / file)), None)
+
+
+def claude_manifest(root: Path) -> Manifest | None:
+    """The one that an Agent Plugins package has as well. Raises `Fault`."""
+    file = _nested_manifest(root)
+    return Manifest("claude", root, file, read_object(root, file)) if file else None
+
+
+def _is_listed(candidate: Candidate, root: Path) -> bool:
+    """Whether it was installed from a marketplace, or lies in one that names its folder."""
+    if not candidate.origin.startswith("dir:"):
+        return candidate.origin.startswith("marketplace:")
+    for parent in (root, *root.parents[:3]):
+        for listing in (file for file in _LISTINGS if os.path.isfile(parent / file)):
+            with suppress(Fault, TypeError, AttributeError):  # a marketplace that is out of shape lists nothing
+                data = read_object(parent, listing)
+                bases = (parent, parent / (data.get("metadata") or {}).get("pluginRoot", ""))
+                sources = [entry.get("source") for entry in data.get("plugins", ())]
+                paths = [source.get("path", "") if isinstance(source, dict) else source for source in sources]
+                if any(os.path.normpath(base / path) == str(root) for base in bases for path in paths if path):
+                    return True
+    return False
 
 
 def as_id(name: str) -> str:

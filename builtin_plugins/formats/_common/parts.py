@@ -9,7 +9,7 @@ from agenthost.builtin_plugins.formats._common.hook_files import DEFAULT_FILES, 
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
 from agenthost.builtin_plugins.formats._common.shapes import skipped
 from agenthost.builtin_plugins.tools.skills.prompt_files import read_agents, read_commands, unique
-from agenthost.hookspecs import Diagnostic, Fault, Plugin, Report
+from agenthost.hookspecs import Fault, Plugin, Report
 
 COPILOT = "com.github.copilot"  # its folder in an Agent Plugins package
 # By the manifest's key, with where each is found when the manifest is silent.
@@ -61,22 +61,17 @@ def with_prompts(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
 
 def with_hooks(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
     hooks, ignored = read_hooks(manifest, report)
-    if ignored:
-        report(Diagnostic("info", f"ignored, as not supported: {', '.join(ignored)}.", manifest.file))
     files = [manifest.root / source for source in (manifest.file, *hook_sources(manifest)) if isinstance(source, str)]
     watched = [file for file in files if hooks and file != manifest.root]
     return replace(plugin, hooks=tuple(hooks), ignored=(*plugin.ignored, *ignored), files=(*plugin.files, *watched))
 
 
-def unread_parts(manifest: Manifest, read: Collection[str]) -> dict[str, str]:
-    """Each well-known part that the plugin has and that is not among those read, with the file that shows it."""
-    found = {}
+def unread_parts(manifest: Manifest, read: Collection[str]) -> Iterator[str]:
+    """The well-known parts that the plugin has, other than those that are read."""
     for part, places in _PLACES.items():
-        place = next((place for place in places if os.path.exists(manifest.root / place)), None)
         is_declared = manifest.format == "claude" and part != "extensions" and manifest.data.get(part)
-        if part not in read and (place or is_declared):
-            found[part] = place or manifest.file
-    return found
+        if part not in read and (is_declared or any(os.path.exists(manifest.root / place) for place in places)):
+            yield part
 
 
 def with_ignored(plugin: Plugin, manifest: Manifest, read: Collection[str]) -> Plugin:

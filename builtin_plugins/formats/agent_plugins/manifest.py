@@ -1,15 +1,19 @@
 """An Agent Plugins package, from its plugin.json. Section numbers are those of the 1.0.0 specification."""
 
+import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from agenthost.builtin_plugins.formats._common.components import read_skills
-from agenthost.builtin_plugins.formats._common.manifests import Manifest
-from agenthost.builtin_plugins.formats._common.shapes import ClosedShape, Shape, parse_manifest, report_unknown
+from agenthost.builtin_plugins.formats._common.manifests import Manifest, claude_manifest
+from agenthost.builtin_plugins.formats._common.parts import with_hooks, with_ignored, with_prompts
+from agenthost.builtin_plugins.formats._common.shapes import ClosedShape, Shape, parse_manifest, report_unknown, skipped
 from agenthost.builtin_plugins.formats.agent_plugins.servers import read_servers, schema_problem
-from agenthost.hookspecs import Diagnostic, Plugin, Rejected, Report
+from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, holds_skill
+from agenthost.hookspecs import Diagnostic, Fault, Plugin, Rejected, Report
 
 
 class Author(ClosedShape):
@@ -51,7 +55,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         report(Diagnostic("warning", "`extensions` is ignored. It should be an object.", manifest.file))
     skills = read_skills(manifest.root, "skills", report, strict=True)
     servers, declared = read_servers(manifest.root, report)
-    return Plugin(
+    plugin = Plugin(
         package.name,
         manifest.format,
         name=package.name,
@@ -61,3 +65,22 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         skills=tuple(skills),
         several_servers=declared > 1,
     )
+    return _with_other_parts(plugin, manifest, report)
+
+
+def _with_other_parts(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
+    """The specification leaves these to each host. Hooks are code, so only a manifest for Claude turns them on."""
+    try:
+        other = claude_manifest(manifest.root)
+    except Fault as fault:
+        report(skipped("its manifest for Claude", fault, ""))
+        other = None
+    plugin = with_prompts(plugin, other or manifest._replace(data={}), report)
+    plugin = with_hooks(plugin, other, report) if other else plugin
+    has_servers = os.path.lexists(manifest.root / "mcp.json")
+    read = {"skills": True, "commands": True, "agents": True, "hooks": bool(other), "mcpServers": has_servers}
+    plugin = with_ignored(plugin, manifest, [part for part, is_read in read.items() if is_read])
+    # By the specification, only the folders directly in skills/ count.
+    groups = {file.parent.parent.name for file in manifest.root.glob(f"skills/*/*/{SKILL_FILE}")}
+    unread = [name for name in sorted(groups) if not holds_skill(manifest.root / "skills" / name)]
+    return replace(plugin, ignored=(*plugin.ignored, *(f"the skills within skills/{name}" for name in unread)))

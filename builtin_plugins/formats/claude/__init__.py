@@ -1,4 +1,4 @@
-"""Reads the skills and MCP servers of Claude Code, Codex and Cursor plugins."""
+"""Reads the plugins of Claude Code, and their near twins for Codex, Cursor and Copilot."""
 
 from agenthost.hookspecs import Candidate, Plugin, Report, hookimpl
 

@@ -7,31 +7,17 @@ from typing import Any
 
 from pydantic import Field
 
-from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, as_text, inside, read_skills
+from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, as_text, read_skills
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
+from agenthost.builtin_plugins.formats._common.parts import declared_paths, with_hooks, with_ignored, with_prompts
 from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse_manifest, skipped
 from agenthost.builtin_plugins.formats.claude.servers import read_servers, server_sources, variables
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.builtin_plugins.support.bundles import bundle_file, is_bundle
-from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, holds_skill, read_skill
+from agenthost.builtin_plugins.tools.skills.files import GROUPING_DEPTH, SKILL_FILE, holds_skill, read_skill
 from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
 
-CODEX_SKILL_DEPTH = 4  # only Codex looks for skills in folders of folders
-# By the manifest's key, with where each is found when the manifest is silent.
-_NOT_RUN = {
-    "hooks": ("hooks/hooks.json", "hooks.json"),
-    "commands": ("commands",),
-    "agents": ("agents",),
-    "apps": (".app.json",),
-    "rules": ("rules",),
-    "workflows": ("workflows",),
-    "lspServers": (".lsp.json",),
-    "outputStyles": ("output-styles",),
-    "monitors": ("monitors",),
-    "themes": ("themes",),
-    "channels": (),
-    "dependencies": (),
-}
+_READ = ("skills", "commands", "agents", "hooks", "mcpServers")
 
 
 class Option(Shape):
@@ -55,11 +41,6 @@ class Package(Shape):
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     package = parse_manifest(Package, manifest)
-    for part, places in _NOT_RUN.items():
-        found = next((place for place in places if os.path.exists(manifest.root / place)), None)
-        if found or manifest.data.get(part):
-            message = f"its `{part}` are not supported, and are ignored."
-            report(Diagnostic("info", message, found or manifest.file))
     skills = _skills(manifest, report)
     if not manifest.file:  # a lone skill with no `name` must not take that of an installed copy's folder
         unnamed = (manifest.root, manifest.root.name)
@@ -77,9 +58,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
             replaced = {spec.name for spec in bundle.servers}
             servers = [*(spec for spec in servers if spec.name not in replaced), *bundle.servers]
             config = {field.key: field for field in bundle.config} | config
-    if not (manifest.file or skills or servers):
-        report(Diagnostic("warning", "it has no manifest, no skill and no server. Check that it is the right folder."))
-    return Plugin(
+    plugin = Plugin(
         package.name,
         manifest.format,
         name=package.displayName or package.name,
@@ -92,6 +71,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         several_servers=declared > 1,
         files=tuple(manifest.root / (bundle_file(file) if is_bundle(file) else file) for file in files),
     )
+    return with_ignored(with_hooks(with_prompts(plugin, manifest, report), manifest, report), manifest, _READ)
 
 
 def _read_bundle(manifest: Manifest, source: str, report: Report) -> Plugin | None:
@@ -117,26 +97,18 @@ def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
     root, declared = manifest.root, manifest.data.get("skills") or []
     if not manifest.data.get("onlyListedSkills"):  # which the installer writes for a marketplace's entry
         yield "." if not declared and not os.path.lexists(root / "skills") and holds_skill(root) else "skills"
-    for path in declared if isinstance(declared, list) else [declared]:
-        try:
-            if not isinstance(path, str):
-                raise Fault("`skills` should be a path, or an array of paths.")
-            if not os.path.exists(resolved := inside(root / path, root, "skills")):
-                raise Fault(f"`skills` names {path}, which does not exist. Correct the path.")
-            yield os.path.relpath(resolved, root)
-        except Fault as fault:
-            report(skipped("skills", fault, manifest.file))
+    yield from declared_paths(manifest, "skills", report)
 
 
 def _skills(manifest: Manifest, report: Report) -> list[Skill]:
-    root, depth = manifest.root, CODEX_SKILL_DEPTH if manifest.file.startswith(".codex") else 1
+    root, nested = manifest.root, manifest.file.startswith(".codex")  # only Codex looks for skills within skills
     reported: dict[Diagnostic, None] = {}  # two locations may lead to one skill
     found: dict[str, Skill] = {}
     for location in dict.fromkeys(_skill_locations(manifest, report)):
         if location != "skills" and holds_skill(root / location):
             skills = [read_skill(root / location, reported.setdefault, root=root)]
         else:
-            skills = [*read_skills(root, location, reported.setdefault, depth=depth)]
+            skills = [*read_skills(root, location, reported.setdefault, depth=GROUPING_DEPTH, nested=nested)]
         for skill in filter(None, skills):
             if (winner := found.setdefault(skill.name, skill)).path != skill.path:
                 used, ignored = ((each.path.relative_to(root) / SKILL_FILE).as_posix() for each in (winner, skill))
@@ -145,7 +117,4 @@ def _skills(manifest: Manifest, report: Report) -> list[Skill]:
                 )
     for diagnostic in reported:
         report(diagnostic)
-    return [
-        replace(skill, placeholders={"${CLAUDE_PLUGIN_ROOT}": str(root), "${CLAUDE_SKILL_DIR}": str(skill.path)})
-        for skill in found.values()
-    ]
+    return list(found.values())

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from agenthost.builtin_plugins.formats._common.components import (
     as_text,
@@ -19,7 +19,7 @@ from agenthost.builtin_plugins.formats._common.components import (
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
 from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
 from agenthost.builtin_plugins.support.bundles import is_bundle
-from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
+from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, OAuthClient, Report, ServerSpec
 
 _TRANSPORTS = {
     "stdio": "stdio",
@@ -32,6 +32,12 @@ _PLACEHOLDER = re.compile(r"\$\{(?P<name>user_config\.[\w-]+|[A-Za-z_]\w*)(?::-(
 _FROM_HOST = re.compile(r"(CLAUDE_|CURSOR_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DIR|user_config\..*")
 
 
+class OAuth(Shape):
+    clientId: str = Field("", validation_alias=AliasChoices("clientId", "client_id"))
+    callbackPort: int = Field(0, ge=0, lt=65536)
+    scopes: str | list[str] = ""
+
+
 class Entry(Shape):
     type: str = ""
     command: str = ""
@@ -41,6 +47,7 @@ class Entry(Shape):
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict)
     bearer_token_env_var: str = ""
+    oauth: OAuth | bool = False
 
 
 def read_servers(manifest: Manifest, report: Report) -> tuple[list[ServerSpec], int]:
@@ -105,7 +112,12 @@ def _server(name: str, data: Any, file: str, report: Report) -> ServerSpec:
     review_url(entry.url, f"{name}.url", file, report)
     token = {"Authorization": f"Bearer ${{{entry.bearer_token_env_var}}}"} if entry.bearer_token_env_var else {}
     check_headers({key: value.strip() for key, value in (token | entry.headers).items()}, f"{name}.headers")
-    return ServerSpec(name, transport, url=entry.url, headers=token | entry.headers, bind=_bind)
+    spec = ServerSpec(name, transport, url=entry.url, headers=token | entry.headers, bind=_bind)
+    if isinstance(entry.oauth, bool):
+        return spec
+    oauth = entry.oauth
+    scopes = oauth.scopes.split() if isinstance(oauth.scopes, str) else oauth.scopes
+    return replace(spec, oauth_client=OAuthClient(oauth.clientId, oauth.callbackPort, tuple(scopes)))
 
 
 def variables(servers: Sequence[ServerSpec]) -> dict[str, bool]:

@@ -15,6 +15,7 @@ from agenthost.builtin_plugins.formats._common.components import (
     review_url,
 )
 from agenthost.builtin_plugins.formats._common.manifests import ROOT_MANIFEST, Manifest
+from agenthost.builtin_plugins.formats._common.parts import unread_parts
 from agenthost.builtin_plugins.formats._common.shapes import (
     Filled,
     Id,
@@ -105,6 +106,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         servers=_servers(package, report),
         providers=_providers(package, report),
         config=tuple(fields.values()),
+        ignored=tuple(unread_parts(manifest, ())),
     )
 
 

@@ -190,6 +190,7 @@ def _content(path: Path) -> Text | Media:
     media_type = _MEDIA.get(path.suffix.lower())
     if media_type:
         return Media(media_type, base64.b64encode(data).decode())
-    if b"\0" in data:
+    text = data.decode("utf-8-sig", "replace")  # a stray byte of Latin-1 must not cost the whole file
+    if "\0" in text or text.count("\ufffd") > len(text) / 4:
         raise Fault(f"neither UTF-8 text, an image nor a PDF. A script can use it at {path}.")
-    return Text(data.decode("utf-8-sig", "replace"))
+    return Text(text)
