@@ -23,7 +23,10 @@ def discover(config: Config) -> Iterator[Candidate]:
 @hookimpl
 def stage_source(request: SourceRequest, host: Host) -> Callable[[], Awaitable[Staged]] | None:
     async def stage() -> Staged:
+        from agenthost.builtin_plugins.installers._common.finishing import name_absent_submodules
+
         path = host.config.resolve(request.source)
+        name_absent_submodules(host, path, path)
         return Staged(path, directory_origin(host.config, path))
 
     return stage if _is_directory(host.config, request.source) else None

@@ -1,5 +1,6 @@
 """Unpacking a zip or a tarball that somebody else made. Each gives the names that it could not write."""
 
+import os
 import stat
 import tarfile
 import zipfile
@@ -36,7 +37,8 @@ def open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
 
 def _name(entry: zipfile.ZipInfo) -> str:
     """macOS writes UTF-8 names without saying so."""
-    if entry.flag_bits & _UTF8_NAME:
+    has_unicode_field = entry.filename != entry.orig_filename.replace(os.sep, "/")
+    if entry.flag_bits & _UTF8_NAME or has_unicode_field:
         return entry.filename
     return entry.orig_filename.encode("cp437").decode(errors="surrogateescape")
 

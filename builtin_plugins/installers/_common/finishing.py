@@ -5,6 +5,8 @@ A pin records each step that changed the files, and `sync` repeats only those. S
 
 import io
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +48,20 @@ async def finish(host: Host, request: SourceRequest, staged: Staged, lost: Seque
         if pointers:
             host.warn(f"Git LFS files are not fetched, so these hold only a pointer: {listed(pointers)}.")
     return replace(staged, pin=pin)
+
+
+def name_absent_submodules(host: Host, folder: Path, top: Path) -> None:
+    """A forge's zip, or a plain clone at `top`, has only an empty folder for each."""
+    try:
+        text = read_text(confined(top / ".gitmodules", top), 1 << 20)
+    except Fault:
+        return
+    paths = re.findall(r"(?m)^[ \t]*path[ \t]*=[ \t]*([^\0\r\n]*[^\0\s])", text)
+    inside = [path for path in paths if Path(os.path.normpath(top / path)).is_relative_to(folder)]
+    absent = [path for path in inside if not (os.path.isdir(top / path) and os.listdir(top / path))]
+    if absent:
+        step = "Add its repository as a git source, or run `git submodule update --init` in your clone."
+        host.warn(f"these submodules are empty, so their files are missing: {listed(absent)}. {step}")
 
 
 def _is_lfs_pointer(path: Path) -> bool:

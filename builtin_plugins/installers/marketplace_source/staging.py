@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin
 
-from agenthost.builtin_plugins.installers._common.finishing import finish
+from agenthost.builtin_plugins.installers._common.finishing import finish, name_absent_submodules
 from agenthost.builtin_plugins.installers._common.locations import is_web, local_path, without_tokens
 from agenthost.builtin_plugins.installers._common.sources import fetch
 from agenthost.builtin_plugins.installers.git_source import staging as git
@@ -131,6 +131,8 @@ async def _stage_folder(host: Host, request: SourceRequest, feed: Feed, location
     path = confined(feed.root / folder, feed.root, "the marketplace")
     if not path.is_dir():
         raise Fault(f"the marketplace has no folder `{folder}`. Tell its owner.")
+    if request.pin is None and not feed.commit:
+        name_absent_submodules(host, path, feed.root)
     lost = trees.copy_checkout(path, request.into, feed.root)
     return await finish(host, request, Staged(request.into, "", {"path": folder}, checked_out=not feed.commit), lost)
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from agenthost.builtin_plugins.installers._common.finishing import MAX_DOWNLOAD_BYTES, finish
+from agenthost.builtin_plugins.installers._common.finishing import MAX_DOWNLOAD_BYTES, finish, name_absent_submodules
 from agenthost.builtin_plugins.installers._common.forges import ARCHIVE_SUFFIXES, download_address
 from agenthost.builtin_plugins.installers._common.locations import (
     holds_plugin,
@@ -40,6 +40,8 @@ async def stage(request: SourceRequest, host: Host) -> Staged:
     source = request.source
     lost = await unpack_source(host, source, request.into)
     folder = _plugin_folder(host, request.into)
+    if request.pin is None:
+        name_absent_submodules(host, folder, folder)
     if is_web(source):
         staged = Staged(folder, without_version(without_tokens(source)), {"url": shown(source)})
     else:

@@ -88,3 +88,12 @@ def test_an_entry_that_cannot_be_installed_says_why(project, site):
     causes = {"made": "cannot be pinned", "held": "not available", "short": "64", "old": "new@m", "gone": "withdrawn"}
     for name, cause in causes.items():
         assert cause in project.run("add", f"{name}@m", "--yes", code=1).stderr
+
+
+def test_a_relative_marketplace_in_the_users_own_file_starts_there(project):
+    files = {"agent.toml": '[marketplaces]\nmine = "./shop"\n', "shop/kit/SKILL.md": skill("a")}
+    files["shop/marketplace.json"] = {"plugins": [{"name": "kit", "source": "./kit"}]}
+    project.env["XDG_CONFIG_HOME"] = str(project.home / ".config")
+    write_folder(project.home / ".config/agenthost", files)
+    project.run("add", "kit@mine", "--yes")
+    assert skills_of(project, "kit") == ["a"]

@@ -204,6 +204,12 @@ def test_a_name_that_some_system_cannot_hold_costs_only_that_file(project, repos
     assert (folder_of(project, "kit") / "what?.md").exists()
 
 
+def test_a_clone_or_a_zip_without_its_submodules_names_them(project):
+    files = {**claude_manifest(), ".gitmodules": '[submodule "s"]\r\n\tpath = skills\r\n\turl = ../skills\r\n'}
+    for source in (write_folder(project.dir / "kit", files), write_zip(project.dir / "kit.zip", files, "kit-main/")):
+        assert "files are missing: skills." in project.run("add", source, "--yes").stderr
+
+
 def test_lfs_pointers_are_named(project, repository):
     pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
     repository.commit({**claude_manifest(), "assets/model.bin": pointer})
