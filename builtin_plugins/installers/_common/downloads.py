@@ -1,11 +1,9 @@
 """Downloads: over HTTPS, within a size and a time."""
 
-import io
 import netrc
 import ssl
-import sys
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 from urllib.parse import urlsplit
 
 import anyio
@@ -19,7 +17,6 @@ from agenthost.hookspecs import Fault
 from agenthost.host import explain
 
 MAX_REDIRECTS = 10
-PROBE_SECONDS = 5
 STALL_SECONDS = 30
 TOTAL_SECONDS = 900
 _ADVICE = {
@@ -64,24 +61,6 @@ async def download(url: str, file: IO[bytes], limit: int) -> str:
         advice = "To trust a private CA, set SSL_CERT_FILE." if distrusted else "Check the address and the connection."
         raise Unreachable(f"no download: {shown(explain(error))}. {advice}") from None
     raise Fault(f"it redirects more than {MAX_REDIRECTS} times. Check the address.")
-
-
-class _Enough(Exception):
-    """The start of the body has arrived."""
-
-
-class _Start(io.BytesIO):
-    def write(self, data: Any) -> int:
-        super().write(data)
-        raise _Enough
-
-
-async def serves_zip(url: str) -> bool:
-    """Whether a URL that is not spelled as an archive gives one all the same."""
-    start = _Start()
-    with anyio.move_on_after(PROBE_SECONDS), suppress(Fault, _Enough):
-        await download(url, start, sys.maxsize)
-    return start.getvalue().startswith(b"PK")
 
 
 def _login(url: str) -> httpx.Auth | None:

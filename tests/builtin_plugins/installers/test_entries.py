@@ -93,7 +93,6 @@ def test_an_entry_that_cannot_be_installed_says_why(project, site):
 def test_a_relative_marketplace_in_the_users_own_file_starts_there(project):
     files = {"agent.toml": '[marketplaces]\nmine = "./shop"\n', "shop/kit/SKILL.md": skill("a")}
     files["shop/marketplace.json"] = {"plugins": [{"name": "kit", "source": "./kit"}]}
-    project.env["XDG_CONFIG_HOME"] = str(project.home / ".config")
-    write_folder(project.home / ".config/agenthost", files)
+    write_folder(project.state, files)
     project.run("add", "kit@mine", "--yes")
     assert skills_of(project, "kit") == ["a"]

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from agenthost.builtin_plugins.installers._common.forges import Place, download_address, find_place
-from agenthost.builtin_plugins.installers._common.locations import names_plugin
 from agenthost.builtin_plugins.installers.git_source.export import submodule_url
 from agenthost.builtin_plugins.support import trees
 from agenthost.hookspecs import Fault
@@ -53,6 +52,7 @@ def pin_as_released(project, tmp_path, files):
     ("typed", "place"),
     [
         *((typed, Place(HUB)) for typed in ("github:o/r", "gh:o/r", HUB, f"{HUB}/?tab=readme#readme", HUB[8:])),
+        *((typed, None) for typed in ("https://x.test/o/r", "https://gitlab.com/api/v4/mcp")),
         ("github:o/r/a/b@v1", Place(HUB, "v1", "a/b")),
         ("github:o/r@v1#a", Place(HUB, "v1", "a")),
         ("https://www.github.com/o/r.git", Place(f"{HUB}.git")),
@@ -75,9 +75,7 @@ def test_a_forges_forms(typed, place):
     assert find_place(typed) == place
 
 
-def test_a_remote_servers_url_names_no_plugin():
-    assert not any(map(names_plugin, ["https://x.test/mcp", "https://gitlab.com/api/v4/mcp", "https://x.test/o/r"]))
-    assert all(map(names_plugin, [HUB, "https://x.test/a.MCPB?v=1", "https://x.test/a.git"]))
+def test_a_page_about_an_archive_leads_to_the_file():
     assert download_address(f"{HUB}/blob/main/a.mcpb") == f"{HUB}/raw/main/a.mcpb"
 
 
