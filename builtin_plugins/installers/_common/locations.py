@@ -31,6 +31,11 @@ def is_repository(config: Config, source: str) -> bool:
     return source.startswith("git+") or (find_place(source) is not None and not os.path.isdir(config.resolve(source)))
 
 
+def names_plugin(url: str) -> bool:
+    """Whether a URL is spelled as a repository or an archive, and so is no remote server's."""
+    return find_place(url) is not None or re.split("[?#]", url)[0].lower().endswith(ARCHIVE_SUFFIXES)
+
+
 def local_path(config: Config, source: str) -> Path:
     if source.startswith("file://"):
         from urllib.request import url2pathname
