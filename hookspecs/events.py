@@ -12,9 +12,12 @@ from agenthost.hookspecs.plugins import Diagnostic
 
 @dataclass(frozen=True)
 class Phase:
-    """`starting`: `Host.servers` exist, and none runs yet. `started`: tools are known. `waiting`: for the model."""
+    """`starting`: `Host.servers` exist, and none runs yet. `started`: tools are known. `waiting`: for the model.
 
-    name: Literal["starting", "started", "waiting"]
+    `summarising`: the model is asked for a summary, and `Compacted` follows unless the run ends first.
+    """
+
+    name: Literal["starting", "started", "waiting", "summarising"]
     conversation: str = field(default="", compare=False)
 
 
@@ -67,6 +70,37 @@ class MessageAdded:
 
 
 @dataclass(frozen=True)
+class RequestFinished:
+    """One for each request to a provider: summaries, failed attempts and replies that were not used too."""
+
+    model: str  # PROVIDER/MODEL
+    usage: Usage  # zero where the request failed
+    seconds: float
+    error: str = ""
+    conversation: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class ContextMeasured:
+    """How much of the context the conversation takes, after a reply or a compaction."""
+
+    tokens: int
+    limit: int | None
+    conversation: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """Later requests leave old material out. `before` and `after` are estimates, in tokens."""
+
+    before: int
+    after: int
+    summary: str  # empty if none was made
+    usage: Usage  # what summarising took
+    conversation: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
 class CallStarted:
     """The host has taken up a call, which is not yet approved."""
 
@@ -112,6 +146,9 @@ Event = (
     | Delta
     | Discarded
     | MessageAdded
+    | RequestFinished
+    | ContextMeasured
+    | Compacted
     | CallStarted
     | CallDecided
     | CallProgress

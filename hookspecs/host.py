@@ -233,6 +233,12 @@ class Host(Project, Protocol):
     async def use_model(self, name: str | None = None) -> ProviderSpec:
         """Open this model for the runs that follow; by default the one in use. Runs in flight keep theirs."""
 
+    async def compact(self, conversation: Conversation, focus: str = "") -> str:
+        """Have the model summarise the conversation now, stressing `focus`. Later requests carry the summary instead.
+
+        Returns the summary. On a `Fault`, they stay as they would have been.
+        """
+
     async def run(
         self,
         prompt: Prompted | None,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.messages import Conversation, Message, ToolCall, ToolResult, Usage
@@ -41,7 +41,10 @@ class Person(Protocol):
     """Someone who can answer, one question at a time. Within a run, a built-in's question is a `Question`."""
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
-        """One of `choices`. The last is the safe one, and is the default."""
+        """One of `choices`. The last is the safe one, and is the default.
+
+        To an `ApprovalRequest`, `no: REASON` is an answer too, and the model is told the reason.
+        """
 
     async def enter(self, question: str, *, secret: bool = False) -> str: ...
 
@@ -66,6 +69,12 @@ class Run(Protocol):
         The factory is the key: a class gives one value for the conversation, and a bound method one for each object.
         """
 
+    def annotate(self, name: str, note: Any, usage: Usage = Usage()) -> None:
+        """Store JSON data in the `notes` of the conversation's last message, where a later process finds it.
+
+        `name` is the extension's. `usage` is what the note took to make, and adds to the conversation's.
+        """
+
     def emit(self, event: Event) -> None:
         """Report an event as this conversation's."""
 
@@ -86,6 +95,10 @@ class ConversationStore(ABC):
     @abstractmethod
     async def resume(self, id: str | None) -> Conversation:
         """A stored conversation, by default the project's latest. Raises `Fault` if there is none."""
+
+    def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        """The last message has new `notes`, such as a summary, which took `usage`. By default it is stored again."""
+        self.add_message(conversation, position, message, usage)
 
     def add_result(self, conversation: Conversation, result: ToolResult) -> None:  # noqa: B027
         """A call has ended. The message that holds all results follows, unless the host is killed first."""

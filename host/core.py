@@ -25,6 +25,7 @@ from agenthost.hookspecs import (
     Listener,
     LockEnforced,
     Message,
+    Model,
     Options,
     Person,
     Phase,
@@ -256,24 +257,36 @@ class AgentHost(OpenProject):
         listener: Listener | None = None,
     ) -> Answer:
         conversation = conversation or Conversation()
+        if isinstance(tools, str) or (max_turns is not None and max_turns < 1):
+            raise UsageFault("`tools` should be a list of names or globs, and `max_turns` at least 1.")
+        async with self._model_for(conversation, model) as opened:
+            given: Json = {"instructions": instructions, "max_turns": max_turns}
+            agent = replace(self.config.agent, **{key: value for key, value in given.items() if value is not None})
+            asked = self.person if isinstance(person, EllipsisType) else person
+            run = AgentRun(self, conversation, asked, listener, self.current_run, tools)
+            with run.as_current():
+                return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt))
+
+    async def compact(self, conversation: Conversation, focus: str = "") -> str:
+        async with self._model_for(conversation, None) as opened:
+            run = AgentRun(self, conversation, self.person, parent=self.current_run)
+            with run.as_current():
+                return await Loop(run, opened, self.config.agent, None).compact(focus)
+
+    @asynccontextmanager
+    async def _model_for(self, conversation: Conversation, name: str | None) -> AsyncIterator[Model]:
+        """Holds the conversation and a model for one run."""
         if conversation.id in self._busy:
             raise Fault(
                 f"The conversation {conversation.id} is in use by another run. Wait for it, or start a new one."
             )
-        if isinstance(tools, str) or (max_turns is not None and max_turns < 1):
-            raise UsageFault("`tools` should be a list of names or globs, and `max_turns` at least 1.")
         self._busy.add(conversation.id)
         try:
             await self._enter()
             self._require_plugins()
-            async with self._models.lease(model) as opened:
+            async with self._models.lease(name) as opened:
                 await self.tools()  # whatever stops the run here leaves no conversation
-                given: Json = {"instructions": instructions, "max_turns": max_turns}
-                agent = replace(self.config.agent, **{key: value for key, value in given.items() if value is not None})
-                asked = self.person if isinstance(person, EllipsisType) else person
-                run = AgentRun(self, conversation, asked, listener, self.current_run, tools)
-                with run.as_current():
-                    return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt))
+                yield opened
         finally:
             self._busy.discard(conversation.id)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ def read(path: Path) -> Iterator[Json]:
                 if message:
                     record["message"] = decode_message(message)
                     record["usage"] = Usage(**record["usage"])
+                elif "notes" in record:
+                    record["notes"], record["usage"] = dict(record["notes"]), Usage(**record["usage"])
                 elif "result" in record:
                     record["result"] = decode_part(record["result"])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -47,16 +50,22 @@ def load(path: Path, id: str) -> Conversation:
     """Results are stored one by one as their calls end. Here each call gets its own, or one that says it has none."""
     conversation = Conversation(id)
     turns: list[tuple[Message, dict[str, ToolResult]]] = []
+    notes: dict[int, Json] = {}  # by the number of turns so far. They are the last message's
     for record in read(path):
-        if "message" in record:
+        if "notes" in record:
+            notes[len(turns)] = record["notes"]
+            conversation.usage += record["usage"]
+        elif "message" in record:
             turns.append((record["message"], {}))
             conversation.usage += record["usage"]
         elif "result" in record and turns:
             turns[-1][1][record["result"].call_id] = record["result"]
-    for message, finished in turns:
+    for count, (message, finished) in enumerate(turns, 1):
         conversation.messages.append(message)
         calls = message.calls
         if calls:
             results = (finished.get(call.id) or ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True) for call in calls)
             conversation.messages.append(Message("tool", tuple(results)))
+        if count in notes:
+            conversation.messages[-1] = replace(conversation.messages[-1], notes=notes[count])
     return conversation

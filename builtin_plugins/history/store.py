@@ -116,6 +116,9 @@ class FileStore(ConversationStore):
         if message.role != "tool":  # its results were stored one by one
             self._append(conversation, message=encode_message(message), usage=vars(usage))
 
+    def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        self._append(conversation, notes=message.notes, usage=vars(usage))
+
     def add_result(self, conversation: Conversation, result: ToolResult) -> None:
         self._append(conversation, result=encode_part(result))
 

@@ -27,6 +27,7 @@ from agenthost.hookspecs import (
 )
 
 MAX_CHARACTERS = 40_000
+_NOTE = "results"  # in a message's `notes`: the limit from there on
 _NOTE_ROOM = 400  # so that a page with its note is never cut again
 READ = Tool(
     "results__read",
@@ -94,42 +95,49 @@ class _CuttingModel(WrapperModel):
         super().__init__(inner)
         self._host = host
 
-    def _new_cutter(self) -> "_Cutter":
-        return _Cutter(self._host, self.inner)
-
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        return await request.state(self._new_cutter).reply(request, stream)
+        # A character for each token is about a quarter of the context.
+        known = (MAX_CHARACTERS, self._host.config.agent.context_tokens, self.limits.context_tokens)
+        cutter = request.state(_Cutter)
+        cutter.follow(request, max(min(filter(None, known)), 4 * _NOTE_ROOM))
+        if cutter.any_cut:
+            request = replace(request, messages=tuple(cutter.messages))
+            if not (await self._host.tools())[READ.name].withheld:
+                request = replace(request, tools=cutter.with_reader(request.tools))
+        return await self.inner.reply(request, stream)
 
 
 class _Cutter:
-    """Cuts one conversation's results for one model."""
+    """Cuts one conversation's results. A change of the limit is stored, so that no result is ever cut another way."""
 
-    def __init__(self, host: Host, inner: Model) -> None:
-        self._host, self._inner = host, inner
+    def __init__(self) -> None:
         self._follower = Follower()
-        self._messages: list[Message] = []
-        self._any_cut = False
+        self.messages: list[Message] = []
+        self.any_cut = False
         self._tools: tuple[Sequence[Tool], Sequence[Tool]] = ((), (READ,))  # as given, and with READ
 
-    async def reply(self, request: Request, stream: Stream) -> Reply:
+    def follow(self, request: Request, limit: int) -> None:
+        """`limit` is for results that were never sent."""
         results = request.state(_Results)
-        # A character for each token is about a quarter of the context.
-        context = self._host.config.agent.context_tokens or self._inner.limits.context_tokens or MAX_CHARACTERS
-        results.limit = max(min(MAX_CHARACTERS, context), 4 * _NOTE_ROOM)
         restarted, unseen = self._follower.advance(request.messages)
         if restarted:
-            self._messages, self._any_cut = [], False
+            self.messages, self.any_cut, results.limit = [], False, MAX_CHARACTERS
         for message in unseen:
+            stored = (message.notes or {}).get(_NOTE)
+            if isinstance(stored, int):
+                results.limit = stored
+            elif limit != results.limit and message.role == "tool" and message is request.messages[-1]:
+                results.limit = limit
+                if request.run:
+                    request.run.annotate(_NOTE, limit)
             parts = tuple(map(results.cut, message.parts))
-            self._any_cut |= parts != message.parts
-            self._messages.append(message if parts == message.parts else replace(message, parts=parts))
-        if self._any_cut:
-            request = replace(request, messages=tuple(self._messages))
-            if not (await self._host.tools())[READ.name].withheld:
-                if self._tools[0] is not request.tools:
-                    self._tools = request.tools, (*request.tools, READ)
-                request = replace(request, tools=self._tools[1])
-        return await self._inner.reply(request, stream)
+            self.any_cut |= parts != message.parts
+            self.messages.append(message if parts == message.parts else replace(message, parts=parts))
+
+    def with_reader(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        if self._tools[0] is not tools:
+            self._tools = tools, (*tools, READ)
+        return self._tools[1]
 
 
 @hookimpl

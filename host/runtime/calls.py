@@ -35,6 +35,8 @@ async def _find(run: AgentRun, name: str) -> Tool:
 
 
 async def _route(run: AgentRun, call: ToolCall) -> ToolResult:
+    if call.malformed and call.name not in await run.tools():
+        raise Fault(f"The call did not run: {call.malformed}")
     tool = await _find(run, call.name)
     if tool.withheld or call.malformed:
         raise Fault(f"The call did not run: {tool.withheld or call.malformed}")

@@ -1,4 +1,4 @@
-"""The kernel's own wrappers, registered last so that they are innermost: final names, and the approval gate."""
+"""The kernel's own wrappers, registered last to be innermost: final names, the meter and the approval gate."""
 
 import functools
 import re
@@ -10,14 +10,19 @@ from agenthost.hookspecs import (
     CallDecided,
     Denied,
     Handler,
+    Host,
+    OpenModel,
+    ProviderSpec,
     StopRun,
     Tool,
     ToolCall,
     ToolResult,
     hookimpl,
+    wrap_model,
 )
 from agenthost.host.errors import explain
 from agenthost.host.project.folders import short_hash
+from agenthost.host.runtime.metering import MeteredModel
 from agenthost.host.runtime.run import AgentRun
 from agenthost.host.security.masked_calls import MaskGuard
 from agenthost.host.security.secret_sources import EnvFiles
@@ -45,6 +50,11 @@ def list_tools() -> Generator[None, list[Iterable[Tool]], list[Tool]]:
             tool = _aliased(tool)
         named.setdefault(tool.name, tool)
     return list(named.values())
+
+
+@hookimpl(wrapper=True, trylast=True)
+def provide_model(spec: ProviderSpec, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), lambda inner: MeteredModel(inner, host, f"{spec.name}/{spec.model}"))
 
 
 @hookimpl(wrapper=True, trylast=True)

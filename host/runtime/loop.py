@@ -7,6 +7,7 @@ from agenthost.hookspecs import (
     AgentSettings,
     Answer,
     Incomplete,
+    Invocation,
     Json,
     Message,
     MessageAdded,
@@ -14,6 +15,7 @@ from agenthost.hookspecs import (
     ProviderFault,
     Request,
     StopRun,
+    Text,
     Tool,
     ToolCall,
     ToolResult,
@@ -26,6 +28,14 @@ from agenthost.host.runtime.run import AgentRun
 from agenthost.host.runtime.streaming import EventStream
 from agenthost.host.security.masked_calls import MaskGuard
 from agenthost.host.security.masking import MASK
+
+
+def _without_invocations(message: Message) -> Message:
+    """One that no extension took is plain text."""
+    if not any(isinstance(part, Invocation) for part in message.parts):
+        return message
+    parts = tuple(Text(part.text) if isinstance(part, Invocation) else part for part in message.parts)
+    return replace(message, parts=parts)
 
 
 class Loop:
@@ -55,9 +65,10 @@ class Loop:
         table = await self._run.tools()
         if table is not self._table:
             offered = tuple(tool for tool in table.values() if tool.offered)
-            if offered and not self._host.hook.approve.get_hookimpls():
+            if offered and all(hook.wrapper for hook in self._host.hook.approve.get_hookimpls()):
                 raise StopRun(NO_APPROVAL)
-            system = "\n\n".join(filter(None, (self._agent.instructions, *(tool.instructions for tool in offered))))
+            instructions = dict.fromkeys((self._agent.instructions, *(tool.instructions for tool in offered)))
+            system = "\n\n".join(filter(None, instructions))
             self._table, self._request = table, replace(self._request, system=system, tools=offered)
         self._host.hook.before_step(run=self._run, call=None, host=self._host)
         return replace(self._request, messages=tuple(self._conversation.messages))
@@ -90,10 +101,26 @@ class Loop:
             messages.pop()
             await self._run_calls(messages[-1].calls, finished)
 
+    async def _prepared(self, prompt: Sequence[Message]) -> list[Message]:
+        messages = list(prompt)
+        for prepare in self._host.hook.prepare_prompt(run=self._run, host=self._host) if prompt else ():
+            messages[-1] = await prepare(messages[-1])
+        return [_without_invocations(message) for message in messages]
+
+    async def _objections(self, answer: str) -> str:
+        reasons = [await review(answer) for review in self._host.hook.review_answer(run=self._run, host=self._host)]
+        return "\n\n".join(filter(None, reasons))
+
+    async def compact(self, focus: str) -> str:
+        if not self._conversation.messages:
+            raise UsageFault("The conversation has nothing to summarise yet.")
+        request = replace(await self._next_request(), compact=focus)
+        return (await self._model.reply(request, EventStream(self._run, self._host.secrets))).message.text
+
     async def answer(self, prompt: Sequence[Message]) -> Answer:
         secrets, guard, names = self._host.secrets, self._run.state(MaskGuard), set[str]()
         guard.resume(self._conversation)
-        for message in prompt:
+        for message in await self._prepared(prompt):
             self._add(guard.mask(secrets, message, names))
         self._warn_of_masks("The prompt", names)
         if not prompt:
@@ -103,7 +130,9 @@ class Loop:
             stream, names = EventStream(self._run, secrets), set()
             reply = await self._model.reply(await self._next_request(), stream)
             stream.flush()
-            calls, text = reply.message.calls, secrets.mask(reply.message.text, names)
+            earlier = text if self._conversation.messages[-1].role == "tool" else ""
+            text = secrets.mask(reply.message.text, names)
+            calls = reply.message.calls
             if reply.stop != "end":
                 calls = tuple(replace(call, malformed="the reply that held it was not complete.") for call in calls)
             self._add(reply.message, reply.usage)
@@ -116,6 +145,10 @@ class Loop:
             if reply.stop == "refused":
                 raise ProviderFault(f"The provider refused or filtered the reply ({reply.detail}). Reword the request.")
             if not calls:
-                return Answer(text, self._conversation)
+                text = text if text.strip() else earlier  # some models answer beside their last call
+                objections = await self._objections(text)
+                if not objections:
+                    return Answer(text, self._conversation)
+                self._add(guard.mask(secrets, Message("user", (Text(objections),))))
         advice = "Raise `agent.max_turns`, or ask for less."
         raise Incomplete(f"The model had not answered after {turns} turns. {advice}", text)

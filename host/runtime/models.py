@@ -1,8 +1,9 @@
 """Choosing models, and keeping them open from one run to the next."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -10,6 +11,7 @@ from anyio.abc import TaskGroup
 from agenthost.hookspecs import Config, Fault, Host, Model, ProviderSpec, UsageFault
 from agenthost.host.project.binding import bind_provider
 from agenthost.host.project.config import nearest
+from agenthost.host.runtime.fallback import FallbackModel, is_outage
 from agenthost.host.runtime.holding import Held
 
 
@@ -55,6 +57,7 @@ class ModelPool:
         self._current: dict[str | None, _OpenModel] = {}
         self._all: list[_OpenModel] = []
         self._opening = anyio.Lock(fast_acquire=True)
+        self._failures = partial(set[str])  # a new key makes every conversation try its first model again
 
     def _default(self) -> str | None:
         return self._chosen or self._host.options.model or self._host.config.agent.model
@@ -89,16 +92,44 @@ class ModelPool:
 
     async def choose(self, name: str | None) -> ProviderSpec:
         former = self._default()
-        model = await self._get(name or former, afresh=bool(name))
+        try:
+            spec = (await self._get(name or former, afresh=bool(name))).spec
+        except Fault as fault:
+            if name or not (self._host.config.agent.fallback and is_outage(fault)):
+                raise
+            return _choose(self._host, former)  # a run will move on, and say so
+        if name:
+            self._failures = partial(set[str])
         if name and name != former:
             self._current.pop(former, None)
             self._release_unused()
         self._chosen = name or self._chosen
-        return model.spec
+        return spec
 
     @asynccontextmanager
     async def lease(self, name: str | None) -> AsyncIterator[Model]:
-        model = await self._get(name or self._default())
+        """The model for one run, with `agent.fallback` behind it."""
+        name = name or self._default()
+        fallbacks = [other for other in dict.fromkeys(self._host.config.agent.fallback) if other != name]
+        async with AsyncExitStack() as leases:
+
+            async def lease(name: str | None) -> Model:
+                return await leases.enter_async_context(self._lease_one(name))
+
+            if not (name and fallbacks):
+                yield await lease(name)
+                return
+            _choose(self._host, name)  # a wrong name or a missing key is no outage
+            for other in fallbacks:
+                provider = other.partition("/")[0]
+                if provider not in self._host.providers:
+                    hint = nearest(provider, self._host.providers)
+                    self._host.warn(f"`agent.fallback` has `{other}`, but there is no provider `{provider}`.{hint}")
+            yield FallbackModel(self._host, [name, *fallbacks], lease, self._failures)
+
+    @asynccontextmanager
+    async def _lease_one(self, name: str | None) -> AsyncIterator[Model]:
+        model = await self._get(name)
         model.runs += 1
         try:
             yield model.value

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agenthost.hookspecs import Conversation, Diagnostic, Event, Listener, Person, Tool
+from agenthost.hookspecs import Conversation, Diagnostic, Event, Listener, Person, Tool, Usage
 
 if TYPE_CHECKING:
     from agenthost.host.core import AgentHost
@@ -55,6 +55,13 @@ class AgentRun:
             self._state[factory] = factory()
         made: T = self._state[factory]
         return made
+
+    def annotate(self, name: str, note: Any, usage: Usage = Usage()) -> None:
+        messages, store = self.conversation.messages, self.host.store
+        messages[-1] = replace(messages[-1], notes={**(messages[-1].notes or {}), name: note})
+        self.conversation.usage += usage
+        if store:
+            store.add_notes(self.conversation, len(messages) - 1, self.host.secrets.mask(messages[-1]), usage)
 
     def emit(self, event: Event) -> None:
         self.host.report(event, self, self.state(_Warnings))

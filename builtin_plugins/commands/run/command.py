@@ -19,7 +19,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _echo_result(code: int, **fields: Any) -> None:
-    blank = {"text": "", "conversation": None, "usage": vars(Usage())}
+    blank = {"text": "", "conversation": None, "model": None, "usage": vars(Usage())}
     echo_json({"type": "result", "status": _STATUSES.get(code, "error"), **blank, **fields}, indent=None)
 
 
@@ -89,7 +89,7 @@ async def run(
         raise
     finally:
         if as_json:
-            _echo_result(code, **outcome, conversation=lines.conversation, usage=vars(lines.usage))
+            _echo_result(code, **outcome, conversation=lines.conversation, model=lines.model, usage=vars(lines.usage))
         elif not to_terminal and outcome.get("text") and not (code and schema):
             echo_exact(outcome["text"])
         if lines.usage != Usage():

@@ -9,8 +9,22 @@ from typing import Any, TextIO
 
 import anyio
 
-from agenthost.hookspecs import CallDecided, CallFinished, Event, Host, MessageAdded, Person, Usage
+from agenthost.hookspecs import (
+    CallDecided,
+    CallFinished,
+    Compacted,
+    Event,
+    Host,
+    MessageAdded,
+    Person,
+    RequestFinished,
+    Usage,
+)
 from agenthost.host import CommandLine, terminal_person
+
+
+def compacted_text(event: Compacted) -> str:
+    return f"Summarised the earlier turns: about {event.before:,} tokens are now {event.after:,}."
 
 
 class Display(ABC):
@@ -21,6 +35,7 @@ class Display(ABC):
         self.cli = cli
         self.usage = Usage()
         self.conversation: str | None = None
+        self.model: str | None = None  # the last that answered
         self.approved_at: dict[str, float] = {}
         self._question = anyio.Lock()
         self._held: list[Event] | None = None  # a list while a question is open
@@ -64,6 +79,10 @@ class Display(ABC):
         if isinstance(event, MessageAdded):
             self.conversation = event.conversation
             self.usage += event.usage
+        elif isinstance(event, Compacted):
+            self.usage += event.usage
+        elif isinstance(event, RequestFinished) and not event.error:
+            self.model = event.model
         elif isinstance(event, CallDecided):
             self.approved_at[event.call.id] = time.monotonic()
         elif isinstance(event, CallFinished) and (began := self.approved_at.pop(event.call.id, None)):

@@ -3,10 +3,19 @@
 import time
 from dataclasses import dataclass
 
-from agenthost.builtin_plugins.commands.run.display import Display
+from agenthost.builtin_plugins.commands.run.display import Display, compacted_text
 from agenthost.builtin_plugins.support import wording
 from agenthost.builtin_plugins.support.json_events import event_json
-from agenthost.hookspecs import CallFinished, CallProgress, CallStarted, Delta, Discarded, Event, MessageAdded
+from agenthost.hookspecs import (
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Compacted,
+    Delta,
+    Discarded,
+    Event,
+    MessageAdded,
+)
 from agenthost.host import CommandLine, echo_json, notice, printable
 
 PROGRESS_BURST = 10  # of one call's reports, this many are shown as they come, and then one a second
@@ -63,6 +72,8 @@ class Lines(Display):
             case Discarded(reason):
                 self.say(wording.retry_text(reason, self._streamed))
                 self._streamed = False
+            case Compacted() if event.summary:
+                self.say(compacted_text(event))
             case CallStarted(call):
                 self._running[call.id] = _Running(wording.one_line(call.name))
                 self.say(f"→ {wording.call_text(call)}")

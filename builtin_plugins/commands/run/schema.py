@@ -62,8 +62,10 @@ class AnswerSchema:
         attempt = 1
         while True:
             answer = await host.run(prompt, conversation, answer_schema=self._schema)
+            said = (message.text for message in reversed(conversation.messages[-3:]) if message.role == "assistant")
+            unmasked = next(filter(str.strip, said), "") if answer.text else ""  # it may be beside the last call
             try:
-                return json.dumps(host.secrets.mask(self._checked(conversation.messages[-1].text)))
+                return json.dumps(host.secrets.mask(self._checked(unmasked)))
             except ValueError as error:
                 problem = f"The answer does not fit the schema: {error}."
             if attempt == ATTEMPTS:

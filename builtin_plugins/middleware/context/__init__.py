@@ -1,12 +1,12 @@
-"""Leaves old material out of a request that nears the context limit, or that the provider refuses as too long."""
+"""Summarises old turns when a request nears the context limit, or when the provider refuses it as too long."""
 
 from collections.abc import Generator
 
-from agenthost.hookspecs import Host, OpenModel, hookimpl, wrap_model
+from agenthost.hookspecs import Host, OpenModel, ProviderSpec, hookimpl, wrap_model
 
 
 @hookimpl(wrapper=True)
-def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+def provide_model(spec: ProviderSpec, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
     from agenthost.builtin_plugins.middleware.context.fitting import FittingModel
 
-    return wrap_model((yield), lambda inner: FittingModel(host, inner))
+    return wrap_model((yield), lambda inner: FittingModel(host, inner, f"{spec.name}/{spec.model}"))

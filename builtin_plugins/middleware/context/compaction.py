@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from agenthost.builtin_plugins.support.tokens import BYTES_PER_TOKEN, text_tokens
 from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
@@ -13,6 +14,7 @@ MEDIA_TOKENS = 1600
 PART_TOKENS = 16  # for its role, its id and the marks around it
 STUB_TOKENS = 120  # what is kept of an old result
 KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
+SUMMARY, DROPPED = "summary", "dropped"  # keys in the `notes` of the messages that stand for what is left out
 _GAP = "\n[... left out to fit the context ...]\n"
 
 
@@ -29,13 +31,29 @@ def tokens(messages: Iterable[Message]) -> int:
     return sum(_part_tokens(part) for message in messages for part in message.parts)
 
 
-def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
-    """The start and the end of the text, since either may hold the point, or say how to read the rest."""
-    labels = [Text(f"[{part.media_type} left out]") if isinstance(part, Media) else part for part in parts]
-    data = "\n".join(part.text for part in labels if isinstance(part, Text)).encode(errors="replace")
-    half = ((size - 2 * PART_TOKENS) * BYTES_PER_TOKEN - len(_GAP)) // 2
+def clip_text(text: str, size: int) -> str:
+    """The start and the end, since either may hold the point, or say how to read the rest."""
+    data = text.encode(errors="replace")
+    half = max(1, (size * BYTES_PER_TOKEN - len(_GAP)) // 2)
     data = data[:half] + _GAP.encode() + data[-half:] if len(data) > 2 * half + len(_GAP) else data
-    return (Text(data.decode(errors="ignore")),)
+    return data.decode(errors="ignore")
+
+
+def plain_text(parts: Sequence[Part]) -> str:
+    labels = [Text(f"[{part.media_type} left out]") if isinstance(part, Media) else part for part in parts]
+    return "\n".join(part.text for part in labels if isinstance(part, Text))
+
+
+def note(message: Message, name: str) -> Any:
+    return (message.notes or {}).get(name)
+
+
+def is_prompt(message: Message) -> bool:
+    return message.role == "user" and not (note(message, SUMMARY) or note(message, DROPPED))
+
+
+def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
+    return (Text(clip_text(plain_text(parts), size - 2 * PART_TOKENS)),)
 
 
 def _clipped(message: Message, size: int) -> Message:
@@ -66,13 +84,9 @@ def _without_arguments(message: Message) -> Message:
 class Window:
     """Follows one conversation. What is sent changes only at its end, until `shrink` is called."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self.surplus = 0  # how many more tokens the provider counted than were estimated
-        self._kept: list[Message] = []
-        self._note: Message | None = None  # stands among `_kept` for what was dropped
-        self._dropped = 0
-        self._dropped_calls: Counter[str] = Counter()
+    def __init__(self, messages: Sequence[Message] = ()) -> None:
+        self._kept = list(messages)
+        self.size = tokens(messages)
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -85,8 +99,9 @@ class Window:
     def shrink(self, room: float) -> bool:
         """Get well under `room`, giving up the least useful first. False if there was nothing to give up."""
         before, kept = self.size, self._kept
-        asked = [at for at, message in enumerate(kept) if message.role == "user" and message is not self._note]
-        tasks = {*asked[:1], *asked[-1:]}  # the first prompt and the latest
+        asked = [at for at, message in enumerate(kept) if is_prompt(message)]
+        summaries = [at for at, message in enumerate(kept) if note(message, SUMMARY)]
+        tasks = {*asked[:1], *summaries, *asked[-1:]}  # with the first prompt and the latest
         task_size = tokens(kept[at] for at in tasks)
         spare = int(max(0, room - task_size) * KEPT_SHARE)
         target, last = task_size + spare, len(kept) - 1
@@ -102,8 +117,11 @@ class Window:
             if self.size > target:
                 self.size -= tokens(kept[at] for at in group)
                 dropped += group
-        if len(tasks) == 2 and task_size > room:
-            self._clip_over(room, asked[0], int((room - tokens([kept[asked[-1]]])) * KEPT_SHARE))
+        if task_size > room:
+            older = sorted(tasks - set(asked[-1:]))
+            left = room - tokens(kept[at] for at in asked[-1:])
+            for at in older:
+                self._clip_over(room, at, int(left * KEPT_SHARE / len(older)))
         if self.size > room and kept[last].role == "tool":
             self._replace(last - 1, _without_arguments(kept[last - 1]))
         self._drop(set(dropped))
@@ -130,14 +148,16 @@ class Window:
     def _drop(self, positions: set[int]) -> None:
         if not positions:
             return
-        self._dropped += len(positions)
-        self._dropped_calls.update(call.name for at in positions for call in self._kept[at].calls)
+        old = next((message for message in self._kept if note(message, DROPPED)), None)
+        earlier, earlier_calls = note(old, DROPPED) if old else (0, {})
+        dropped, names = earlier + len(positions), Counter(earlier_calls)
+        names.update(call.name for at in positions for call in self._kept[at].calls)
         # Names and counts only: text from a tool must not come back in the user's voice.
-        calls = ", ".join(f"{name[:64]} ({count})" for name, count in self._dropped_calls.most_common(10))
-        text = f"{self._dropped} earlier messages were left out to fit the context."
-        old, note = self._note, Message("user", (Text(f"[{text}{f' Calls made in them: {calls}.' if calls else ''}]"),))
+        calls = ", ".join(f"{name[:64]} ({count})" for name, count in names.most_common(10))
+        made = f" Calls made in them: {calls}." if calls else ""
+        text = f"[{dropped} earlier messages were left out to fit the context.{made}]"
         gap = max(positions)
-        self._kept[gap] = self._note = note
+        self._kept[gap] = Message("user", (Text(text),), notes={DROPPED: [dropped, dict(names)]})
         self._kept = [
             message for at, message in enumerate(self._kept) if at == gap or not (at in positions or message is old)
         ]

@@ -1,32 +1,57 @@
-"""Keeping each request inside the context. The stored conversation is never changed."""
+"""Keeping each request inside the context. The stored conversation stays whole."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agenthost.builtin_plugins.middleware._following import Follower
-from agenthost.builtin_plugins.middleware.context.compaction import Window
+from agenthost.builtin_plugins.middleware.context.checkpoints import History
+from agenthost.builtin_plugins.middleware.context.compaction import SUMMARY, Window, note, tokens
 from agenthost.builtin_plugins.support.tokens import text_tokens
-from agenthost.hookspecs import ContextFull, Host, Model, ModelLimits, Reply, Request, Stream, Tool, WrapperModel
+from agenthost.hookspecs import (
+    Compacted,
+    ContextFull,
+    ContextMeasured,
+    Fault,
+    Host,
+    Message,
+    Model,
+    ModelLimits,
+    Phase,
+    ProviderFault,
+    Reply,
+    Request,
+    Stream,
+    Text,
+    Tool,
+    Usage,
+    WrapperModel,
+)
 
 MAX_REFUSALS = 8  # of one request
 AFTER_REFUSAL = 0.8  # the most that is taken to fit, as a share of what did not
+SUMMARY_SHARE = 0.15  # of the room
+SUMMARY_TOKENS = (200, 4000)  # the least and the most that a summary is allowed
+NO_LIMIT = 1 << 40
 _SHRUNK = "Older parts of the conversation are left out of the request, to fit the context."
 _ADVICE = "Shorten the prompt, offer fewer tools, or use a model with a larger context."
 
 
 class FittingModel(WrapperModel):
-    def __init__(self, host: Host, inner: Model) -> None:
+    def __init__(self, host: Host, inner: Model, name: str) -> None:
         super().__init__(inner)
-        self._host = host
+        self.host, self.name = host, name
 
     def _new_fitter(self) -> "_Fitter":
-        return _Fitter(self._host, self.inner)
+        return _Fitter(self)
 
     @property
     def limits(self) -> ModelLimits:
-        run = self._host.current_run
-        return (run.state(self._new_fitter) if run else self._new_fitter()).limits
+        run = self.host.current_run
+        return self.limits_for(run.state(History) if run else History())
+
+    def limits_for(self, history: History) -> ModelLimits:
+        known = (self.host.config.agent.context_tokens, history.stated.get(self.name), self.inner.limits.context_tokens)
+        return replace(self.inner.limits, context_tokens=min(filter(None, known), default=None))
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         return await request.state(self._new_fitter).reply(request, stream)
@@ -35,56 +60,120 @@ class FittingModel(WrapperModel):
 class _Fitter:
     """Fits one conversation's requests to one model."""
 
-    def __init__(self, host: Host, inner: Model) -> None:
-        self._host, self._inner = host, inner
-        self._stated: int | None = None  # the limit that a refusal gave
-        self._follower, self._window = Follower(), Window()
+    def __init__(self, model: FittingModel) -> None:
+        self._model, self._host = model, model.host
+        self._history = History()
         self._tools: tuple[Sequence[Tool], int] = ((), 0)
+        self._fixed = 0  # the size of the instructions and the tools
+        self._scale = 1.0  # the provider's count, for each token that was estimated
 
     @property
-    def limits(self) -> ModelLimits:
-        known = (self._host.config.agent.context_tokens, self._stated, self._inner.limits.context_tokens)
-        return replace(self._inner.limits, context_tokens=min(filter(None, known), default=None))
+    def _limit(self) -> int | None:
+        return self._model.limits_for(self._history).context_tokens
+
+    @property
+    def _size(self) -> int:
+        return round((self._fixed + self._history.window.size) * self._scale)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        window, fixed = self._follow(request)
-        if window.size > (room := self._room(request, window, fixed)) and window.shrink(room):
-            self._host.warn(_SHRUNK)
+        self._follow(request)
+        history = self._history
+        if request.compact is not None:
+            summary = await self._compact_now(request, stream)
+            self._host.emit(ContextMeasured(self._size, self._limit))
+            return Reply(Message("assistant", (Text(summary),)))
+        if history.window.size > self._room(request):
+            await self._compact(request, stream, self._room(request))
+        unused = Usage()
         for _ in range(MAX_REFUSALS):
             try:
-                reply = await self._inner.reply(replace(request, messages=window.messages), stream)
+                reply = await self._model.inner.reply(replace(request, messages=history.window.messages), stream)
             except ContextFull as full:
-                self._stated, refusal = full.limit or self._stated, full
-                if not self._make_room(request, window, fixed):
+                refusal = full
+                if full.limit:
+                    history.stated[self._model.name] = full.limit
+                if not await self._make_room(request, stream):
                     break
             else:
-                window.surplus = max(0, reply.usage.input_tokens - fixed - window.size)
+                self._scale = max(1, reply.usage.input_tokens / (self._fixed + history.window.size + 1))
                 ran_out = reply.stop == "length" and "context" in reply.detail
-                if not (ran_out and self._make_room(request, window, fixed)):
-                    return reply
-                refusal = ContextFull("The reply ran into the end of the context.")
+                if not (ran_out and await self._make_room(request, stream)):
+                    used = (reply.usage.input_tokens or self._size) + reply.usage.output_tokens
+                    self._host.emit(ContextMeasured(used, self._limit))
+                    return reply if unused == Usage() else replace(reply, usage=reply.usage + unused)
+                refusal, unused = ContextFull("The reply ran into the end of the context."), unused + reply.usage
             stream.discard(f"{refusal} {_SHRUNK}")
-        raise ContextFull(f"{refusal} {_ADVICE}", self._stated)
+        raise ContextFull(f"{refusal} {_ADVICE}", history.stated.get(self._model.name))
 
-    def _follow(self, request: Request) -> tuple[Window, int]:
-        """This conversation's window, and the size of the rest of the request."""
-        restarted, unseen = self._follower.advance(request.messages)
-        if restarted:
-            self._window = Window()
-        self._window.extend(unseen)
+    def _follow(self, request: Request) -> None:
+        self._history = request.state(History)
+        self._history.follow(request, self._host.secrets)
         if request.tools is not self._tools[0]:
             listed = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
             self._tools = request.tools, text_tokens(listed)
-        return self._window, self._tools[1] + text_tokens(request.system)
+        self._fixed = self._tools[1] + text_tokens(request.system)
 
-    def _room(self, request: Request, window: Window, fixed: int) -> float:
+    def _room(self, request: Request) -> int:
         """What the messages may take, as estimated, leaving space for the reply."""
-        limit = self.limits.context_tokens
-        if limit is None:
-            return float("inf")
+        limit = self._limit or NO_LIMIT
         for_reply = max(limit // 8, min(request.max_tokens or 0, limit // 2))
-        estimate = fixed + window.size + 1
-        return (limit - for_reply) * estimate / (estimate + window.surplus) - fixed
+        return int((limit - for_reply) / self._scale) - self._fixed
 
-    def _make_room(self, request: Request, window: Window, fixed: int) -> bool:
-        return window.shrink(min(self._room(request, window, fixed), window.size * AFTER_REFUSAL))
+    async def _make_room(self, request: Request, stream: Stream) -> bool:
+        room = min(self._room(request), int(self._history.window.size * AFTER_REFUSAL))
+        return await self._compact(request, stream, room)
+
+    async def _compact(self, request: Request, stream: Stream, room: int) -> bool:
+        """Summarise, and drop or cut what still does not fit. False if there was nothing to give up."""
+        window, usage, failure = await self._summarised(request, stream, room)
+        summary = _summary_in(window) if window else ""
+        window = window or Window(self._history.window.messages)
+        shrunk = window.size > room and window.shrink(room)
+        if shrunk or failure:
+            self._host.warn(f"{_SHRUNK} They could not be summarised. {failure}" if failure else _SHRUNK)
+        if summary or shrunk or failure:
+            self._adopt(window, request, summary, usage)
+        return bool(summary) or shrunk
+
+    async def _compact_now(self, request: Request, stream: Stream) -> str:
+        window, usage, failure = await self._summarised(request, stream, self._room(request))
+        if window is None:
+            if usage != Usage() and request.run:
+                request.run.annotate("context_failure", failure, usage)
+                self._host.emit(Compacted(self._size, self._size, "", usage))
+            cause = failure or "There is nothing new to summarise."
+            raise Fault(f"The conversation is left as it was. {cause}")
+        summary = _summary_in(window)
+        self._adopt(window, request, summary, usage)
+        return summary
+
+    def _adopt(self, window: Window, request: Request, summary: str, usage: Usage) -> None:
+        before = self._size
+        self._history.save(window, request, self._host.secrets, usage)
+        self._host.emit(Compacted(before, self._size, summary, usage))
+
+    async def _summarised(self, request: Request, stream: Stream, room: int) -> tuple[Window | None, Usage, str]:
+        """The window around a new summary, if one was made; what that took; and why it failed, if it did."""
+        from agenthost.builtin_plugins.middleware.context.division import divide
+        from agenthost.builtin_plugins.middleware.context.summary import Summariser
+
+        is_asked, (least, most) = request.compact is not None, SUMMARY_TOKENS
+        division = divide(self._history.window.messages, room, keep_recent=not is_asked)
+        new = [message for message in division.old if not note(message, SUMMARY) and message not in division.lasting]
+        cannot_fit = tokens(division.prompts[-1:]) > room  # so a summary would be paid for in vain
+        if not new or (not is_asked and (tokens(new) < least or cannot_fit)):
+            return None, Usage(), ""
+        size = max(least, min(int(room * SUMMARY_SHARE), most))
+        capacity = room + self._fixed  # its requests have no tools, and other instructions
+        capacity -= max(0, size - capacity // 8)
+        summariser = Summariser(self._model.inner, stream, size, request.max_tokens and max(request.max_tokens, size))
+        self._host.emit(Phase("summarising"))
+        try:
+            summary = await summariser.summarise(division.old, division.prompts, request.compact or "", capacity)
+        except ProviderFault as fault:
+            return None, summariser.usage, str(fault)
+        return Window(division.around(self._host.secrets.mask(summary))), summariser.usage, ""
+
+
+def _summary_in(window: Window) -> str:
+    return next(str(note(message, SUMMARY)) for message in window.messages if note(message, SUMMARY))

@@ -11,7 +11,6 @@ from support.formats import TYPES, Bench, configure, message, refusal, reply
 
 pytestmark = pytest.mark.anyio
 TASK = "Count the acme widgets."
-NOTE = [("note", {})]
 
 
 def user(text):
@@ -91,11 +90,13 @@ def test_the_model_is_told_what_was_dropped():
 
 def limited(model, kind, turns, most, words):
     """Calls a tool in each of `turns` turns, and refuses a body of over `most` bytes."""
-    replies = [reply(kind, "Done."), *[reply(kind, "Counting.", NOTE)] * turns]
+    replies = [reply(kind, "Done."), *(reply(kind, "Counting.", [("note", {"n": n})]) for n in range(turns))]
 
     def step(exchange):
         model.then(step)
-        exchange.reply(*((refusal(words), 400) if len(exchange.raw) > most else (replies.pop(),)))
+        if len(exchange.raw) > most:
+            return exchange.reply(refusal(words), 400)
+        return exchange.reply(reply(kind, "So far.") if b"<transcript>" in exchange.raw else replies.pop())
 
     model.then(step)
 
@@ -116,25 +117,29 @@ async def test_near_the_limit_the_history_shrinks_unasked_and_seldom(project, mo
     configure(project, model, "openai", agent={"context_tokens": 8000})
     limited(model, "openai", 45, 32_000, "never expected")
     await (bench := Bench(result=(Text("x" * 1500),))).run(project, TASK)
-    cuts = [a["messages"] != b["messages"][: len(a["messages"])] for a, b in pairwise(model.requests)]
-    assert 0 < sum(cuts) < 8
-    assert len(bench.warnings) == 1
+    turns = [request for request in model.requests if "tools" in request]
+    cuts = [a["messages"] != b["messages"][: len(a["messages"])] for a, b in pairwise(turns)]
+    assert 0 < sum(cuts) == len(model.requests) - len(turns) < 6
+    assert not bench.warnings
 
 
 async def test_the_providers_count_corrects_the_estimate(project, model):
     configure(project, model, "openai", agent={"context_tokens": 8000})
     usage = {"choices": [], "usage": {"prompt_tokens": 7900}}
-    model.call("note").send(sse(chunk({"content": "Done."}, "stop"), usage)).say("Again.")
+    model.call("note").send(sse(chunk({"content": "Done."}, "stop"), usage)).say("Part.").say("Whole.").say("Again.")
     async with Bench(result=(Text("x" * 6000),)).host(project) as host:
         await host.run("More.", (await host.run(TASK)).conversation)
-    assert len(model.results(1)[0]) == 6000 > len(model.results(2)[0])
+    assert len(model.results(1)[0]) == 6000
+    assert b"x" * 100 not in model.seen[-1]["raw"]
 
 
 async def test_a_reply_that_runs_into_the_end_of_the_context_is_asked_for_again(project, model):
     configure(project, model, "anthropic")
-    model.send(message("So far", stop="model_context_window_exceeded")).send(message("Done."))
+    model.send(message("So far", stop="model_context_window_exceeded")).send(message("Noted."))
+    model.send(message("Noted, with the second part.")).send(message("Done."))
     conversation = Conversation(messages=[user(TASK), *exchange(9000)])
     assert (await Bench().run(project, "More.", conversation)).text == "Done."
+    assert conversation.usage.input_tokens == 40
 
 
 async def test_a_prompt_that_cannot_fit_is_never_cut_and_does_not_spoil_what_follows(project, model):
@@ -148,14 +153,15 @@ async def test_a_prompt_that_cannot_fit_is_never_cut_and_does_not_spoil_what_fol
 
 
 async def test_one_conversations_cut_does_not_reach_another(project, model):
-    configure(project, model.say("One.").say("Two.").say("Three."), "openai", agent={"context_tokens": 2000})
+    model.say("Summary.").say("One.").say("Two.").say("Three.")
+    configure(project, model, "openai", agent={"context_tokens": 2000})
     long = Conversation(messages=[user(TASK), *exchange(0, said="x" * 20_000)])
     async with Bench().host(project) as host:
         await host.run("More.", long)
         await host.run("Hello.")
         await host.run("More again.", long)
-    assert model.requests[1]["messages"] == [{"role": "user", "content": "Hello."}]
-    assert [it["content"] for it in model.requests[2]["messages"]][-3:] == ["More.", "One.", "More again."]
+    assert model.requests[2]["messages"] == [{"role": "user", "content": "Hello."}]
+    assert [it["content"] for it in model.requests[3]["messages"]][-3:] == ["More.", "One.", "More again."]
 
 
 def test_a_long_chat_keeps_its_latest_answers():

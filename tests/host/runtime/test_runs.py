@@ -69,6 +69,8 @@ class Busy(ScriptedModel):
         return self.answer
 
     def answer(self, exchange):
+        if b"<transcript>" in exchange.raw:
+            return exchange.reply(sse(chunk({"content": "So far, so good."}, "stop"), "[DONE]"))
         number = int(exchange.body["messages"][0]["content"].split()[0])
         self.by_conversation[number].append(exchange.raw)
         refusals = {

@@ -16,24 +16,29 @@ from rich.theme import Theme
 
 from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard, run_above_prompt
 from agenthost.builtin_plugins.commands.run.chat.markdown import Markdown, split_finished
-from agenthost.builtin_plugins.commands.run.display import Display
+from agenthost.builtin_plugins.commands.run.display import Display, compacted_text
 from agenthost.builtin_plugins.support import wording
 from agenthost.hookspecs import (
     CallFinished,
     CallProgress,
     CallStarted,
+    Compacted,
+    ContextMeasured,
     Delta,
     Diagnostic,
     Discarded,
     Event,
     Log,
     MessageAdded,
+    Phase,
     ToolCall,
 )
 from agenthost.host import CommandLine, notice, printable
 
 FRAME = 0.08  # seconds
 NARROW = 70  # columns, below which a table's last column goes under its row
+WORTH_A_GAUGE = 1000  # tokens, where the limit is not known
+TIGHT = 0.75  # of the context
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THEME = {"markdown.code": "cyan", "markdown.link": "none", "markdown.link_url": "underline"}
 
@@ -54,6 +59,7 @@ class Screen(Display):
         super().__init__(cli)
         self.person_at = sys.stdout
         self.model_uses_terminal = False  # as a command provider may, to log a person in before it answers
+        self.context: ContextMeasured | None = None  # the latest of this conversation
         self._keyboard = keyboard
         self._console = Console(markup=False, emoji=False, highlight=False, theme=Theme(_THEME))
         self._live: Live | None = None
@@ -64,7 +70,7 @@ class Screen(Display):
         self._calls: dict[str, tuple[ToolCall, str]] = {}  # each with its progress
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
-        self._streamed = self._awaiting_model = False
+        self._streamed = self._awaiting_model = self._summarising = False
 
     def print(self, renderable: RenderableType, kind: str = "note") -> None:
         """A blank line goes between things of different kinds, and between the blocks of an answer."""
@@ -97,6 +103,19 @@ class Screen(Display):
             table.add_row(*row)
         self.print(table)
 
+    @property
+    def gauge(self) -> str:
+        if self.context is None:
+            return ""
+        tokens, limit = self.context.tokens, self.context.limit
+        return f"{tokens:,} of {limit:,} tokens ({tokens / limit:.0%})" if limit else f"{tokens:,} tokens"
+
+    def show_gauge(self) -> None:
+        context = self.context
+        if context and (context.limit or context.tokens >= WORTH_A_GAUGE):
+            is_tight = context.limit and context.tokens >= TIGHT * context.limit
+            self.print(styled((f"Context: {self.gauge}", "yellow" if is_tight else "dim")), "gauge")
+
     def before_prompt(self) -> None:
         self._console.line()
         self._last_kind = ""
@@ -109,7 +128,7 @@ class Screen(Display):
         finally:
             self._busy_since = None
             self._finish_answer()
-            self._streamed = self._awaiting_model = False
+            self._streamed = self._awaiting_model = self._summarising = False
             self._leave_terminal()
 
     def step_aside(self) -> None:
@@ -158,7 +177,8 @@ class Screen(Display):
         if starting:
             status.append(styled(spinner, (f" Starting {', '.join(starting)} · {seconds:.0f} s", "dim")))
         elif not status:
-            doing = "Thinking" if self._reasoning and not self._streamed else "Working"
+            waiting = "Summarising" if self._summarising else "Working"
+            doing = "Thinking" if self._reasoning and not self._streamed else waiting
             status.append(styled(spinner, (f" {doing} · {seconds:.0f} s · Ctrl-C cancels", "dim")))
             if doing == "Thinking":
                 thought = " ".join(self._reasoning.split())[4 - self._console.width :]
@@ -211,6 +231,15 @@ class Screen(Display):
                 self.note(wording.retry_text(reason, self._streamed), "yellow")
                 self._streamed, self._reasoning = False, ""
                 self._await_model()
+            case Phase("summarising"):
+                self._summarising = True
+                self._await_model()
+            case Compacted():
+                self._summarising = False
+                if event.summary:
+                    self.note(compacted_text(event))
+            case ContextMeasured():
+                self.context = event
             case CallStarted(call):
                 self._calls[call.id] = call, ""
             case CallProgress(id) if id in self._calls:

@@ -38,7 +38,10 @@ async def chat(
                 if line is None:
                     screen.note("Ctrl-D or /exit leaves the chat.")
                 elif line.strip():
+                    measured = screen.context
                     await _act(cli, chat, line)
+                    if screen.context is not measured:
+                        screen.show_gauge()
                     if store and chat.conversation.messages:
                         store.add_typed(chat.conversation, host.secrets.mask(line))
         if chat.conversation.messages:

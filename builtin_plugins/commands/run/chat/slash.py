@@ -16,7 +16,13 @@ from agenthost.hookspecs import Conversation, Fault, Text
 from agenthost.host import nearest
 
 _COMMAND = re.compile(r"/([\w.-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
-_FAMILIAR = {"clear": "new", "quit": "exit", "mcp": "plugins", "skills": "skill"}  # from other hosts
+_FAMILIAR = {
+    "clear": "new",
+    "quit": "exit",
+    "mcp": "plugins",
+    "skills": "skill",
+    "context": "usage",
+}  # from other hosts
 KEYS = "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. Up recalls. Ctrl-C cancels. Ctrl-D leaves."
 
 
@@ -54,7 +60,13 @@ async def _model(chat: Chat, name: str) -> None:
 
 async def _usage(chat: Chat, _: str) -> None:
     rows = {"This conversation": chat.conversation.usage, "Since the chat began": chat.screen.usage}
-    chat.screen.table([[styled(name), styled(usage_text(usage))] for name, usage in rows.items()])
+    texts = {name: usage_text(usage) for name, usage in rows.items()} | {"Context": chat.screen.gauge}
+    chat.screen.table([[styled(name), styled(text)] for name, text in texts.items() if text])
+
+
+async def _compact(chat: Chat, focus: str) -> None:
+    await chat.use_model()
+    await chat.host.compact(chat.conversation, focus)
 
 
 async def _attach(chat: Chat, path: str) -> None:
@@ -66,7 +78,7 @@ async def _attach(chat: Chat, path: str) -> None:
 async def _new(chat: Chat, _: str) -> None:
     if chat.host.store:
         chat.host.store.release(chat.conversation)
-    chat.conversation, chat.attached = Conversation(), []
+    chat.conversation, chat.attached, chat.screen.context = Conversation(), [], None
     chat.screen.note("This is a new conversation.")
 
 
@@ -84,7 +96,8 @@ COMMANDS = {
     "skill": Slash("[NAME [TEXT]]", "Invoke a skill, or list them. /NAME works too", invoking.skill),
     "prompt": Slash("[SERVER [NAME ...]]", "Send a server's prompt, or list them", invoking.prompt),
     "model": Slash("[PROVIDER/MODEL]", "Switch the model for this chat", _model),
-    "usage": Slash("", "Tokens used", _usage),
+    "usage": Slash("", "Tokens used, and how full the context is", _usage),
+    "compact": Slash("[TEXT]", "Summarise the conversation now, stressing TEXT", _compact),
     "attach": Slash("FILE", "Add a file or an image to the next message", _attach),
     "new": Slash("", "Start a new conversation", _new),
     "help": Slash("", "Commands and keys", _help),

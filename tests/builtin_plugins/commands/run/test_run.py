@@ -172,7 +172,7 @@ def test_json_events(project, model):
     ]
     assert lines[5] | {"seconds": 0} == {
         "type": "call_finished",
-        "conversation": events[-1]["conversation"],
+        "conversation": lines[-1]["conversation"],
         "id": lines[1]["calls"][0]["id"],
         "name": "s__work",
         "is_error": False,
@@ -186,6 +186,7 @@ def test_json_events(project, model):
     assert lines[-1] == {
         "type": "result",
         "status": "ok",
+        "model": "scripted/m",
         "text": "Done.",
         "conversation": conversation,
         "usage": usage,

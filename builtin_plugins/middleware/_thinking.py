@@ -1,0 +1,121 @@
+"""Telling an answer from the reasoning that a model wrote before it, between tags, in its text."""
+
+from dataclasses import replace
+
+from agenthost.hookspecs import Part, Reasoning, Reply, Stream, Text
+
+TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+}
+_OPENINGS = tuple(TAGS)
+_LONE_END = "\n</think>\n\n"  # some chat templates write the opening tag themselves
+_PLACEHOLDERS = ("", "...", "…", "and", "or", "/")
+
+
+def _names_the_tags(inside: str, after: str) -> bool:
+    """As in "<think> and </think> enclose reasoning"."""
+    return inside.strip(" ") in _PLACEHOLDERS and after[:1] == " " and after[1:2].islower()
+
+
+def _split(text: str, unfinished: bool) -> tuple[list[str], str]:
+    """The thoughts that the text begins with, and the rest. With `unfinished`, a thought needs no closing tag."""
+    thoughts: list[str] = []
+    while text.lstrip().startswith(_OPENINGS):
+        rest = text.lstrip()
+        opening = next(tag for tag in TAGS if rest.startswith(tag))
+        inside, closed, after = rest.removeprefix(opening).partition(TAGS[opening])
+        if not (closed or unfinished) or _names_the_tags(inside, after):
+            break
+        thoughts.append(inside.strip())
+        text = after.lstrip()
+    if not thoughts:
+        before, closed, after = text.partition(_LONE_END)
+        if closed and "<think>" not in before and before.count("```") % 2 == 0 and not before.endswith(":"):
+            return [before.strip()], after.lstrip()
+    return thoughts, text
+
+
+def without_thinking(reply: Reply) -> Reply:
+    """The reply with tagged reasoning as a `Reasoning` part, which is not sent back."""
+    parts: list[Part] = list(reply.message.parts)
+    for at, part in enumerate(parts):
+        if isinstance(part, Text):
+            thoughts, answer = _split(part.text, reply.stop != "end" or bool(reply.message.calls))
+            if not thoughts:
+                break
+            parts[at : at + 1] = [*map(Reasoning, filter(None, thoughts)), *([Text(answer)] if answer else [])]
+            return replace(reply, message=replace(reply.message, parts=tuple(parts)))
+    return reply
+
+
+class ThinkingStream:
+    """Implements `Stream`. A tag may span deltas, so what could begin one is held back."""
+
+    def __init__(self, inner: Stream) -> None:
+        self._inner = inner
+        self._reset()
+
+    def _reset(self) -> None:
+        self._answering = self._has_thought = False
+        self._held = ""
+        self._closing = ""  # the tag that ends the open thought
+        self._thought = ""  # the start of the open thought
+
+    def sent(self) -> None:
+        self._inner.sent()
+
+    def reasoning(self, delta: str) -> None:
+        self._inner.reasoning(delta)
+
+    def discard(self, reason: str) -> None:
+        self._reset()
+        self._inner.discard(reason)
+
+    def text(self, delta: str) -> None:
+        if self._answering:
+            return self._inner.text(delta)
+        self._held += delta
+        while self._read_thought() if self._closing else self._read_start():
+            pass
+
+    def _read_start(self) -> bool:
+        """Whether a thought has opened."""
+        rest = self._held.lstrip()
+        opening = next((tag for tag in TAGS if rest.startswith(tag)), "")
+        if opening:
+            self._held, self._closing, self._thought = rest.removeprefix(opening), TAGS[opening], ""
+        elif not any(tag.startswith(rest) for tag in TAGS):
+            self._answering = True
+            self._inner.text(rest if self._has_thought else self._held)
+        return bool(opening)
+
+    def _read_thought(self) -> bool:
+        """Whether the thought has closed."""
+        inside, closed, after = self._held.partition(self._closing)
+        if closed and (len(after) < 2 or _names_the_tags(self._thought + inside, after)):
+            return False  # what follows decides, or `finish` shows it all as the answer
+        shown = inside if closed else inside[: -len(self._closing)]
+        if shown:
+            self._inner.reasoning(shown)
+            self._thought = (self._thought + shown)[:20]
+        self._held = after if closed else inside[len(shown) :]
+        if closed:
+            self._closing, self._has_thought = "", True
+        return bool(closed)
+
+    def finish(self, answer: str) -> None:
+        """Show what was held back. `answer` is the whole reply's text, which may be what looked like a thought."""
+        if self._answering or not (self._held or self._closing or self._has_thought):
+            return
+        if self._closing:
+            self._inner.reasoning(self._held.partition(self._closing)[0])
+        if answer:
+            self._inner.text(answer)

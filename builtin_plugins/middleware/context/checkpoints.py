@@ -1,0 +1,77 @@
+"""Storing each compaction with its conversation, so that a later process sends the same bytes and pays nothing."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agenthost.builtin_plugins.middleware._following import Follower
+from agenthost.builtin_plugins.middleware.context.compaction import Window, note
+from agenthost.hookspecs import (
+    Json,
+    Message,
+    Request,
+    Secrets,
+    ToolResult,
+    Usage,
+    decode_message,
+    encode_message,
+)
+
+NOTE = "context"
+VERSION = 1
+
+
+def _digest(messages: Sequence[Message], secrets: Secrets) -> str:
+    """Of what every store keeps. It tells whether a program has changed what a checkpoint stands for."""
+    digest = hashlib.sha256()
+    for message in messages:
+        results = [part.text for part in message.parts if isinstance(part, ToolResult)]
+        said = secrets.mask([message.text, [call.arguments for call in message.calls], results])
+        digest.update(json.dumps([message.role, said], sort_keys=True, default=str).encode())
+    return digest.hexdigest()
+
+
+class History:
+    """One conversation as it is sent, to whichever model."""
+
+    def __init__(self) -> None:
+        self.window = Window()
+        self.stated: dict[str, int] = {}  # the limits that refusals gave, by model
+        self._follower = Follower()
+
+    def follow(self, request: Request, secrets: Secrets) -> None:
+        restarted, unseen = self._follower.advance(request.messages)
+        if not restarted:
+            return self.window.extend(unseen)
+        stored = request.run.conversation.messages if request.run else []
+        for at in reversed(range(len(stored))):
+            checkpoint = note(stored[at], NOTE)
+            with suppress(LookupError, TypeError, ValueError):  # a damaged one costs only a new summary
+                if checkpoint and checkpoint["version"] == VERSION:
+                    if checkpoint["digest"] == _digest(stored[: at + 1], secrets):
+                        return self._restore(checkpoint, request.messages)
+                    break
+        self.window = Window(request.messages)
+
+    def _restore(self, checkpoint: Json, messages: Sequence[Message]) -> None:
+        kept = (messages[entry] if isinstance(entry, int) else decode_message(entry) for entry in checkpoint["kept"])
+        self.window = Window([*kept, *messages[checkpoint["covers"] :]])
+        self.stated = checkpoint["limits"] | self.stated
+
+    def save(self, window: Window, request: Request, secrets: Secrets, usage: Usage) -> None:
+        """Send this window from now on. Its messages are stored as positions, or whole where they are new or cut."""
+        positions = {id(message): at for at, message in enumerate(request.messages)}
+        kept: list[int | Json] = []
+        for message in window.messages:
+            if id(message) in positions:
+                kept.append(positions[id(message)])
+            else:
+                notes = {name: value for name, value in (message.notes or {}).items() if name != NOTE}
+                kept.append(encode_message(replace(message, notes=notes)))
+        checkpoint = {"version": VERSION, "covers": len(request.messages), "kept": kept, "limits": dict(self.stated)}
+        self._restore(checkpoint, request.messages)
+        if request.run:
+            digest = _digest(request.run.conversation.messages, secrets)
+            request.run.annotate(NOTE, checkpoint | {"digest": digest}, usage)
