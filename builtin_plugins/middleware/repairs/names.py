@@ -1,0 +1,46 @@
+"""Finding the tool that a model means by another spelling of its name. A name that is merely similar is not one."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from agenthost.hookspecs import Tool, ToolCall
+
+MAX_LISTED = 8
+_NAMESPACE = re.compile(r"^(functions?|tools?|default_api)[.:/]|^mcp[_.:]+", re.IGNORECASE)
+_TRAILER = re.compile(r"(<\|.*|\(\)|:\d+)$", re.DOTALL)  # a leaked control token, brackets, or a call's number
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _short_names(tool: Tool) -> list[str]:
+    """Without its plugin's prefix, and without its server's."""
+    return [name for name in (tool.own_name, tool.name.partition("__")[2]) if name]
+
+
+def meant_by(name: str, tools: Mapping[str, Tool]) -> list[Tool]:
+    """Withheld tools count, so that a name for a denied tool never leads to another one."""
+    bare = _TRAILER.sub("", name.strip()).strip()
+    spellings = (bare, _NAMESPACE.sub("", bare))
+    for spelling in spellings:
+        if spelling in tools:
+            return [tools[spelling]]
+    wanted = set(map(_letters, spellings)) - {""}
+    whole = [tool for tool in tools.values() if wanted & set(map(_letters, (tool.name, *tool.other_names[:1])))]
+    known = (tool for tool in tools.values() if tool.plugin or not tool.on_demand)
+    short = [tool for tool in known if wanted & set(map(_letters, _short_names(tool))) and tool not in whole]
+    return whole + short
+
+
+def renamed(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
+    if any(call.name in tool.other_names[:1] for tool in tools.values()):
+        return call
+    meant = meant_by(call.name, tools)
+    if len(meant) == 1 and not call.opaque:  # a provider may have signed the call as it is
+        return replace(call, name=meant[0].name)
+    usable = [f"`{tool.name}`" for tool in meant if not tool.withheld][:MAX_LISTED]
+    if not usable or call.malformed:
+        return call
+    return replace(call, malformed=f"there is no tool `{call.name}`. Use the full name: {' or '.join(usable)}.")

@@ -1,0 +1,137 @@
+"""Recognising calls that a model wrote as text, because its endpoint did not parse them."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from agenthost.builtin_plugins.middleware.repairs.arguments import is_deep
+from agenthost.builtin_plugins.middleware.repairs.names import meant_by
+from agenthost.hookspecs import Json, Message, Text, Tool, ToolCall
+
+MAX_NAMES = 20
+_BAR = "[|\uff5c]"
+_OPENING = re.compile(
+    r"<(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|TOOLCALL)>|<function=|<invoke name=|\[TOOL_CALLS\]"
+    r"|\[TOOL_REQUEST\]|<\|python_tag\|>|(?:<\|start\|>assistant)?<\|channel\|>\w+ to="
+    rf"|<{_BAR}(?:tool.calls?(?:.section)?(?:.begin|.start)?{_BAR}?>|DSML{_BAR})"
+)
+_STARTS_LIKE_A_CALL = re.compile(r"\s*(?:[{\[<]|[\w.:-]+\s*(?:[{(<\[>\n]|$)|\")")
+_ENDS_LIKE_A_CALL = re.compile(r"[>}\]]\s*$")
+_INVENTED_RESULT = re.compile(r"<(?:tool_response|tool_result|function_results)>")
+_INTRODUCES_AN_EXAMPLE = re.compile(
+    r"\b(examples?|e\.g|for instance|such as|like (this|so)|looks? like|format|syntax|tags?|markup|templates?|would"
+    r"|emits?|writes|contains?|says)\b",
+    re.IGNORECASE,
+)
+_WRAPPERS = re.compile(
+    r"(?:\s|[;,]|</?(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|TOOLCALL)>|\[(?:TOOL_CALLS|(?:END_)?TOOL_REQUEST)\]"
+    r"|<\|(?:python_tag|eom_id|eot_id)\|>|</function>)*"
+)
+_NAME_THEN_JSON = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)(?:\[ARGS\])?)\s*(?=\{)")
+_ELEMENT = re.compile(r'<(function|invoke)(?:=| name=")([\w.-]+)"?>(?!\s*\{)(.*?)</\1>', re.DOTALL)
+_PARAMETER = re.compile(r'\s*<parameter(?:=| name=")([^">\n]+)"?>\n?(.*?)\n?</parameter>\s*', re.DOTALL)
+_ADVICE = (
+    "it was written as text in your answer, where the host cannot run it. Make the call through the tool-calling "
+    "interface. If you only meant to show it, put it in a code block."
+)
+
+
+def _new_call(name: str, arguments: Json, malformed: str = "") -> ToolCall:
+    return ToolCall(os.urandom(5).hex()[:9], name, arguments, malformed)  # the form of id that every vendor takes
+
+
+def _from_json(data: Any) -> ToolCall:
+    data = data.get("function", data)
+    (key,) = data.keys() - {"name", "id", "type"} or {"arguments"}
+    arguments = data.get(key, {})
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if key not in ("arguments", "parameters", "args", "input") or not isinstance(arguments, dict):
+        raise ValueError
+    json.dumps(arguments, allow_nan=False)
+    return _new_call(data["name"].strip(), arguments)
+
+
+def _parameters(text: str) -> Iterator[tuple[str, str]]:
+    """All are strings, which the tool's schema converts later."""
+    at = 0
+    while at < len(text.rstrip()):
+        parameter = _PARAMETER.match(text, at)
+        if not parameter:
+            raise ValueError
+        yield parameter[1], parameter[2]
+        at = parameter.end()
+
+
+def _read_calls(text: str) -> Iterator[ToolCall]:
+    at = 0
+    while True:
+        wrappers = _WRAPPERS.match(text, at)
+        at = wrappers.end() if wrappers else at
+        if at == len(text):
+            return
+        element, named = _ELEMENT.match(text, at), _NAME_THEN_JSON.match(text, at)
+        if element:
+            yield _new_call(element[2], dict(_parameters(element[3])))
+            at = element.end()
+        elif named:
+            arguments, at = json.JSONDecoder().raw_decode(text, named.end())
+            yield _from_json({"name": named[1] or named[2], "arguments": arguments})
+        else:
+            data, at = json.JSONDecoder().raw_decode(text, at)
+            yield from map(_from_json, data if isinstance(data, list) else [data])
+
+
+def _parsed(text: str) -> list[ToolCall]:
+    """None at all, unless the text is calls from its start to its end."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        calls = list(_read_calls(text))
+        if not any(is_deep(call.arguments) for call in calls):
+            return calls
+    return []
+
+
+def _named_tool(markup: str, tools: Mapping[str, Tool]) -> str:
+    """The first tool that markup names, in a form that was not parsed."""
+    for word in re.findall(r"[\w-]+", markup[:400])[:MAX_NAMES]:
+        if word in tools:
+            return tools[word].name
+    return ""
+
+
+def find_markup(text: str) -> tuple[str, str] | None:
+    """The text before the calls that it ends with, and their markup. Code blocks and examples do not count."""
+    for opening in _OPENING.finditer(text):
+        before, markup = text[: opening.start()], _INVENTED_RESULT.split(text[opening.start() :])[0].strip()
+        if before.count("```") % 2 or before.rpartition("\n")[2].count("`") % 2:
+            continue
+        if not _STARTS_LIKE_A_CALL.match(text, opening.end()):
+            return None
+        if not before.strip():
+            return ("", markup) if _ENDS_LIKE_A_CALL.search(markup) or "</" not in markup else None
+        is_example = _INTRODUCES_AN_EXAMPLE.search(before.rstrip().rpartition("\n")[2])
+        return (before, markup) if _ENDS_LIKE_A_CALL.search(markup) and not is_example else None
+    return None
+
+
+def with_calls(message: Message, tools: Mapping[str, Tool], *, may_be_json: bool) -> Message:
+    """Calls that are the whole text become real. Other markup becomes a call that does not run, to tell the model."""
+    text, found = message.text.strip(), find_markup(message.text)
+    others = tuple(part for part in message.parts if not isinstance(part, Text))
+    if found is None:
+        is_bare = text.startswith(("{", "[")) and not may_be_json and re.search('"(argument|parameter)s"', text)
+        calls = _parsed(text) if is_bare else []
+        is_call = calls and all(call.name in tools for call in calls)
+        return replace(message, parts=(*others, *calls)) if is_call else message
+    before, markup = found
+    calls = _parsed(markup)
+    if calls and not before:
+        return replace(message, parts=(*others, *calls))
+    meant = [tool.name for call in calls[:1] for tool in meant_by(call.name, tools)]
+    name = meant[0] if meant else _named_tool(markup, tools)
+    if before and not name:
+        return message
+    return replace(message, parts=(*message.parts, _new_call(name or "unknown", {}, _ADVICE)))

@@ -1,0 +1,233 @@
+"""What models really send, through the command, and then each rule by itself."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema_rs import validator_for
+
+from agenthost.builtin_plugins.middleware._thinking import TAGS, ThinkingStream, without_thinking
+from agenthost.builtin_plugins.middleware.repairs.arguments import repaired
+from agenthost.builtin_plugins.middleware.repairs.names import renamed
+from agenthost.builtin_plugins.middleware.repairs.text_calls import with_calls
+from agenthost.hookspecs import Message, Reply, Text, Tool, ToolCall
+from agenthost.host.testing import completion
+from support.project import plain_server
+
+INTEGER, STRING, NULL = ({"type": kind} for kind in ("integer", "string", "null"))
+IDS = {"type": "array", "items": INTEGER}
+
+
+def obj(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def run(project, *args, code=0):
+    return [json.loads(line) for line in project.run("run", "Go.", "--json", *args, code=code).stdout.splitlines()]
+
+
+def decided(events):
+    return [(event["name"], event["arguments"]) for event in events if event["type"] == "call_decided"]
+
+
+@pytest.fixture
+def base(project, model):
+    schema = obj(ids=IDS, query=STRING, lang=STRING, after={"type": ["string", "null"]})
+    tools = [{"name": name, "inputSchema": schema} for name in ("search", "delete", "write")]
+    servers = {"knowledge-base": plain_server("--tools", project.write("tools.json", tools))}
+    project.configure(model, servers=servers, tools={"allow": ["*__search"], "deny": ["*__delete"]})
+
+
+def test_what_is_approved_is_repaired_and_the_history_is_the_models_own(project, model, base):
+    sent = {"ids": "[4, 7]", "query": "[1]", "lang": None, "after": None}
+    model.call("knowledge-base__search", sent).say("Done.")
+    assert decided(run(project)) == [("knowledge-base__search", {"ids": [4, 7], "query": "[1]", "after": None})]
+    assert json.loads(model.requests[1]["messages"][-2]["tool_calls"][0]["function"]["arguments"]) == sent
+
+
+def test_a_short_name_runs_under_its_tools_rules(project, model, base):
+    model.calls(("search", {}), ("delete", {})).call("write")
+    assert run(project, code=4)[-1]["status"] == "approval_needed"
+    assert model.results()[0] == "search done" and "did not run" in model.results()[1]
+
+
+def test_thinking_and_calls_in_the_text(project, model, base):
+    call = '<tool_call>{"name": "search", "arguments": {"ids": "[1]"}}</tool_call>'
+    model.say(f"<think>Look it up.</think>\n{call}").say("<tool_call>{oops</tool_call>")
+    model.say("<think>Now say so.</think>\n\nFound.")
+    events = run(project)
+    assert decided(events) == [("knowledge-base__search", {"ids": [1]})]
+    assert "written as text" in model.results()[1]
+    assert "".join(event["text"] for event in events if event["type"] == "reasoning") == "Look it up.Now say so."
+    assert events[-1]["text"] == "Found."
+
+
+@pytest.mark.parametrize("options", [(), ("--schema", "schema.json")])
+def test_an_answer_beside_the_last_call_is_printed(project, model, base, options):
+    project.write("schema.json", INTEGER)
+    model.send(completion("42", [("knowledge-base__search", {})])).say("")
+    assert project.run("run", "Go.", *options).stdout == "42\n"
+
+
+NODE = {"$ref": "#/$defs/node"}
+DEFINITIONS = {"$defs": {"node": obj(n=INTEGER, next=NODE), "loop": {"anyOf": [{"$ref": "#/$defs/loop"}]}}}
+SHAPES = {"oneOf": [obj(kind={"const": "a"}, n=INTEGER), obj(kind={"const": "b"}, n=STRING)]}
+CONVERTED = [
+    (INTEGER, "5", 5),
+    (INTEGER, "5.0", 5),
+    ({"type": "number"}, " -1.5", -1.5),
+    ({"type": "boolean"}, "False", False),
+    (STRING, 12, "12"),
+    ({"enum": ["high", "low"]}, "HIGH", "high"),
+    ({"enum": [1, 2]}, "2", 2),
+    (IDS, '["4", 7]', [4, 7]),
+    (IDS, '"[4]"', [4]),
+    ({"type": "array"}, "['a', None]", ["a", None]),
+    ({"anyOf": [IDS, NULL]}, "[4]", [4]),
+    ({"anyOf": [IDS, NULL]}, "null", None),
+    ({"allOf": [NODE]}, '{"n": "1", "next": {"n": "2", "next": null}}', {"n": 1, "next": {"n": 2}}),
+    ({"type": "array", "prefixItems": [STRING], "items": INTEGER}, ["1", "2"], ["1", 2]),
+    ({"type": "object", "additionalProperties": INTEGER}, {"a": "1"}, {"a": 1}),
+    (SHAPES, {"kind": "a", "n": "1"}, {"kind": "a", "n": 1}),
+]
+UNCHANGED = [
+    *((INTEGER, text) for text in ("007", "1.5", "true", "NaN", "1e999", "", "five")),
+    *((IDS, text) for text in ("4, 7", "4", "{}", "[" * 5000)),
+    ({"type": "boolean"}, "1"),
+    (STRING, "null"),
+    ({"anyOf": [STRING, IDS]}, "[1]"),
+    ({}, "[1]"),
+    ({}, None),
+    (STRING | {"nullable": True}, None),
+    ({"enum": ["ab", "AB"]}, "Ab"),
+    ({"$ref": "#/$defs/loop"}, "1"),
+    ({"$ref": "other.json"}, "1"),
+    (SHAPES, {"kind": "b", "n": "1"}),
+    (obj(["n"], n=INTEGER), {"n": None}),
+]
+
+
+def test_arguments_are_converted_only_where_there_is_one_reading():
+    for schema, given_, meant in CONVERTED:
+        assert json.dumps(repaired({"v": given_}, obj(v=schema) | DEFINITIONS)) == json.dumps({"v": meant})
+    for schema, value in UNCHANGED:
+        arguments = {"v": value}
+        assert repaired(arguments, obj(v=schema) | DEFINITIONS) is arguments, arguments
+    assert repaired({"arguments": '{"n": "1"}'}, obj(["n"], n=INTEGER)) == {"n": 1}
+    assert repaired({"input": {"n": 1}}, obj(["input"], input={}, n=INTEGER)) == {"input": {"n": 1}}
+
+
+KEYS = st.sampled_from("ab")
+VALUES = st.recursive(
+    st.sampled_from([None, True, 1, 1.5, "1", "true", "[1]", "null", "a"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
+    max_leaves=4,
+)
+SCHEMAS = st.recursive(
+    st.sampled_from([{}, INTEGER, STRING, NULL, {"type": "number"}, {"type": "boolean"}, {"enum": [1, "a"]}]),
+    lambda inner: st.one_of(
+        inner.map(lambda items: {"type": "array", "items": items}),
+        st.dictionaries(KEYS, inner).map(lambda properties: obj(**properties)),
+        st.dictionaries(st.sampled_from(["anyOf", "oneOf", "allOf"]), st.lists(inner, min_size=1, max_size=2)),
+    ),
+    max_leaves=4,
+)
+
+
+@given(schema=SCHEMAS, values=st.lists(VALUES, min_size=5, max_size=10))
+def test_valid_arguments_are_never_changed(schema, values):
+    validator = validator_for(schema)
+    for arguments in ({"v": value} for value in values):
+        assert repaired(arguments, obj(v=schema)) is arguments or not validator.is_valid(arguments["v"])
+
+
+def tool(plugin, name, **fields):
+    return Tool(f"{plugin}__{name}", "", {}, plugin=plugin, own_name=name, **fields)
+
+
+TOOLS = {
+    made.name: made
+    for made in (tool("my-kb", "get_page"), tool("my-kb", "list"), tool("fs", "list", withheld="it is denied."))
+}
+
+
+def test_other_spellings_of_a_name():
+    spellings = ["get_page", "GetPage", "my_kb__get_page", "my-kb.get_page", "my-kb_get-page", "functions.get_page:0"]
+    for name in [*spellings, "mcp__my-kb__get_page", "default_api:get_page", "my-kb__get_page<|channel|>commentary"]:
+        assert renamed(ToolCall("1", name, {}), TOOLS) == ToolCall("1", "my-kb__get_page", {})
+    for name in ("get_pages", "other__get_page", "page", ""):
+        assert renamed(ToolCall("1", name, {}), TOOLS) == ToolCall("1", name, {})
+    ambiguous = renamed(ToolCall("1", "list", {}), TOOLS)
+    assert ambiguous.name == "list" and ambiguous.malformed.endswith("name: `my-kb__list`.")
+    signed = renamed(ToolCall("1", "get_page", {}, opaque={"signature": "s"}), TOOLS)
+    assert signed.name == "get_page" and "`my-kb__get_page`" in signed.malformed
+
+
+def calls_in(text):
+    return with_calls(Message("assistant", (Text(text),)), TOOLS, may_be_json=False).calls
+
+
+CALL = '{"name": "my-kb__get_page", "arguments": {"id": "7"}}'
+
+
+def test_text_forms_of_calls():
+    for text in (
+        f"<tool_call>\n{CALL}\n</tool_call>\n<tool_response>invented</tool_response> Done.",
+        f"<tool_call>{CALL}",
+        f"[TOOL_CALLS] [{CALL}]",
+        '[TOOL_CALLS]my-kb__get_page[ARGS]{"id": "7"}',
+        '<function=my-kb__get_page>{"id": "7"}</function>',
+        "<tool_call>\n<function=my-kb__get_page>\n<parameter=id>\n7\n</parameter>\n</function>\n</tool_call>",
+        '<function_calls><invoke name="my-kb__get_page"><parameter name="id">7</parameter></invoke></function_calls>',
+        f"<|python_tag|>{CALL.replace('arguments', 'parameters')}",
+        CALL,
+    ):
+        assert [(c.name, c.arguments, c.malformed) for c in calls_in(text)] == [("my-kb__get_page", {"id": "7"}, "")]
+    for text in (
+        f"Let me check.\n<tool_call>{CALL}</tool_call>",
+        "<|tool_call>call:my-kb__get_page{id:7}<tool_call|>",
+        "<tool_call>my-kb__get_page\n<arg_key>id</arg_key><arg_value>7</arg_value></tool_call>",
+        '<|channel|>commentary to=functions.my-kb__get_page<|message|>{"id": 7}',
+        '<tool_call>{"name": "my-kb__get_page", "argum',
+    ):
+        assert [bool(call.malformed) for call in calls_in(text)] == [True], text
+    for text in (
+        f"```\n<tool_call>{CALL}</tool_call>\n```",
+        f"Qwen's calls look like this:\n<tool_call>{CALL}</tool_call>",
+        f"Write `<tool_call>{CALL}</tool_call>`",
+        f"<tool_call>{CALL}</tool_call> is how Qwen calls a tool.",
+        "<tool_call> is the tag that opens a call.",
+        '{"name": "Ada", "arguments": {}}',
+    ):
+        assert not calls_in(text), text
+
+
+THOUGHTS = [
+    *((f"\n{opening}\nHm <b>.{closing}\n\nYes.", "Yes.") for opening, closing in TAGS.items()),
+    ("<think>a</think><think>b</think>4", "4"),
+    ("<think>a</think>Use </think> to end it.", "Use </think> to end it."),
+    ("<think>only this</think>", ""),
+    *(
+        (text, text)
+        for text in ("Use <think>x</think>.", "<think> opens it.", "<think> and </think> are tags.", "<thin", " <b>")
+    ),
+]
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_thinking_tags_however_the_stream_splits_them(size):
+    for text, answer in THOUGHTS:
+        shown = []
+        stream = ThinkingStream(SimpleNamespace(text=shown.append, reasoning=len))
+        for start in range(0, len(text), size):
+            stream.text(text[start : start + size])
+        message = without_thinking(Reply(Message("assistant", (Text(text),)))).message
+        stream.finish(message.text)
+        assert message.text == "".join(shown) == answer
+
+
+def test_thinking_that_lacks_a_tag():
+    assert without_thinking(Reply(Message("assistant", (Text("<think>So"),)), "length")).message.text == ""
+    assert without_thinking(Reply(Message("assistant", (Text("So.\n</think>\n\nYes."),)))).message.text == "Yes."
