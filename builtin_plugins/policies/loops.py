@@ -1,1 +1,138 @@
-"""Stops a model that repeats itself."""
+"""Tells a model that repeats the same calls with the same results, and stops the run if it goes on.
+
+It looks at the turns since the latest prompt. Calls that only read may repeat, since that is polling.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agenthost.hookspecs import (
+    Handler,
+    Host,
+    Incomplete,
+    Message,
+    Run,
+    Setting,
+    Table,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+
+MAX_CYCLE = 4  # turns
+WARNINGS = 2  # the rounds in which the model is told, before the one that ends the run
+_WARNING = Text(
+    "[You are repeating yourself: the same calls keep giving the same results. Do something else, or answer and say "
+    "what is in the way. If you go on repeating them, the run will be stopped.]"
+)
+
+
+@dataclass(frozen=True)
+class LoopSettings(Table):
+    """`[extensions.loops]`. The run stops when the same calls have given the same results `max_repeats` times."""
+
+    max_repeats: int = field(default=5, metadata={"gt": WARNINGS + 1})
+
+
+SETTINGS = Setting("loops", LoopSettings, LoopSettings(), on=("extensions",), trust=False)
+
+
+@dataclass
+class _Seen:
+    """What this process has seen of a conversation."""
+
+    requests: int = 0
+    readers: set[str] = field(default_factory=set)  # the read-only tools that it has called
+
+
+def _calls(message: Message) -> list[tuple[str, Any]]:
+    return [(call.name, call.arguments) for call in message.calls]
+
+
+def _outcome(result: ToolResult) -> list[object]:
+    return [result.is_error, *(part for part in result.parts if part != _WARNING)]
+
+
+def _outcomes(message: Message) -> list[list[object]]:
+    return [_outcome(part) for part in message.parts if isinstance(part, ToolResult)]
+
+
+def _repeats(messages: Sequence[Message], end: int, cycle: int, turns: int) -> bool:
+    """Whether the `turns` turns before the position `end` are one cycle of `cycle` turns, over and over."""
+    start = end - 2 * turns
+    return (
+        start >= 0
+        and all(messages[at].role == "tool" for at in range(end - 1, start, -2))
+        and all(
+            _calls(messages[at]) == _calls(messages[at - 2 * cycle])
+            and _outcomes(messages[at + 1]) == _outcomes(messages[at + 1 - 2 * cycle])
+            for at in range(end - 2, start + 2 * cycle - 1, -2)
+        )
+    )
+
+
+def _writers(messages: Sequence[Message], run: Run) -> list[str]:
+    """A call that never reached a tool, such as one of an unknown name, counts as a write."""
+    names = dict.fromkeys(call.name for message in messages for call in message.calls)
+    return [name for name in names if name not in run.state(_Seen).readers]
+
+
+def _is_repeat(call: ToolCall, result: ToolResult, run: Run, rounds: int) -> bool:
+    """Whether this call of the open turn ends at least that many rounds of a cycle."""
+    messages = run.conversation.messages
+    last = len(messages) - 1
+    ids = [made.id for made in messages[last].calls] if messages else []
+    for cycle in range(1, MAX_CYCLE + 1):
+        before = last - 2 * cycle
+        if (
+            call.id in ids
+            and before >= 0
+            and _calls(messages[last]) == _calls(messages[before])
+            and _repeats(messages, last, cycle, rounds * cycle - 1)
+            and _outcome(result) in _outcomes(messages[before + 1])
+            and _writers(messages[before:], run)
+        ):
+            return True
+    return False
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
+
+
+@hookimpl(wrapper=True)
+def route_call(tool: Tool, run: Run, host: Host) -> Generator[None, Handler | None, Handler | None]:
+    handler = yield
+    if handler is None:
+        return None
+    if tool.read_only:
+        run.state(_Seen).readers.update((tool.name, *tool.other_names))
+
+    async def watched(call: ToolCall) -> ToolResult:
+        result = await handler(call)
+        if _is_repeat(call, result, run, SETTINGS.get(host.config).max_repeats - WARNINGS):
+            return replace(result, parts=(*result.parts, _WARNING))
+        return result
+
+    return watched
+
+
+@hookimpl
+def before_step(run: Run, call: ToolCall | None, host: Host) -> None:
+    if call:
+        return
+    messages, most = run.conversation.messages, SETTINGS.get(host.config).max_repeats
+    seen = run.state(_Seen)
+    seen.requests += 1
+    for cycle in range(1, min(MAX_CYCLE + 1, seen.requests)):  # after a resume, the readers are not yet known
+        if _repeats(messages, len(messages), cycle, most * cycle):
+            names = ", ".join(f"`{name[:64]}`" for name in _writers(messages[-2 * cycle :], run))
+            if names:
+                raise Incomplete(
+                    f"The model kept repeating itself: it called {names} {most} times, with the same arguments and "
+                    "results. Reword the prompt, or raise `extensions.loops.max_repeats` if that is intended."
+                )
