@@ -33,6 +33,10 @@ class _Guarded:
         self._inner, self._files, self._spec, self._view = inner, files, spec, view
         self.list_tools, self.list_prompts, self.get_prompt = inner.list_tools, inner.list_prompts, inner.get_prompt
 
+    def __getattr__(self, name: str) -> Any:
+        """What only some connections have, such as resources."""
+        return getattr(self._inner, name)
+
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         for file, changed in self._files:
             if _last_change(file) != changed:

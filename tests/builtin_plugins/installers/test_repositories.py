@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agenthost.builtin_plugins.installers._common.forges import Place, download_address, find_place
+from agenthost.builtin_plugins.installers._common.locations import names_plugin
 from agenthost.builtin_plugins.installers.git_source.export import submodule_url
 from agenthost.builtin_plugins.support import trees
 from agenthost.hookspecs import Fault
@@ -73,6 +74,7 @@ def pin_as_released(project, tmp_path, files):
 )
 def test_a_forges_forms(typed, place):
     assert find_place(typed) == place
+    assert names_plugin(typed) == (place is not None or typed.endswith((".zip", ".mcpb")))
 
 
 def test_a_page_about_an_archive_leads_to_the_file():

@@ -59,6 +59,12 @@ def test_a_sandboxed_server_gets_no_desktop(project):
     assert "hides the project" in project.run("check", "--strict").stderr
 
 
+def test_a_sandboxed_servers_resources_are_offered(project):
+    need("bwrap")
+    project.configure(servers={"box": {"command": need_node_program("mcp-server-everything"), "sandbox": {}}})
+    assert "://" in project.run("call", "box__resources_list").stdout
+
+
 def test_check_and_calls_say_what_is_hidden(project):
     need("bwrap")
     project.write("notes.txt", "kept")
