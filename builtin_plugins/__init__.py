@@ -49,6 +49,7 @@ MODULES = (
     "middleware.results",
     "middleware.repairs",
     # A denied tool is withheld for that reason, and not for a changed pin.
+    "policies.only_tools",
     "policies.deny",
     "policies.approval",
     "policies.audit",

@@ -116,6 +116,7 @@ class ServerSettings(RunSettings):
     args: tuple[Value, ...] = ()
     url: Value | None = None
     transport: str | None = None
+    cwd: str | None = field(default=None, metadata={"path": True})  # by default, the project
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):

@@ -18,7 +18,7 @@ from agenthost.host.project.folders import (
 )
 from agenthost.host.project.moves import orphans
 from agenthost.host.project.settings import settings_class
-from agenthost.host.security.detection import secrets_within
+from agenthost.host.security.detection import is_credential, is_ordinary, secrets_within
 from agenthost.host.security.trust import accept as accept_project
 from agenthost.host.security.trust import review as review_project
 
@@ -31,6 +31,8 @@ __all__ = [
     "echo_json",
     "explain",
     "host_command",
+    "is_credential",
+    "is_ordinary",
     "is_valid_id",
     "load_config",
     "load_toml",

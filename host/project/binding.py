@@ -102,6 +102,7 @@ def declared_server(config: Config, name: str, table: ServerSettings) -> ServerS
         table.transport or ("stdio" if command else "streamable-http"),
         command=str(config.resolve(command)) if command.startswith("~") else command,
         args=tuple(str(config.resolve(arg)) if arg.startswith("~/") else arg for arg in args),
+        cwd=str(config.resolve(table.cwd)) if table.cwd else "",
         url=str(table.url or ""),
     )
 

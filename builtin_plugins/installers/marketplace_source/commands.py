@@ -12,6 +12,9 @@ from agenthost.builtin_plugins.installers.marketplace_source.feeds import (
     spelled,
 )
 from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
+from agenthost.builtin_plugins.installers.registry import location as registry
+from agenthost.builtin_plugins.installers.registry.api import read_page
+from agenthost.builtin_plugins.installers.registry.listing import PAGE_SECONDS, search_registry
 from agenthost.builtin_plugins.support.addresses import shown, without_login
 from agenthost.builtin_plugins.support.config_edits import drop, put
 from agenthost.builtin_plugins.support.ranking import Index
@@ -30,6 +33,15 @@ def marketplace() -> None:
     """Add, list and remove marketplaces."""
 
 
+async def _set_registry(host: Host, url: str) -> None:
+    if url != registry.OFF:
+        with blaming(url):
+            await read_page(url, {"limit": "1"}, PAGE_SECONDS)
+    with host.editing() as document:
+        put(document, ("marketplaces", registry.NAME), url)
+    notice(f"The MCP registry is now {shown(url)}, in {host.config.path}")
+
+
 @marketplace.command("add")
 @click.argument("name")
 @click.argument("url")
@@ -41,6 +53,9 @@ async def add(cli: CommandLine, name: str, url: str) -> None:
     if url != without_login(url):
         raise UsageFault("A login in the URL would be saved in agent.toml. Put it in ~/.netrc or a credential helper.")
     async with cli.host() as host:
+        if registry.is_registry(name, url):
+            await _set_registry(host, url)
+            return
         with blaming(url):
             location = await spelled(host, url)
         if locations(host).get(name, location) != location:
@@ -60,7 +75,8 @@ async def add(cli: CommandLine, name: str, url: str) -> None:
 async def list_marketplaces(cli: CommandLine, as_json: bool) -> None:
     """List the marketplaces."""
     async with cli.host() as host:
-        rows = [(name, shown(location)) for name, location in locations(host).items()]
+        known = locations(host) | ({registry.NAME: registry.location(host)} if registry.location(host) else {})
+        rows = [(name, shown(location)) for name, location in known.items()]
         if as_json:
             echo_json([{"name": name, "url": url} for name, url in rows])
         else:
@@ -76,7 +92,11 @@ async def remove(cli: CommandLine, name: str) -> None:
         config = host.config
         if name not in MARKETPLACES.get(config):
             why = "It is built in." if name == DEFAULT else nearest(name, MARKETPLACES.get(config)).strip()
+            if name == registry.NAME:
+                why = f"It is built in, and `agenthost marketplace add {name} {registry.OFF}` turns it off."
             raise UsageFault(f"{config.path} has no marketplace `{name}`. {why}".strip())
+        if config.file_of("marketplaces", name) != config.path:
+            raise UsageFault(f"The marketplace `{name}` is in {config.file_of('marketplaces', name)}. Remove it there.")
         with host.editing() as document:
             drop(document, ("marketplaces", name))
         notice(f"Removed {name} from {config.path}")
@@ -90,7 +110,10 @@ async def remove(cli: CommandLine, name: str) -> None:
 @json_option
 @host_command
 async def search(cli: CommandLine, words: tuple[str, ...], as_json: bool) -> None:
-    """Search the marketplaces, or list all that they have. `agenthost add SOURCE` installs a result."""
+    """Search the marketplaces and the MCP registry. `agenthost add SOURCE` installs a result.
+
+    With no TEXT, it lists all that the marketplaces have.
+    """
     async with cli.host() as host:
         found = []
         for name, feed in (await host.shared(Feeds).readable()).items():
@@ -105,6 +128,7 @@ async def search(cli: CommandLine, words: tuple[str, ...], as_json: bool) -> Non
             )
             partial = [row for row, plugin in enumerate(found) if query.lower() in plugin["source"].lower()]
             found = [found[row] for row in dict.fromkeys([*ranked, *partial])]
+        found += await search_registry(host, query)
         if as_json:
             echo_json(found)
         else:

@@ -1,0 +1,35 @@
+"""Text with variables in it, as a value of agent.toml."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agenthost.builtin_plugins.installers._common.table_secrets import secret_span
+from agenthost.hookspecs import Json
+
+
+class Variable(NamedTuple):
+    name: str
+    default: str | None = None
+
+
+def as_value(parts: Sequence[str | Variable], whole: str, notes: list[str]) -> str | Json:
+    """A reference has one variable. Text with several is read from one named `whole`, and `notes` says so."""
+    places = [place for place, part in enumerate(parts) if isinstance(part, Variable)]
+    variables = [part for part in parts if isinstance(part, Variable)]
+    if not variables:
+        return "".join(map(str, parts))
+    if len(variables) > 1:
+        form = "".join(part if isinstance(part, str) else f"${{{part.name}}}" for part in parts)
+        hides_secret = any(secret_span("", part) for part in parts if isinstance(part, str))
+        notes.append(f"set {whole} to {'its whole value' if hides_secret else form}, with the variables filled in.")
+        return {"env": whole}
+    prefix, suffix = ("".join(map(str, side)) for side in (parts[: places[0]], parts[places[0] + 1 :]))
+    reference = {"env": variables[0].name, "prefix": prefix or None, "suffix": suffix or None}
+    return {key: item for key, item in (reference | {"default": variables[0].default}).items() if item is not None}
+
+
+def required_variables(table: Json) -> list[str]:
+    """Those that a `[servers]` table reads, and has no default for."""
+    values = [table.get("url"), *table.get("args", ()), *table.get("env", {}).values()]
+    values += table.get("headers", {}).values()
+    return list(dict.fromkeys(value["env"] for value in values if isinstance(value, dict) and "default" not in value))

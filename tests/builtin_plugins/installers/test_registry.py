@@ -1,0 +1,170 @@
+"""The MCP registry, played by a server on loopback."""
+
+import pytest
+
+from agenthost.builtin_plugins.installers.registry import listing
+from agenthost.builtin_plugins.installers.registry.location import OFFICIAL, location
+from agenthost.builtin_plugins.installers.registry.resolving import is_registry_source, resolve
+from agenthost.hookspecs import Diagnostic, Fault
+from agenthost.host import open_host
+from support.registry import Registry
+
+pytestmark = pytest.mark.anyio
+STDIO = {"type": "stdio"}
+
+
+def package(kind, identifier, **fields):
+    return {"registryType": kind, "identifier": identifier, "transport": STDIO, **fields}
+
+
+NPM = package(
+    "npm",
+    "@acme/notes",
+    version="1.2.0",
+    registryBaseUrl="https://registry.npmjs.org",
+    runtimeArguments=[{"type": "positional", "value": "-y"}],
+    packageArguments=[
+        {"type": "positional", "value": "serve"},
+        {"type": "named", "name": "--port", "default": "80"},
+        {"type": "named", "name": "--verbose", "format": "boolean"},
+        {"type": "named", "name": "--filter"},
+        {"type": "positional", "valueHint": "folder", "isRequired": True},
+    ],
+    environmentVariables=[
+        {"name": "NOTES_KEY", "isRequired": True, "isSecret": True, "description": "From the settings page"},
+        {"name": "LEVEL", "default": "info"},
+        {"name": "PROXY"},
+    ],
+)
+MOUNT = {"type": "named", "name": "--mount", "value": "src={path},dst=/d", "variables": {"path": {"default": "."}}}
+OCI = package(
+    "oci",
+    "acme/notes",
+    version="1.2.0",
+    registryBaseUrl="https://images.example",
+    runtimeArguments=[{"type": "named", "name": "--rm"}, MOUNT],
+    environmentVariables=[{"name": "NOTES_KEY", "isRequired": True}],
+)
+REMOTE = {
+    "type": "sse",
+    "url": "http://127.0.0.1:1/{tenant}/sse",
+    "variables": {"tenant": {"isRequired": True, "choices": ["a", "b"]}},
+    "headers": [{"name": "Authorization", "value": "Bearer {token}", "isSecret": True}],
+}
+BUNDLE = package("mcpb", "http://127.0.0.1:1/notes.mcpb", fileSha256="a" * 64)
+KEY = {"NOTES_KEY": {"env": "NOTES_KEY"}}
+
+
+def publish_all(registry):
+    registry.publish("com.acme/notes", "1.1.0", packages=[NPM | {"version": "1.1.0"}])
+    pypi = package("pypi", "acme-notes", version="1.2.0")
+    registry.publish("com.acme/notes", "1.2.0", packages=[OCI, BUNDLE, pypi, NPM], remotes=[REMOTE])
+    registry.publish("io.github.a/weather", status="deprecated", remotes=[REMOTE])
+    registry.publish("io.github.b/weather", remotes=[REMOTE])
+    registry.publish("io.github.c/weather-bad", status="deleted", remotes=[REMOTE])
+    registry.publish("io.github.d/github", packages=[package("nuget", "D.Hub")])
+    registry.publish("io.github.e/option", packages=[package("npm", "--call=x")])
+
+
+@pytest.fixture
+def registry(project):
+    with Registry() as registry:
+        publish_all(registry)
+        project.configure(marketplaces={"registry": registry.url})
+        yield registry
+
+
+async def resolved(project, source, *typed):
+    async with open_host(project.config) as host:
+        assert is_registry_source(host, source)
+        return await resolve(host, source, *typed)
+
+
+def test_search_reads_every_page_and_leaves_out_what_is_deleted(project, registry):
+    rows = project.json("search", "weather")
+    assert [row["source"] for row in rows] == ["io.github.b/weather@registry", "io.github.a/weather@registry"]
+    assert rows[1]["description"].startswith("(deprecated)")
+    assert any("cursor" in query for query in registry.queries)
+    assert [row["id"] for row in project.json("search", "github") if row["marketplace"] == "registry"] == [
+        "io.github.d/github"
+    ]
+    assert [row["name"] for row in project.json("marketplace", "list")] == ["default", "registry"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (lambda exchange: exchange.server.closing.wait(), "did not answer within"),
+        (lambda exchange: exchange.reply(b"", 503), "503"),
+        (lambda exchange: exchange.reply(b"<html>"), "did not answer as an MCP registry"),
+    ],
+)
+async def test_a_registry_that_fails_costs_a_warning(project, registry, monkeypatch, answer, cause):
+    monkeypatch.setattr(listing, "PAGE_SECONDS", 0.2 if "within" in cause else 60)
+    registry.instead, events = answer, []
+    async with open_host(project.config, listener=events.append) as host:
+        assert await listing.search_registry(host, "two words") == []
+    (warning,) = (event for event in events if isinstance(event, Diagnostic))
+    assert cause in warning.message
+    assert len(registry.queries) <= 1
+
+
+@pytest.mark.parametrize(
+    ("tables", "variable", "expected"),
+    [
+        ({}, "", OFFICIAL),
+        ({}, "off", ""),
+        ({"marketplaces": {"registry": "off"}}, "", ""),
+        ({"marketplaces": {"registry": "./feed"}}, "", ""),
+        ({"extensions": {"disable": ["registry"]}}, "", ""),
+        ({"marketplaces": {"registry": "http://127.0.0.1:1"}}, "off", "http://127.0.0.1:1"),
+    ],
+)
+async def test_which_registry(project, monkeypatch, tables, variable, expected):
+    monkeypatch.setenv("AGENTHOST_REGISTRY", variable)
+    project.configure(**tables)
+    async with open_host(project.config) as host:
+        assert location(host) == expected
+
+
+async def test_each_kind_as_a_table(project, registry):
+    npm = await resolved(project, "notes@registry")
+    assert npm.id == "notes"
+    assert npm.table == {
+        "command": "npx",
+        "args": ["-y", "@acme/notes@1.2.0", "serve", "--port", "80", {"env": "NOTES_FOLDER"}],
+        "env": KEY | {"LEVEL": "info"},
+    }
+    assert all(part in "\n".join(npm.notes) for part in ("set NOTES_KEY. From the settings", "optional: PROXY", "#oci"))
+    older = await resolved(project, "com.acme/notes@1.1.0@registry", "mine", ["docs"])
+    assert (older.id, older.table["args"]) == ("mine", ["-y", "@acme/notes@1.1.0", "serve", "docs"])
+    assert (await resolved(project, "notes@registry#pypi")).table == {"command": "uvx", "args": ["acme-notes==1.2.0"]}
+    mount = {"env": "NOTES_PATH", "prefix": "src=", "suffix": ",dst=/d", "default": "."}
+    assert (await resolved(project, "notes@registry#oci")).table == {
+        "command": "docker",
+        "args": ["run", "-i", "--rm", "--mount", mount, "-e", "NOTES_KEY", "images.example/acme/notes:1.2.0"],
+        "env": KEY,
+    }
+    assert (await resolved(project, "notes@registry#remote")).table == {
+        "url": {"env": "NOTES_TENANT", "prefix": "http://127.0.0.1:1/", "suffix": "/sse"},
+        "transport": "sse",
+        "headers": {"Authorization": {"env": "NOTES_TOKEN", "prefix": "Bearer "}},
+    }
+    assert (await resolved(project, "notes@registry#mcpb")).source == "com.acme/notes@registry#mcpb"
+    assert "deprecated" in (await resolved(project, "io.github.a/weather@registry")).notes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("weather", "io.github.a/weather@registry, io.github.b/weather@registry"),
+        ("weather-bad", "deleted"),
+        ("note", "no such server"),
+        ("notes@9", "no version 9"),
+        ("github", "only as nuget"),
+        ("option", "no usable name"),
+    ],
+)
+async def test_what_cannot_be_added(project, registry, name, cause):
+    with pytest.raises(Fault, match=cause):
+        await resolved(project, f"{name}@registry")
