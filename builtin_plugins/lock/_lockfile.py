@@ -1,5 +1,9 @@
-"""agent.lock: `plugins` pins what is installed, and `tools` the tool definitions that were reviewed."""
+"""agent.lock: `plugins` and `packages` pin code, `tools` and `servers` what was reviewed, and `extensions` the rest.
 
+What one person's agent.local.toml adds or replaces is pinned in agent.local.lock. Callers see the two as one.
+"""
+
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,55 +12,116 @@ from agenthost.builtin_plugins.support.files import read_text
 from agenthost.hookspecs import Config, Fault
 from agenthost.host import load_toml, write_atomically
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 64 << 20
 MAX_KEY_PARTS = 300  # a tool's schema is written as nested tables
+BY_OWNER = ("plugins", "packages", "tools", "servers")  # the tables whose keys start with a plugin's or a server's id
 _HEADER = "# Written by agenthost. Commit this file, and do not edit it by hand.\n"
+_LOCAL_HEADER = (
+    "# Written by agenthost, for your own servers and plugins. Do not commit this file, or edit it by hand.\n"
+)
 
 
-def lock_path(config: Config) -> Path:
-    """agent.lock for agent.toml, and ci.lock for ci.toml: two agents in one folder keep their pins apart."""
-    return config.path.with_name(f"{config.path.name.removesuffix('.toml')}.lock")
+def lock_path(config: Config, owner: str = "") -> Path:
+    """agent.lock for agent.toml, and ci.lock for ci.toml. With `owner`, the file that has that id's pins."""
+    return _path(config, local=bool(owner) and config.is_personal(owner))
 
 
-def read_lock(config: Config) -> dict[str, Any] | None:
-    """The file's tables, or None if there is no file. `plugins` and `tools` are always there, and hold only tables."""
-    path = lock_path(config)
+def _path(config: Config, *, local: bool) -> Path:
+    return config.path.with_name(f"{config.path.name.removesuffix('.toml')}{'.local' if local else ''}.lock")
+
+
+def owner_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def is_complete(lock: Mapping[str, Any] | None) -> bool:
+    """Whether `lock` wrote it, in a release that pins packages. Only then is a missing tree a fault."""
+    return lock is not None and "extensions" in lock
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(text: str) -> dict[str, Any]:
+    return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
+
+
+def _read(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        data: dict[str, Any] = {"plugins": {}, "tools": {}} | load_toml(
-            read_text(path, MAX_BYTES), MAX_KEY_PARTS, MAX_BYTES
-        )
+        parsed = _parsed(read_text(path, MAX_BYTES))
     except ValueError as error:
-        raise damaged(config, f"not valid TOML: {error}") from None
+        raise _damaged(path, f"not valid TOML: {error}") from None
     except Fault as fault:
         raise Fault(f"{path}: {fault}") from None
+    data = {name: dict(table) if isinstance(table, dict) else table for name, table in parsed.items()}
     version = data.pop("version", None)
     if type(version) is not int or version < 1:
-        raise damaged(config, "it has no `version`")
+        raise _damaged(path, "it has no `version`")
     if version > VERSION:
         raise Fault(f"{path}: it has version {version}, and this agenthost reads version {VERSION}. Upgrade agenthost.")
-    for name in ("plugins", "tools"):
-        if not isinstance(data[name], dict) or not all(isinstance(item, dict) for item in data[name].values()):
-            raise damaged(config, f"`{name}` should hold only tables")
+    for name in BY_OWNER:
+        table = data.setdefault(name, {})
+        if not isinstance(table, dict) or not all(isinstance(item, dict) for item in table.values()):
+            raise _damaged(path, f"`{name}` should hold only tables")
     return data
 
 
-def damaged(config: Config, cause: str) -> Fault:
+def _merged(config: Config, team: Mapping[str, Any], personal: Mapping[str, Any]) -> dict[str, Any]:
+    """`team`, with the entries of personal ids taken from `personal`."""
+    data = dict(team)
+    for name in BY_OWNER:
+        data[name] = {key: item for key, item in team.get(name, {}).items() if not config.is_personal(owner_of(key))}
+        data[name] |= {key: item for key, item in personal.get(name, {}).items() if config.is_personal(owner_of(key))}
+    return data
+
+
+def read_lock(config: Config) -> dict[str, Any] | None:
+    """The tables, or None if there is no file. Those of `BY_OWNER` are always there, and hold only tables.
+
+    An entry may be replaced or removed, but not changed in place: readers share it.
+    """
+    team = _read(_path(config, local=False))
+    personal = _read(_path(config, local=True)) if config.layers.get("local") else None
+    return None if team is None and personal is None else _merged(config, team or {}, personal or {})
+
+
+def _damaged(path: Path, cause: str) -> Fault:
     return Fault(
-        f"{lock_path(config)}: {cause}. Restore it from version control, "
+        f"{path}: {cause}. Restore it from version control, "
         "or delete it and run `agenthost update` and `agenthost lock`."
     )
 
 
+def damaged(config: Config, cause: str) -> Fault:
+    return _damaged(lock_path(config), cause)
+
+
 def write_lock(config: Config, data: Mapping[str, Any]) -> None:
     """Call this, and the `read_lock` before it, inside `with host.editing():`, which keeps other writers out."""
+    path, local = _path(config, local=False), _path(config, local=True)
+    personal = _merged(config, {}, data)
+    if any(personal.values()):
+        from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
+
+        ignore_local_files(config)
+        _write(local, _LOCAL_HEADER, personal)
+    elif config.layers.get("local"):
+        local.unlink(missing_ok=True)
+    _write(path, _HEADER, _merged(config, data, (_read(path) or {}) if config.layers.get("local") else {}))
+
+
+def _write(path: Path, header: str, data: Mapping[str, Any]) -> None:
     import tomli_w
 
-    tables = _sorted({name: table for name, table in data.items() if table})
-    text = _HEADER + tomli_w.dumps({"version": VERSION} | tables, multiline_strings=True)
-    write_atomically(lock_path(config), text, private=False)
+    # Below a server's key, the order of tools and of their properties reaches the model.
+    tables = {
+        name: dict(sorted(table.items())) if name == "tools" else _sorted(table)
+        for name, table in sorted(data.items())
+        if table
+    }
+    version = VERSION if "packages" in tables else 1  # a reader of version 1 would run the launchers, and say nothing
+    write_atomically(path, header + tomli_w.dumps({"version": version} | tables, multiline_strings=True), private=False)
 
 
 def _sorted(value: Any) -> Any:

@@ -1,1 +1,73 @@
-"""The extensions in agent.lock."""
+"""Holds a run under --locked to the extensions that were loaded when agent.lock was written."""
+
+from collections.abc import Iterator
+
+from agenthost.hookspecs import Diagnostic, Fault, Host, Json, hookimpl
+
+
+def table(host: Host) -> Json:
+    """For agent.lock. Built-ins come and go with agenthost's version, so only those that are off are named.
+
+    An object belongs to the program that passed it, and `lock` never sees it.
+    """
+    team_disables = host.config.layers["team"].get("extensions", {}).get("disable", ())
+    installed, without = {}, []
+    for info in host.extensions:
+        is_off = info.state == "failed" or (info.state == "disabled" and info.name in team_disables)
+        if info.origin == "built-in" and is_off:
+            without.append(info.name)
+        elif info.origin not in ("built-in", "object") and not is_off:
+            installed[info.name] = info.origin
+    return {"without": sorted(without), **({"installed": installed} if installed else {})}
+
+
+def _differences(host: Host, pinned: Json) -> Iterator[str]:
+    today = table(host)
+    before, after = pinned.get("installed", {}), today.get("installed", {})
+    for name in sorted({*before, *after}):
+        if name not in after:
+            yield f"the extension `{name}` ({before[name]}) is pinned, but is not loaded"
+        elif name not in before:
+            yield f"the extension `{name}` ({after[name]}) is loaded, but is not pinned"
+        elif before[name] != after[name]:
+            yield f"the extension `{name}` is pinned as {before[name]}, but is {after[name]}"
+    for name in sorted({*pinned.get("without", ())} ^ {*today["without"]}):
+        states = ("on", "off") if name in today["without"] else ("off", "on")
+        yield f"the built-in extension `{name}` is pinned as {states[0]}, but is {states[1]}"
+
+
+def _findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
+    from agenthost.builtin_plugins.lock._lockfile import damaged, lock_path, read_lock
+
+    lock, file = read_lock(host.config), lock_path(host.config).name
+    if lock is None:
+        return
+    pinned = lock.get("extensions")
+    if pinned is None:
+        if locked:
+            yield Diagnostic("info", f"{file} does not pin the set of extensions. `agenthost lock` would add that.")
+        return
+    without = pinned.get("without", []) if isinstance(pinned, dict) else None
+    has_names = isinstance(without, list) and all(isinstance(name, str) for name in without)
+    if not (has_names and isinstance(pinned.get("installed", {}), dict)):
+        raise damaged(host.config, "`extensions` is not a usable pin")
+    for difference in _differences(host, pinned):
+        advice = f"If this is right, update {file} with `agenthost lock`."
+        yield Diagnostic("error" if locked else "warning", f"{difference}. {advice}")
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    if not host.options.locked:
+        return
+    found = list(_findings(host, locked=True))
+    lines = "".join(f"\n  {item}" for item in found if item.level == "error")
+    if lines:
+        raise Fault(f"--locked is set, and other extensions are loaded than were locked:{lines}")
+    for item in found:
+        host.warn(item.message)
+
+
+@hookimpl
+def check(host: Host, locked: bool) -> list[Diagnostic]:
+    return list(_findings(host, locked))

@@ -1,22 +1,25 @@
 """Edits to agent.toml, in whichever way the person spelled its tables."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.items import InlineTable
 
 from agenthost.builtin_plugins.support.lookup import unknown_plugin
-from agenthost.hookspecs import Host
+from agenthost.hookspecs import Config, Host
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     """Spaced as people write it, which tomlkit does not keep up when it adds a key."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
+        return f"[{', '.join(map(inline, value))}]"
     if not isinstance(value, dict):
         return str(tomlkit.item(value).as_string())
-    return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_inline(value[key])}" for key in value) + " }"
+    if not value:
+        return "{}"
+    return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {inline(value[key])}" for key in value) + " }"
 
 
 def _with(table: Any, keys: Sequence[str], value: Any) -> Any:
@@ -32,7 +35,7 @@ def put(document: Any, keys: Sequence[str], value: Any) -> None:
         table, depth = table[keys[depth]], depth + 1
     headers = 0 if dotted or keys[depth] in table else max(0, min(2, len(keys) - 1) - depth)
     value = _with(table.get(keys[depth], {}), keys[depth + headers + 1 :], value)
-    value = tomlkit.value(_inline(value)) if isinstance(value, dict | list) else value
+    value = tomlkit.value(inline(value)) if isinstance(value, dict | list) else value
     for key in reversed(keys[depth + 1 : depth + headers + 1]):
         value, inner = tomlkit.table(), value
         value[key] = inner
@@ -50,10 +53,18 @@ def drop(document: Any, keys: Sequence[str]) -> None:
             drop(document, keys[:-1])
 
 
-def set_enabled(host: Host, id: str, enabled: bool) -> None:
-    """Turn a plugin or a `[servers]` entry on or off. The host itself sees the change after `reload`."""
-    with host.editing() as document:
+def is_local(config: Config, section: str, id: str, *keys: str) -> bool:
+    """Whether a key of a plugin or server is changed in agent.local.toml: that file has it, or alone has the table."""
+    in_team = id in config.layers.get("team", {}).get(section, {})
+    return config.file_of(section, id, *(keys if in_team else ())) == config.local_path
+
+
+def set_enabled(host: Host, id: str, enabled: bool) -> Path:
+    """Turn a plugin or a `[servers]` entry on or off, and return the file. The host sees it after `reload`."""
+    local = any(is_local(host.config, section, id, "enabled") for section in ("servers", "plugins"))
+    with host.editing(local=local) as document:
         section = "servers" if id in document.get("servers", {}) else "plugins"
         if id not in document.get(section, {}) and id not in host.plugins:
             raise unknown_plugin(host, id)
         put(document, (section, id, "enabled"), enabled)
+    return host.config.local_path if local else host.config.path

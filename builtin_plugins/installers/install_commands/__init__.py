@@ -8,12 +8,12 @@ def add_commands() -> list[Command]:
     return [
         Command("init", "Write a starter agent.toml.", f"{__name__}.starter:init"),
         Command("trust", "Show what agent.toml would run, and accept it.", f"{__name__}.trusting:trust"),
-        Command("add", "Install a plugin, and turn it on.", f"{__name__}.installing:add"),
+        Command("add", "Install a plugin or a server, and turn it on.", f"{__name__}.adding:add"),
         Command("remove", "Remove a plugin.", f"{__name__}.managing:remove"),
         Command("enable", "Turn a plugin on.", f"{__name__}.managing:enable"),
         Command("disable", "Turn a plugin off.", f"{__name__}.managing:disable"),
         Command("set", "Set a plugin's config field.", f"{__name__}.managing:set_value"),
         Command("deps", "Install a plugin's npm dependencies.", f"{__name__}.installing:deps"),
         Command("sync", "Install exactly what agent.lock pins.", f"{__name__}.installing:sync"),
-        Command("update", "Move plugins to newer content.", f"{__name__}.installing:update"),
+        Command("update", "Move plugins and packages to newer content.", f"{__name__}.installing:update"),
     ]

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import anyio.lowlevel
@@ -13,17 +15,19 @@ from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
 from agenthost.builtin_plugins.installers.install_commands.review import (
     credential_keys,
     new_variables,
+    show_lines,
     show_review,
     without_config,
 )
 from agenthost.builtin_plugins.installers.install_commands.switching import source_in, switch
+from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins.tool_pins import plugin_of
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import pinned_copies
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
-from agenthost.builtin_plugins.support.config_edits import drop, put
+from agenthost.builtin_plugins.support.config_edits import drop, inline, put
 from agenthost.builtin_plugins.support.processes import COMES_WITH, base_environment
-from agenthost.hookspecs import Fault, Host, PluginEntry, UsageFault
+from agenthost.hookspecs import Fault, Host, PluginEntry, Scalar, UsageFault
 from agenthost.host import notice
 
 
@@ -44,8 +48,28 @@ def _comes_from_elsewhere(host: Host, draft: Draft, old: PluginEntry | None, pin
     return bool(table and table.source and lock_form(table.source) != draft.pin.source)
 
 
-async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | None, enable: bool) -> None:
-    """`dependencies` is None where the person is to be asked."""
+def proposed_sandbox(host: Host, entry: PluginEntry) -> dict[str, Any]:
+    """The table for `add --sandbox`."""
+    from agenthost.builtin_plugins.policies.sandbox.grants import propose
+
+    if not any(setting.key == "sandbox" for setting in host.declared_settings):
+        raise UsageFault("--sandbox needs the extension `sandbox`, which is not loaded. See `agenthost extensions`.")
+    if not any(spec.command for spec in entry.plugin.servers):
+        raise UsageFault(f"`{entry.id}` starts no server on this machine, so --sandbox would protect nothing.")
+    return propose(host, entry)
+
+
+async def accept(
+    host: Host,
+    draft: Draft,
+    *,
+    yes: bool,
+    dependencies: bool | None,
+    enable: bool,
+    allow_scripts: bool = False,
+    sandbox: bool = False,
+) -> None:
+    """`dependencies` is None where the person is to be asked. Without `enable`, this is an update."""
     name = draft.entry.id
     table, old, pins = host.config.plugins.get(name), host.plugins.get(name), Pins(host.config)
     old_pin = pins.get(name, table.source if table else None)
@@ -62,12 +86,32 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
     npm = f"`{' '.join(NPM_INSTALL)}`, which runs install scripts with your rights"
     if draft.has_package and dependencies is not False:
         notice(f"It has a package.json. Its dependencies come from {npm}.")
+    has_sandbox = getattr(entry.settings, "sandbox", None) is not None  # the person's own grants stay
+    grants = proposed_sandbox(host, entry) if sandbox and not has_sandbox else None
+    if grants is not None:
+        show_lines([f"It would get sandbox = {inline(grants)}"])
+    plan = Plan(host, allow_scripts=allow_scripts, may_ask=not yes)
+    if not enable:  # the versions that move are part of the review
+        await plan.resolve(entry, newest=True)
+        await draft.plan_dependencies(plan, dependencies is not False, newest=True)
+        plan.require_success()
+        show_lines(plan.lines())
     if not await agreed(host, f"{'Add' if enable else 'Update'} {name}?", yes):
         raise Fault("it was not accepted, so nothing was changed.")
     if dependencies is None:
         dependencies = draft.has_package and await agreed(host, "Install its dependencies?", yes)
     answers = {} if yes else await config_values.ask_missing(host, entry)
-    await draft.finish(host, dependencies)
+    if enable:
+        await plan.resolve(_with_config(entry, answers))
+    if enable or not dependencies:
+        await draft.plan_dependencies(plan, dependencies, newest=False)
+    await plan.install()
+    if not enable:
+        plan.require_success()
+    await draft.finish(host, dependencies, confined=sandbox)
+    if grants is not None and answers:  # such as the folder that it serves
+        grants = proposed_sandbox(host, _with_config(entry, answers))
+        show_lines([f"With that config, it gets sandbox = {inline(grants)}"])
     await anyio.lowlevel.checkpoint()  # the last moment for Ctrl-C
     replaced = pinned_copies(host).get(name)
     draft.publish()
@@ -90,16 +134,32 @@ async def accept(host: Host, draft: Draft, *, yes: bool, dependencies: bool | No
             put(document, ("plugins", name, "env", variable), {"env": variable})
         for key, value in answers.items():
             put(document, ("plugins", name, "config", key), value)
+        if grants is not None:
+            put(document, ("plugins", name, "sandbox"), grants)
 
     switch(host, name, draft.source, draft.pin, edit)
+    show_lines(plan.lines() if enable else [])
+    plan.save()
+    plan.warn_of_failures()
     if replaced and not foreign:
         inventory.report_left_behind(replaced, draft.folder)
     if foreign and old:
         config_values.forget_secrets(host, old)
-    notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.path}")
+    notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.file_of('plugins', name, 'source')}")
     _show_next_steps(host, entry, set(answers))
+    remind_of_tool_pins(pins, name, bool(entry.plugin.servers))
+
+
+def remind_of_tool_pins(pins: Pins, name: str, has_servers: bool = True) -> None:
     if any(plugin_of(key) == name for key in pins.lock["tools"]):
         notice("Its pinned tool definitions still hold: a tool that changed is withheld until `agenthost lock`.")
+    elif pins.lock["tools"] and has_servers:
+        notice("Run `agenthost lock` to pin its tools, as those of the other servers are.")
+
+
+def _with_config(entry: PluginEntry, answers: Mapping[str, Scalar]) -> PluginEntry:
+    changed: dict[str, Any] = {"config": {**entry.config, **answers}}
+    return replace(entry, settings=replace(entry.settings, **changed))
 
 
 def _show_next_steps(host: Host, entry: PluginEntry, answered: set[str]) -> None:

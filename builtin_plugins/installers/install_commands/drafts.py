@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agenthost.builtin_plugins.installers._common.locations import lock_form
-from agenthost.builtin_plugins.installers._common.programs import install_dependencies
+from agenthost.builtin_plugins.installers._common.programs import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.installers._common.sources import fetch
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import FILES
+from agenthost.builtin_plugins.lock.packages import package_json
+from agenthost.builtin_plugins.lock.packages.locking import Plan
+from agenthost.builtin_plugins.lock.packages.records import Tree
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, Store, find_copy, list_copies
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
@@ -27,28 +30,41 @@ class Draft:
     pin: Pin
     files: Mapping[str, str]
     copy: Copy | None  # None where the folder is used in place
+    tree: Tree | None = None  # its npm dependencies, as agent.lock pins them
 
     @property
     def has_package(self) -> bool:
-        return (self.entry.candidate.path / "package.json").is_file()
+        """A bundle ships with its node_modules."""
+        return self.entry.plugin.format != "mcpb" and has_dependencies(self.entry.candidate.path)
 
     @property
     def folder(self) -> Path:
         """Where the plugin will run."""
         return self.copy.files if self.copy else self.entry.candidate.path
 
-    async def finish(self, host: Host, dependencies: bool) -> None:
+    async def plan_dependencies(self, plan: Plan, wanted: bool, *, newest: bool, may_resolve: bool = True) -> None:
+        """Decide the tree that `finish` installs, where no lockfile of the plugin's own does."""
+        if wanted and self.copy and self.has_package and not package_json.has_own_lockfile(self.files):
+            self.tree = await plan.resolve_dependencies(self.copy, newest=newest, may_resolve=may_resolve)
+        else:
+            plan.drop_dependencies(self.entry.id)
+
+    async def finish(self, host: Host, dependencies: bool, *, confined: bool = False) -> None:
         """Complete the files. The copy is in its final place, because install scripts may write down their path."""
-        self.pin = self.pin._replace(dependencies=dependencies if self.has_package else None)
+        if self.has_package:
+            self.pin = self.pin._replace(dependencies=dependencies)
         if self.copy is None:
             if self.pin.dependencies:
-                await install_dependencies(host, self.entry.id, self.entry.candidate.path, installed=False)
+                await install_dependencies(
+                    host, self.entry.id, self.entry.candidate.path, installed=False, confined=confined
+                )
             return
         twin = find_copy(list_copies(self.copy.folder.parent), self.entry.id, self.pin)
-        if twin and _can_stand_in(twin, self.copy):
+        has_tree = twin and (self.tree is None or package_json.is_installed(self.tree.pin, twin))
+        if twin and has_tree and _can_stand_in(twin, self.copy):
             self.copy = twin  # reuse it, which keeps the files that its server wrote
         elif self.pin.dependencies:
-            self.copy = await add_dependencies(host, self.copy, self.files)
+            self.copy = await package_json.install(host, self.copy, self.files, self.tree, confined=confined)
         else:
             inventory.record(self.copy.folder, self.files, {})
 
@@ -62,17 +78,6 @@ def _can_stand_in(twin: Copy, new: Copy) -> bool:
     programs = (name for name in trees.walk(new.files) if os.access(new.files / name, os.X_OK))
     runnable = all(os.access(twin.files / name, os.X_OK) for name in programs)
     return runnable and twin.origin == new.origin and not inventory.altered(twin)
-
-
-async def add_dependencies(host: Host, copy: Copy, pinned: Mapping[str, str]) -> Copy:
-    """Run npm, and record what it wrote as installed. Whatever else is there stays the server's own."""
-    before = trees.hashes(copy.files)
-    await install_dependencies(host, copy.id, copy.files, installed=True)
-    after = trees.hashes(copy.files)
-    written = {name: after[name] for name in after if after[name] != before.get(name)}
-    pinned = {name: written.get(name, value) for name, value in pinned.items() if name in after or name not in before}
-    inventory.record(copy.folder, pinned, inventory.recorded(copy.folder, "dependencies") | written)
-    return copy._replace(dependencies=True)
 
 
 async def stage(host: Host, source: str, name: str | None = None, pin: Pin | None = None) -> Draft:

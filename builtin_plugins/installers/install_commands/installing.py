@@ -1,91 +1,33 @@
-"""`add`, `update`, `sync` and `deps`."""
+"""`update`, `sync` and `deps`."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from pathlib import Path
 
 import click
 
 from agenthost.builtin_plugins.installers._common.locations import (
-    holds_plugin,
-    is_name,
     is_under_a_root,
     lock_form,
     spelled_for,
 )
-from agenthost.builtin_plugins.installers._common.programs import install_dependencies
+from agenthost.builtin_plugins.installers._common.programs import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.installers._common.sources import Unreachable, blaming
-from agenthost.builtin_plugins.installers.install_commands.accepting import accept
-from agenthost.builtin_plugins.installers.install_commands.drafts import Draft, add_dependencies, stage
-from agenthost.builtin_plugins.installers.install_commands.server_sources import package_table, remote_table
-from agenthost.builtin_plugins.installers.install_commands.servers import add_servers
+from agenthost.builtin_plugins.installers.install_commands.accepting import accept, agreed, remind_of_tool_pins
+from agenthost.builtin_plugins.installers.install_commands.drafts import Draft, stage
+from agenthost.builtin_plugins.installers.install_commands.options import no_deps_option, yes_option
+from agenthost.builtin_plugins.installers.install_commands.review import show_lines
 from agenthost.builtin_plugins.installers.install_commands.switching import installing, set_pin, tidy
+from agenthost.builtin_plugins.lock._lockfile import is_complete, read_lock
+from agenthost.builtin_plugins.lock.packages import coverage, locking, package_json, records
+from agenthost.builtin_plugins.lock.packages.locking import Plan
+from agenthost.builtin_plugins.lock.packages.wanted import all_wanted
+from agenthost.builtin_plugins.lock.pins.command import allow_scripts_option
 from agenthost.builtin_plugins.lock.store import drift, inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources
-from agenthost.builtin_plugins.support.addresses import shown, without_login
 from agenthost.builtin_plugins.support.config_edits import put
 from agenthost.builtin_plugins.support.lookup import find_plugin
-from agenthost.hookspecs import Fault, Host, StopRun, UsageFault
+from agenthost.hookspecs import Fault, Host, PluginEntry, StopRun, UsageFault
 from agenthost.host import CommandLine, host_command, nearest, notice
-
-_yes = click.option("-y", "--yes", is_flag=True, help="Accept what is shown, without asking.")
-_no_deps = click.option("--no-deps", is_flag=True, help="Do not run npm for a plugin that has a package.json.")
-
-
-@click.command("add")
-@click.argument("source")
-@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
-@click.option("--as", "name", metavar="ID", help="The id for a server.")
-@_yes
-@_no_deps
-@host_command
-async def add(
-    cli: CommandLine, source: str, arguments: tuple[str, ...], name: str | None, yes: bool, no_deps: bool
-) -> None:
-    """Install a plugin or a server and turn it on, after showing what it would run.
-
-    A plugin's SOURCE is a directory, a .zip path or URL, git+URL[@ref][#subdir], or NAME[@MARKETPLACE].
-    A server's is npm:PACKAGE or pypi:PACKAGE, with its ARGUMENTS after --, or the URL of a remote one.
-    """
-    if not source.strip():
-        raise UsageFault("SOURCE is empty. See `agenthost add --help`.")
-    async with installing(cli) as host:
-        await host.require_trust()
-        server = package_table(source, arguments)
-        if arguments and not server:
-            raise UsageFault("Only npm:PACKAGE and pypi:PACKAGE take arguments. Add one source at a time.")
-        with blaming(source):
-            server = server or await remote_table(source, is_server=name is not None)
-            if server:
-                await add_servers(host, {server[0] if name is None else name: server[1]}, yes=yes, must_resolve=True)
-                return
-            if name is not None:
-                raise UsageFault("--as names a server. A plugin has the id that its manifest gives it.")
-            draft = await _stage_typed(host, source)
-            await accept(host, draft, yes=yes, dependencies=False if no_deps else None, enable=True)
-        if source != without_login(source):
-            notice("The URL's login was not saved. `sync` and `update` need it in ~/.netrc or a credential helper.")
-        if without_login(source) != shown(source):
-            notice(f"The URL's query is saved in {host.config.path.name}. If it holds a token, do not share that file.")
-
-
-async def _stage_typed(host: Host, source: str) -> Draft:
-    try:
-        return await stage(host, _spelled(host, source))
-    except Fault as fault:
-        is_scoped = source.startswith("@") and not Path(source).exists()
-        if is_scoped or str(fault).startswith("no marketplace lists it"):
-            forms = f"npm:{source}" if is_scoped else f"npm:{source} or pypi:{source}"
-            raise Fault(f"{fault} If it is a package, add it as {forms}.") from None
-        raise
-
-
-def _spelled(host: Host, typed: str) -> str:
-    """A bare word is a marketplace's plugin, unless a folder of that name holds one."""
-    is_folder = "@" not in typed and holds_plugin(host, Path(typed).resolve())
-    if is_name(typed) and not is_folder and not typed.lower().endswith(".zip") and not typed.startswith("git+"):
-        return typed
-    return spelled_for(host.config, typed)
 
 
 async def _for_each(names: Iterable[str], work: Callable[[str], Awaitable[None]]) -> int:
@@ -116,33 +58,65 @@ async def _install_unreviewed(host: Host, draft: Draft, old: Pin | None) -> None
 
 @click.command("update")
 @click.argument("name", metavar="[ID]", required=False)
-@_yes
-@_no_deps
+@yes_option
+@no_deps_option
+@allow_scripts_option
 @host_command
-async def update(cli: CommandLine, name: str | None, yes: bool, no_deps: bool) -> int:
-    """Move one plugin, or all, to what its source has now, after showing what changes."""
+async def update(cli: CommandLine, name: str | None, yes: bool, no_deps: bool, allow_scripts: bool) -> int:
+    """Move one plugin or server, or all, to what its source and its registry have now, after showing what changes."""
     async with installing(cli) as host:
         sources, pins = declared_sources(host.config), Pins(host.config)
-        if name and name not in sources:
-            raise UsageFault(f"No plugin `{name}` has a `source` in {host.config.path}.{nearest(name, sources)}")
         await host.require_trust()
+        entries = (entry for entry in host.plugins.values() if entry.enabled or entry.id == name)
+        names = list(dict.fromkeys([*sources, *(entry.id for entry in entries if any(all_wanted(host, entry)))]))
+        if name and name not in names:
+            raise UsageFault(
+                f"No plugin `{name}` has a `source` in {host.config.path}, and no server of that name has packages "
+                f"to lock.{nearest(name, names)}"
+            )
+
+        async def move_packages(entry: PluginEntry, draft: Draft | None = None, old: Pin | None = None) -> bool:
+            """For a plugin whose own files stay. Returns whether anything changed."""
+            plan = Plan(host, allow_scripts=allow_scripts, may_ask=not yes)
+            if entry.enabled or name:
+                await plan.resolve(entry, newest=True)
+            if draft and old:
+                await draft.plan_dependencies(plan, bool(old.dependencies), newest=not no_deps, may_resolve=not no_deps)
+            plan.require_success()
+            show_lines(plan.lines())
+            if plan.changes and not await agreed(host, f"Update {entry.id}?", yes):
+                raise Fault("it was not accepted, so nothing was changed.")
+            await plan.install()
+            plan.require_success()
+            if draft:
+                await _install_unreviewed(host, draft, old)
+            plan.save()
+            if plan.changes:
+                notice(f"Updated the packages of {entry.id}.")
+                remind_of_tool_pins(pins, entry.id)
+            return bool(plan.changes)
 
         async def move(name: str) -> None:
+            if name not in sources:
+                if not await move_packages(host.plugins[name]):
+                    notice(f"{name} is up to date.")
+                return
             draft, old = await stage(host, sources[name], name), pins.get(name, sources[name])
             if draft.copy is None:
                 if name in pins.tables and (not old or old.digest):
                     set_pin(host, name, draft.source, draft.pin)
                 notice(f"{name} is used in place.")
+                await move_packages(draft.entry)
             elif old and (old.digest, old.origin) == (draft.pin.digest, draft.pin.origin):
-                await _install_unreviewed(host, draft, old)
-                notice(f"{name} is up to date.")
+                if not await move_packages(draft.entry, draft, old):
+                    notice(f"{name} is up to date.")
             else:
                 chosen = False if no_deps else old.dependencies if old else None
-                await accept(host, draft, yes=yes, dependencies=chosen, enable=False)
+                await accept(host, draft, yes=yes, dependencies=chosen, enable=False, allow_scripts=allow_scripts)
 
-        if not sources:
-            notice("No plugin has a `source`, so there is nothing to update.")
-        return await _for_each([name] if name else sources, move)
+        if not names:
+            notice("No plugin has a `source`, and no server has packages to lock, so there is nothing to update.")
+        return await _for_each([name] if name else names, move)
 
 
 @click.command("sync")
@@ -157,16 +131,22 @@ async def sync(cli: CommandLine, locked: bool) -> int:
         sources, pins, copies = declared_sources(host.config), Pins(host.config), pinned_copies(host)
 
         async def install(name: str) -> None:
+            if name not in sources and name in host.plugins:
+                return await _sync_packages(host, host.plugins[name], locked)
             if name not in sources:
                 raise Fault("it has a table with no `source`, and was not found. Give it one, or remove the table.")
             pin = pins.get(name, sources[name])
             if pin is None and name in pins.tables:
                 raise Fault(drift.OTHER_SOURCE.format(name))
-            await _sync_one(host, name, sources[name], pin, copies.get(name))
+            entry = await _sync_one(host, name, sources[name], pin, copies.get(name)) or host.plugins.get(name)
+            if entry:
+                await _sync_packages(host, entry, locked)
 
         found = {*host.plugins, *(item.plugin for item in host.diagnostics if item.level == "error")}
         tables = host.config.plugins.items()
         names = [name for name, table in tables if table.source or (table.enabled and name not in found)]
+        others = (entry for entry in host.plugins.values() if entry.enabled and entry.id not in names)
+        names += [entry.id for entry in others if any(all_wanted(host, entry))]
         if not names:
             notice("No plugin has a `source`, so there is nothing to install.")
         code = await _for_each(names, install)
@@ -175,22 +155,54 @@ async def sync(cli: CommandLine, locked: bool) -> int:
         return code
 
 
-async def _sync_one(host: Host, name: str, source: str, pin: Pin | None, copy: Copy | None) -> None:
-    """An intact copy is compared with its source too, so a change there is noticed before a teammate's sync fails."""
-    if pin and copy and not inventory.altered(copy):
+async def _sync_packages(host: Host, entry: PluginEntry, locked: bool) -> None:
+    """It locks nothing: resolving is a choice, which `add`, `lock` and `update` show to a person."""
+    if not (entry.enabled and coverage.is_loaded(host)):
+        return
+    pins = records.read_pins(host.config)
+    for wanted in all_wanted(host, entry):
+        pin = pins.get(wanted.key)
+        if pin and wanted.is_met_by(pin):
+            await locking.install(host, wanted, records.load(host.config, wanted.key, pin))
+            notice(f"The packages of {wanted.key} are as pinned.")
+        elif pin:
+            raise Fault(f"its command line has changed since `{pin.request[0]}` was pinned. Run `agenthost lock`.")
+        elif locked and is_complete(read_lock(host.config)):
+            raise Fault("its packages are not locked, and --locked is set. Run `agenthost lock`.")
+        else:
+            notice(f"The packages of {wanted.key} are not locked. `agenthost lock` would pin them.")
+
+
+async def _sync_one(host: Host, name: str, source: str, pin: Pin | None, copy: Copy | None) -> PluginEntry | None:
+    """Returns the plugin, if it had to be staged.
+
+    An intact copy is compared with its source too, so a change there is noticed before a teammate's sync fails.
+    """
+    key = package_json.key_of(name)
+    tree_pin = records.read_pins(host.config).get(key) if pin and pin.dependencies else None
+    tree = records.load(host.config, key, tree_pin) if tree_pin else None
+    if pin and copy and not inventory.altered(copy) and (not tree or package_json.is_installed(tree.pin, copy)):
         try:
             if "commit" not in pin.resolved:
                 await stage(host, source, name, pin)
         except Unreachable as fault:
             host.warn(f"the installed copy was not compared with its source: {fault}", name)
         notice(f"{name} is as pinned.")
-        return
+        return None
     draft = await stage(host, source, name, pin)
     if pin and draft.copy:
-        draft.pin = pin
+        draft.pin, draft.tree = pin, tree
+        if tree and not package_json.is_for(tree.pin, draft.copy):
+            raise Fault(f"its dependencies were locked for another package.json. Run `agenthost update {name}`.")
+    plan = Plan(host, may_ask=False)
+    if pin is None and draft.copy:
+        await draft.plan_dependencies(plan, True, newest=False)
     await _install_unreviewed(host, draft, pin)
+    plan.save()
+    plan.warn_of_failures()
     installed = f"Installed {name} {draft.pin.version}".rstrip() + ("." if pin else ", and pinned it.")
     notice(installed if draft.copy else f"{name} is used in place.")
+    return draft.entry
 
 
 @click.command("deps")
@@ -203,10 +215,18 @@ async def deps(cli: CommandLine, name: str) -> None:
         if entry.bare or not (entry.candidate.path / "package.json").is_file():
             notice(f"{name} has no package.json, so there is nothing to install.")
             return
+        if not has_dependencies(entry.candidate.path):
+            notice(f"The package.json of {name} has no dependencies, so there is nothing to install.")
+            return
         with blaming(name):
             copy = pinned_copies(host).get(name)
             if copy:
-                (await add_dependencies(host, copy, inventory.recorded(copy.folder, "pinned"))).publish()
+                plan, files = Plan(host), inventory.recorded(copy.folder, "pinned")
+                is_loose = not package_json.has_own_lockfile(files)
+                tree = await plan.resolve_dependencies(copy, newest=False) if is_loose else None
+                (await package_json.install(host, copy, files, tree)).publish()
+                plan.save()
+                plan.warn_of_failures()
             else:
                 await install_dependencies(host, name, entry.candidate.path, installed=False)
         if not source and is_under_a_root(host, entry) and entry.candidate.path.is_relative_to(host.config.project):

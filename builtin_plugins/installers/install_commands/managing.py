@@ -10,9 +10,10 @@ from agenthost.builtin_plugins.installers._common.locations import is_under_a_ro
 from agenthost.builtin_plugins.installers.install_commands import config_values
 from agenthost.builtin_plugins.installers.install_commands.review import actions, show_lines
 from agenthost.builtin_plugins.installers.install_commands.switching import editing_pins, installing
-from agenthost.builtin_plugins.lock.pins.tool_pins import plugin_of
+from agenthost.builtin_plugins.lock._lockfile import owner_of
+from agenthost.builtin_plugins.lock.packages import records
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pins
-from agenthost.builtin_plugins.support.config_edits import drop, put, set_enabled
+from agenthost.builtin_plugins.support.config_edits import drop, is_local, put, set_enabled
 from agenthost.builtin_plugins.support.lookup import find_plugin, unknown_plugin
 from agenthost.hookspecs import ConfigField, Host, UsageFault
 from agenthost.host import CommandLine, convert, host_command, nearest, notice
@@ -37,17 +38,24 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
         data = [folder for folder in folders if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", folder.name)]
         if name not in {*config.plugins, *config.servers, *Pins(config).tables} and not (purge and data):
             raise unknown_plugin(host, name)
-        with host.editing() as document:  # first, since a pin with no table is harmless
-            drop(document, ("servers" if name in config.servers else "plugins", name))
-        with editing_pins(host) as (document, pins):
+        section = "servers" if name in config.servers else "plugins"
+        # First, since a pin with no table is harmless. Of a team's entry that a person has replaced, only theirs goes.
+        if config.file_of(section, name) == config.local_path:
+            with host.editing(local=True) as document:
+                drop(document, (section, name))
+        if not config.is_personal(name):
+            with host.editing() as document:
+                drop(document, (section, name))
+        with editing_pins(host, name) as (document, pins):
             if name not in document.get("plugins", {}):
                 pins.tables.pop(name, None)
-                pins.lock["tools"] = {
-                    key: pinned for key, pinned in pins.lock["tools"].items() if plugin_of(key) != name
-                }
+                for part in ("tools", "servers"):
+                    table = pins.lock.get(part, {})
+                    pins.lock[part] = {key: pinned for key, pinned in table.items() if owner_of(key) != name}
+        records.save(host, {key: None for key in records.read_pins(config) if owner_of(key) == name})
         if entry:
             config_values.forget_secrets(host, entry)
-        notice(f"Removed {name} from {config.path}")
+        notice(f"Removed {name} from {config.local_path if config.is_personal(name) else config.path}")
         for folder in data:
             if purge:
                 shutil.rmtree(folder)
@@ -61,9 +69,9 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
 async def enable(cli: CommandLine, name: str) -> None:
     """Turn a plugin or a server on."""
     async with cli.host() as host:
-        set_enabled(host, name, True)
+        file = set_enabled(host, name, True)
         lines = actions(host, host.plugins[name]) if name in host.plugins else []
-        show_lines([f"Enabled {name} in {host.config.path}", *(f"  {line}" for line in lines)])
+        show_lines([f"Enabled {name} in {file}", *(f"  {line}" for line in lines)])
 
 
 @click.command("disable")
@@ -72,8 +80,7 @@ async def enable(cli: CommandLine, name: str) -> None:
 async def disable(cli: CommandLine, name: str) -> None:
     """Turn a plugin or a server off. Its config, pins and data stay."""
     async with cli.host() as host:
-        set_enabled(host, name, False)
-        notice(f"Disabled {name} in {host.config.path}")
+        notice(f"Disabled {name} in {set_enabled(host, name, False)}")
 
 
 async def _read_value(host: Host, field: ConfigField) -> str:
@@ -123,7 +130,8 @@ async def set_value(
         in_keyring = field.type == "password" and value is not None
         if in_keyring:
             config_values.save_secret(host, entry, key, str(value))
-        with host.editing() as document:
+        local = is_local(host.config, *keys)
+        with host.editing(local=local) as document:
             if in_keyring or unset:
                 drop(document, keys)  # a value in agent.toml would outrank the keyring
             else:
@@ -132,5 +140,5 @@ async def set_value(
                 put(document, keys, {"env": variable} if value is None else convert(field, value, name))
         if field.type == "password" and not in_keyring:
             host.secrets.store(entry, key, None)
-        place = "the keyring" if in_keyring else host.config.path
+        place = "the keyring" if in_keyring else host.config.local_path if local else host.config.path
         notice(f"{'Unset' if unset else 'Set'} `{key}` of {name} in {place}")

@@ -1,5 +1,6 @@
 """What a person sees before a plugin is switched on or moved to new content."""
 
+import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
+from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import shown
-from agenthost.hookspecs import Host, PluginEntry, Reference, RunSettings, declared_values
-from agenthost.host import notice
+from agenthost.builtin_plugins.support.files import read_text
+from agenthost.hookspecs import Fault, Host, PluginEntry, Reference, RunSettings, declared_values
+from agenthost.host import notice, visible
 
 MAX_FILES_SHOWN = 20
+MAX_SKILL_LINES = 400  # for each file
+MAX_SKILL_BYTES = 1 << 20
 
 
 def new_variables(entry: PluginEntry) -> list[str]:
@@ -55,6 +60,7 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
     lines += _pin_changes(old_pin, draft.pin) if old_pin and draft.copy else []
     if old and old.candidate.installed and draft.copy:
         lines += _file_changes(inventory.recorded(old.candidate.path.parent, "pinned"), draft.files)
+        lines += _skill_changes(old, entry)
     lines += [f"- {line}" for line in before if line not in now]
     lines += [f"{'+' if old and line not in before else ' '} {line}" for line in now or ["runs nothing"]]
     if variables:
@@ -77,3 +83,28 @@ def _file_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     lines = [f"  {'added' if name not in old else 'changed' if name in new else 'removed'}: {name}" for name in names]
     rest = len(lines) - MAX_FILES_SHOWN
     return [*lines[:MAX_FILES_SHOWN], f"  and {rest} more files"] if rest > 0 else lines
+
+
+def _skill_texts(entry: PluginEntry) -> dict[str, list[str]]:
+    """Each skill's instructions, and the Markdown beside them that they may send the model to."""
+    texts = {}
+    for skill in entry.plugin.skills:
+        for name in trees.walk(skill.path):
+            if name.lower().endswith(".md") and "node_modules" not in name.split("/"):
+                try:
+                    lines = read_text(skill.path / name, MAX_SKILL_BYTES).splitlines()
+                except Fault:
+                    lines = [f"(not shown: its hash is {trees.file_hash(skill.path / name)[:12]})"]
+                texts[f"{name} of the skill {skill.name}"] = lines
+    return texts
+
+
+def _skill_changes(old: PluginEntry, new: PluginEntry) -> Iterator[str]:
+    before, after = _skill_texts(old), _skill_texts(new)
+    for name in sorted(name for name in after if before.get(name) != after[name]):
+        lines = list(difflib.unified_diff(before.get(name, []), after[name], n=1, lineterm=""))[3:]
+        yield f"  {name}:"
+        for line in lines[:MAX_SKILL_LINES]:
+            yield "    ..." if line.startswith("@@") else f"    {line[0]} {visible(line[1:])}"
+        if len(lines) > MAX_SKILL_LINES:
+            yield f"    and {len(lines) - MAX_SKILL_LINES} more lines: read them in its source"

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from agenthost.builtin_plugins.installers._common.locations import is_web
+from agenthost.builtin_plugins.installers._common.locations import is_web, names_plugin
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import Json, UsageFault
 
 PROBE_SECONDS = 10
-_FILES = (".zip", ".mcpb", ".dxt", ".git", ".json", ".tgz", ".gz")
-_FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
 _FILLERS = {"mcp", "server", "www", "api"}
 _PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
@@ -45,9 +43,9 @@ async def remote_table(source: str, *, is_server: bool) -> tuple[str, Json] | No
     except ValueError:
         return None
     site, path = parts.hostname or "", parts.path.lower().rstrip("/")
-    if not (is_web(source) and site) or path.endswith(_FILES):
+    if not (is_web(source) and site) or path.endswith(".json"):
         return None
-    if site.removeprefix("www.") in _FORGES and not path.startswith("/api/"):
+    if names_plugin(source) and not (path.startswith("/api/") and path.endswith("/mcp")):  # a forge's own server
         return None
     transport = "streamable-http" if path.endswith("/mcp") else await _probe(source)
     if not transport and not (is_server or site.startswith("mcp.") or path.endswith("/sse")):

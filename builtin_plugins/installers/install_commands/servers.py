@@ -1,11 +1,15 @@
 """Adding `[servers]` tables: the part that `add` and `import` share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agenthost.builtin_plugins.installers.install_commands.accepting import agreed
+from agenthost.builtin_plugins.installers.install_commands.first_start import pin_tools
 from agenthost.builtin_plugins.installers.install_commands.review import actions, show_lines
-from agenthost.builtin_plugins.support.config_edits import put
+from agenthost.builtin_plugins.lock.packages import installs
+from agenthost.builtin_plugins.lock.packages.locking import Plan
+from agenthost.builtin_plugins.lock.packages.wanted import all_wanted
+from agenthost.builtin_plugins.support.config_edits import inline, put
 from agenthost.hookspecs import (
     Candidate,
     Fault,
@@ -37,6 +41,7 @@ def draft_entry(host: Host, name: str, table: Json) -> PluginEntry:
 
 
 def _check_id(host: Host, name: str, table: Json) -> None:
+    """Adding the same table again is no fault: it locks what is not locked yet."""
     if not is_valid_id(name):
         raise UsageFault(f"`{name}` is not a usable id. Use letters, digits, '.', '-' and single '_'.")
     is_taken = name in host.plugins or name in host.config.plugins
@@ -52,20 +57,69 @@ async def add_servers(
     lock: bool = True,
     allow_scripts: bool = False,
     must_resolve: bool = False,
+    deny: Sequence[str] = (),
 ) -> None:
-    """Show the tables, ask, and write them. With `lock`, their packages and their tools are pinned too."""
+    """Show the tables, ask, and write them. With `lock`, their packages and their tools are pinned too.
+
+    A server whose packages cannot be locked is added with a warning, unless `must_resolve` is set.
+    The rules of `deny` join `[tools] deny` in the same edit.
+    """
     await host.require_trust()
     for name, table in tables.items():
         _check_id(host, name, table)
     for name, table in tables.items():
-        show_lines([f"{name} (server)", *(f"  {line}" for line in actions(host, draft_entry(host, name, table)))])
+        lines = actions(host, draft_entry(host, name, table))
+        lines += [f"sandbox = {inline(table['sandbox'])}"] if "sandbox" in table else []
+        show_lines(
+            [f"{name} (server{'' if table.get('enabled', True) else ', off'})", *(f"  {line}" for line in lines)]
+        )
+    show_lines([f"denies {rule}" for rule in deny])
     names = ", ".join(tables)
     if not await agreed(host, f"Add {names}?", yes):
         raise Fault("it was not accepted, so nothing was changed.")
+    plan = Plan(host, allow_scripts=allow_scripts, may_ask=not yes)
+    if lock:
+        tables = await _lock_packages(host, plan, tables)
+    if must_resolve:
+        plan.require_success()
     with host.editing() as document:
         for name, table in tables.items():
             if name in document.get("servers", {}) and name not in host.config.servers:
                 raise Fault(f"another command has just added `{name}`. Nothing was changed; run this one again.")
             for key, value in table.items():
                 put(document, ("servers", name, key), value)
+        for rule in deny:
+            if "deny" not in document.get("tools", {}):
+                put(document, ("tools", "deny"), [rule])
+            elif rule not in document["tools"]["deny"]:
+                document["tools"]["deny"].append(rule)
+    show_lines(plan.lines())
+    plan.save()
     notice(f"Added {names} in {host.config.path}")
+    plan.warn_of_failures()
+    # One whose packages failed would be left to its launcher, which runs install scripts unasked.
+    to_start = [name for name, table in tables.items() if table.get("enabled", True) and name not in plan.failures]
+    if lock and to_start:
+        await pin_tools(host, to_start)
+
+
+async def _lock_packages(host: Host, plan: Plan, tables: Mapping[str, Json]) -> dict[str, Json]:
+    """Returns the tables, each naming its package's one program where that has another name than the package."""
+    entries = [draft_entry(host, name, table) for name, table in tables.items() if table.get("enabled", True)]
+    for entry in entries:
+        await plan.resolve(entry)
+    await plan.install()
+    complete = dict(tables)
+    for wanted in (wanted for entry in entries for wanted in all_wanted(host, entry) if wanted.key in plan.folders):
+        request, table = wanted.request, tables[wanted.key]
+        name, listed = installs.programs(request, plan.folders[wanted.key])
+        if request.installer == "uv" and not request.program and len(listed) == 1 and name not in listed:
+            args = list(table["args"])
+            place = len(args) - len(request.args) - 1
+            args[place : place + 1] = ["--from", args[place], listed[0]]
+            complete[wanted.key] = {**table, "args": args}
+            show_lines([f"{wanted.key}: its program is called {listed[0]}"])
+        else:
+            with plan.isolating(wanted.key):
+                installs.program(request, plan.folders[wanted.key])
+    return complete

@@ -7,7 +7,7 @@ from typing import Any
 
 from agenthost.builtin_plugins.lock._lockfile import write_lock
 from agenthost.builtin_plugins.lock.store.inventory import reclaim
-from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources
 from agenthost.hookspecs import Host
 from agenthost.host import CommandLine
 
@@ -30,9 +30,9 @@ def source_in(document: Any, name: str) -> str | None:
 
 
 @contextmanager
-def editing_pins(host: Host) -> Iterator[tuple[Any, Pins]]:
-    """agent.toml and agent.lock, fresh from disk and locked. agent.lock is saved first, if it changed."""
-    with host.editing() as document:
+def editing_pins(host: Host, name: str = "") -> Iterator[tuple[Any, Pins]]:
+    """The file that declares `name`, and the lock, fresh from disk and locked. A changed lock is saved first."""
+    with host.editing(local=host.config.is_personal(name)) as document:
         pins = Pins(host.config)
         before = deepcopy(pins.lock)
         yield document, pins
@@ -49,14 +49,14 @@ def _store(pins: Pins, name: str, pin: Pin) -> None:
 
 
 def set_pin(host: Host, name: str, source: str, pin: Pin) -> None:
-    with editing_pins(host) as (document, pins):
+    with editing_pins(host, name) as (document, pins):
         if source_in(document, name) == source:  # otherwise a later command has replaced or removed it
             _store(pins, name, pin)
 
 
 def switch(host: Host, name: str, source: str, pin: Pin, edit: Callable[[Any], None]) -> None:
     """`edit` makes the plugin's table name `source`. The old pin stays in the lock until that is saved."""
-    with editing_pins(host) as (document, pins):
+    with editing_pins(host, name) as (document, pins):
         declared = source_in(document, name)
         edit(document)
         old = pins.get(name, declared)
@@ -71,7 +71,8 @@ def tidy(host: Host) -> None:
     """Drop from the lock what a killed command, or an edit by hand, left there."""
     with editing_pins(host) as (document, pins):
         for name in list(pins.tables):
-            source = source_in(document, name)
+            is_personal = host.config.is_personal(name)
+            source = declared_sources(host.config).get(name) if is_personal else source_in(document, name)
             if source is None:
                 del pins.tables[name]
             elif pin := pins.get(name, source):

@@ -1,1 +1,50 @@
-"""Package trees."""
+"""Starts an `npx` or `uvx` server from the exact packages that agent.lock pins, with no launcher and no registry."""
+
+import re
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
+from agenthost.hookspecs import Connection, Diagnostic, Host, Link, ServerSpec, Setting, hookimpl
+
+_LAUNCHER = r"(?i)(?:^|[/\\])(npx|npm|uvx|uv|cmd)(?:\.cmd|\.exe)?$"
+
+
+def launcher_of(command: str) -> str:
+    """`npx` for npx.cmd or /usr/bin/npx, and so on. Empty for any other program."""
+    match = re.search(_LAUNCHER, command)
+    return match[1].lower() if match else ""
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [PIN_PACKAGES]
+
+
+@hookimpl(tryfirst=True)  # wrong packages are the cause of wrong tools, so they are named first
+def before_start(host: Host) -> None:
+    has_packages = any(launcher_of(server.spec.command) for server in host.servers.values()) or any(
+        entry.candidate.installed and (entry.candidate.path / "node_modules").is_dir()
+        for entry in host.plugins.values()
+    )
+    if has_packages:
+        from agenthost.builtin_plugins.lock.packages.starting import prepare
+
+        prepare(host)
+
+
+@hookimpl(tryfirst=True)  # before the sandbox, which then holds the locked program
+def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
+    if not launcher_of(spec.command):
+        return None
+    from agenthost.builtin_plugins.lock.packages.starting import launch_locked
+
+    return launch_locked(spec, link, host)
+
+
+@hookimpl
+def check(host: Host, locked: bool) -> Iterable[Diagnostic]:
+    from agenthost.builtin_plugins.lock.packages.coverage import findings
+
+    return findings(host, locked)

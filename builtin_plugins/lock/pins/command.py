@@ -6,23 +6,34 @@ from pathlib import Path
 
 import click
 
+from agenthost.builtin_plugins.lock import loaded_extensions
 from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock, write_lock
+from agenthost.builtin_plugins.lock.packages import coverage
+from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins import tool_pins
+from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.support.plurals import counted
-from agenthost.hookspecs import Fault, Host, Json, Server
-from agenthost.host import CommandLine, echo, host_command, visible_json
+from agenthost.hookspecs import Fault, Host, Server
+from agenthost.host import CommandLine, echo, host_command, notice, visible, visible_json
+
+allow_scripts_option = click.option(
+    "--allow-scripts", is_flag=True, help="Let servers' packages run their install scripts, or be built from source."
+)
 
 
-def _report(host: Host, pins: tool_pins.Pins, server: Server) -> Iterator[str]:
-    pinned, changes = tool_pins.pins_for(host, pins, server), tool_pins.changes(host, pins, server)
+def report(host: Host, before: Pinned, server: Server) -> Iterator[str]:
+    pinned, changes = tool_pins.pins_for(host, before.tools, server), before.changes(host, server)
     state = "newly pinned" if pinned is None else f"{len(changes)} changed" if changes else "unchanged"
     yield f"{server.key}: {counted(len(server.tools), 'tool')}, {state}"
     yield from (f"{change}{change.difference}" for change in changes)
+    if server.details.instructions and server.key not in before.servers:
+        yield f"the instructions of server `{server.key}` are newly pinned"
+        yield from (f"  + {visible(line)}" for line in server.details.instructions.splitlines())
 
 
-def _warn_of_local_paths(host: Host, server: Server, definitions: Json) -> None:
-    text = visible_json(definitions, indent=None)
+def warn_of_local_paths(host: Host, server: Server) -> None:
+    text = visible_json(tool_pins.definitions(server), indent=None)
     for folder in (host.config.project, host.folders.state, Path.home()):
         if folder != folder.parent and visible_json(f"{folder}{os.sep}")[1:-1] in text:
             message = f"its tool definitions name {folder}, so they will differ on another machine. Set `pin = false`."
@@ -30,26 +41,52 @@ def _warn_of_local_paths(host: Host, server: Server, definitions: Json) -> None:
     return None
 
 
+async def _lock_packages(host: Host, allow_scripts: bool) -> dict[str, str]:
+    """Before any server starts, so that the tools are those of the locked packages. Returns the failures."""
+    await host.require_trust()
+    plan = Plan(host, allow_scripts=allow_scripts)
+    if coverage.is_loaded(host):
+        await plan.lock_everything()
+    for line in plan.lines():
+        echo(visible(line))
+    plan.save()
+    for key, cause in plan.failures.items():
+        notice(f"error: {key}: {cause}")
+    return plan.failures
+
+
 @click.command("lock")
+@allow_scripts_option
 @host_command
-async def lock(cli: CommandLine) -> None:
-    """Start every server, and record its tool definitions in agent.lock. Review the file's diff, then commit it."""
+async def lock(cli: CommandLine, allow_scripts: bool) -> None:
+    """Pin the packages of npx and uvx servers, every server's tool definitions, and the set of extensions.
+
+    Packages that are pinned already stay: `update` moves them. Review the diff, then commit it.
+    """
     async with cli.host(refresh=True) as host:
+        failures = await _lock_packages(host, allow_scripts)
+        if failures:  # starting them would leave them to their launchers, which run install scripts unasked
+            names = ", ".join(f"`{key}`" for key in failures)
+            raise Fault(
+                f"The packages of {names} could not be locked, so no tool was pinned. Fix that, and lock again."
+            )
         await host.start()
         free = {entry.id for entry in host.plugins.values() if not PIN.get(entry.settings)}
         ready = [server for server in host.servers.values() if server.state == "ready" and server.entry.id not in free]
-        today = {server.key: tool_pins.definitions(server) for server in ready}
         with host.editing():
             data = read_lock(host.config) or {"tools": {}}
-            pins = data["tools"]
+            before, pins = Pinned.of(data), data["tools"]
             dropped = {*tool_pins.stale(host, pins), *(key for key in pins if tool_pins.plugin_of(key) in free)}
-            kept = {key: pinned for key, pinned in pins.items() if key not in dropped}
-            write_lock(host.config, data | {"tools": kept | today})
+            write_lock(
+                host.config, data | before.updated(ready, dropped) | {"extensions": loaded_extensions.table(host)}
+            )
         for server in ready:
-            echo("\n".join(_report(host, pins, server)))
-            _warn_of_local_paths(host, server, today[server.key])
+            echo("\n".join(report(host, before, server)))
+            warn_of_local_paths(host, server)
         for key in sorted(dropped):
             echo(f"{key}: no longer pinned")
+        for item in coverage.unpinnable(host):
+            notice(f"note: {host.secrets.mask(item)}")
         echo(f"Wrote {lock_path(host.config)}.")
         started = [server.entry.id for server in ready]
         entries = [entry for entry in host.plugins.values() if entry.enabled and entry.id not in free]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.installers._common.locations import lock_form
-from agenthost.builtin_plugins.lock._lockfile import damaged, read_lock
+from agenthost.builtin_plugins.lock._lockfile import BY_OWNER, damaged, read_lock
 from agenthost.hookspecs import Config
 
 _TYPES = {"source": str, "origin": str, "version": str, "digest": str, "resolved": dict, "dependencies": bool}
@@ -31,7 +31,7 @@ class Pins:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.lock = read_lock(config) or {"plugins": {}, "tools": {}}
+        self.lock = read_lock(config) or {name: {} for name in BY_OWNER}
         self.tables: dict[str, dict[str, Any]] = self.lock["plugins"]
 
     def get(self, name: str, source: str | None) -> Pin | None:

@@ -1,0 +1,106 @@
+"""A tree of npm packages: a package.json and a package-lock.json."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agenthost.builtin_plugins.lock.packages.launchers import Request
+from agenthost.builtin_plugins.lock.packages.records import FILES, Tree, TreePin, digest, read_file
+from agenthost.builtin_plugins.lock.packages.registries import Registry
+from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.hookspecs import Fault
+
+# These outrank the user's .npmrc and a plugin's, which must not change what is written, or run anything.
+_COMMON = ("--ignore-scripts", "--include=optional", "--install-strategy=hoisted", "--global=false", "--prefix=.")
+_RESOLVE = (
+    *("npm", "install", "--package-lock-only", "--package-lock", "--lockfile-version=3", "--prefer-online"),
+    *("--omit-lockfile-registry-resolved", "--save", "--git=git", *_COMMON),
+)
+
+
+async def resolve(request: Request, registry: Registry, folder: Path) -> Tree:
+    (folder / "package.json").write_text('{\n  "name": "agenthost-server",\n  "private": true\n}\n')
+    options = ("--save-exact", "--save-prod", *request.options, *registry.options)
+    await registry.run([*_RESOLVE, *options, "--", *request.packages], folder)
+    files = _written(folder)
+    root = _packages(files).get(f"node_modules/{_first_name(request, files)}", {})
+    return Tree(TreePin("npm", request.words, digest(files), root.get("version", "")), files)
+
+
+async def resolve_folder(folder: Path, words: list[str]) -> Tree:
+    """For a folder that has a package.json of its own."""
+    manifest = read_file(folder / "package.json")
+    await Registry().run(_RESOLVE, folder)
+    files = _written(folder) | {"package.json": manifest}
+    return Tree(TreePin("npm", words, digest(files)), files)
+
+
+def _written(folder: Path) -> dict[str, str]:
+    files = {name: read_file(folder / name) for name in FILES["npm"]}
+    _require_hashes(files)
+    return files
+
+
+def _packages(files: Mapping[str, str]) -> dict[str, Any]:
+    listed = json.loads(files["package-lock.json"])["packages"]
+    return {path: package for path, package in listed.items() if "node_modules/" in path}
+
+
+def _name(path: str) -> str:
+    return path.rpartition("node_modules/")[2]
+
+
+def _require_hashes(files: Mapping[str, str]) -> None:
+    for path, package in _packages(files).items():
+        address = package.get("resolved", "")
+        if shown(address) != address:
+            raise Fault(f"`{_name(path)}` comes from an address with a login or a query, which no lock may hold.")
+        is_within = package.get("inBundle") or package.get("link")
+        if not (package.get("integrity") or is_within or re.fullmatch(r"git.*#[0-9a-f]{40,}", address)):
+            raise Fault(f"the registry gives no hash for `{_name(path)}`. Use one that does.")
+
+
+def versions(files: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [
+        (_name(path), package.get("version", "") + "".join(re.findall(r"#\w{12}", package.get("resolved", ""))))
+        for path, package in _packages(files).items()
+    ]
+
+
+def with_scripts(files: Mapping[str, str]) -> list[str]:
+    return sorted({_name(path) for path, package in _packages(files).items() if package.get("hasInstallScript")})
+
+
+def from_git(files: Mapping[str, str]) -> list[str]:
+    """npm runs the `prepare` script of these as it fetches them, whatever it is told."""
+    packages = _packages(files).items()
+    return sorted({_name(path) for path, package in packages if package.get("resolved", "").startswith("git")})
+
+
+async def install(tree: Tree, options: Sequence[str], registry: Registry, folder: Path) -> None:
+    _require_hashes(tree.files)
+    if not set(from_git(tree.files)) <= set(tree.pin.scripts):
+        raise Fault("it has a package from git that nobody agreed to build. Run `agenthost lock --allow-scripts`.")
+    await registry.run(["npm", "ci", *_COMMON, "--bin-links", *options, *registry.options], folder)
+    if tree.pin.scripts:
+        await registry.run(["npm", "rebuild", "--prefix=.", "--ignore-scripts=false", "--", *tree.pin.scripts], folder)
+
+
+def programs_folder(folder: Path) -> Path:
+    return folder / "node_modules" / ".bin"
+
+
+def _first_name(request: Request, files: Mapping[str, str]) -> str:
+    return request.name or next(iter(json.loads(files["package.json"]).get("dependencies", {})), "")
+
+
+def programs(request: Request, folder: Path) -> tuple[str, list[str]]:
+    """The program that npx would choose, if any, and all of the first package's."""
+    files = {name: read_file(folder / name) for name in FILES["npm"]}
+    name = _first_name(request, files)
+    package = _packages(files).get(f"node_modules/{name}", {})
+    listed = package.get("bin", {})
+    own = package.get("name", name).rpartition("/")[2]
+    return next(iter(listed)) if len(set(listed.values())) == 1 else own, sorted(listed)

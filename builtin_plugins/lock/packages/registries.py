@@ -1,0 +1,49 @@
+"""Running npm and uv against the registry that the user has set, and with none of the user's other keys."""
+
+import io
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agenthost.builtin_plugins.installers._common.programs import npm_environment, run_program
+from agenthost.builtin_plugins.lock.packages.wanted import Wanted
+
+# A server's own `env` may come from a plugin that nobody has accepted yet, so it chooses a registry and no more.
+_OF_A_SERVER = r"(?i)npm_config_(registry|@.+:registry|//.+)|NPM_TOKEN|UV_(INDEX.*|DEFAULT_INDEX|EXTRA_INDEX_URL)"
+
+
+@dataclass(frozen=True)
+class Registry:
+    """What a server adds to the user's own settings for npm or uv."""
+
+    options: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    npmrc: Path | None = None  # the project's
+    show: Callable[[str], None] = lambda _: None
+
+    async def run(self, command: Sequence[str], folder: Path) -> str:
+        """Its standard output."""
+        if command[0] == "npm":
+            env = npm_environment()
+        else:
+            env = {name: value for name, value in os.environ.items() if name.startswith(("UV_", "XDG_", "NETRC"))}
+            env |= {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
+        own = {name: value for name, value in self.env.items() if re.fullmatch(_OF_A_SERVER, name)}
+        env = {name: value for name, value in env.items() if name.upper() not in map(str.upper, own)} | own
+        output, lent = io.BytesIO(), command[0] == "npm" and self.npmrc and os.path.isfile(self.npmrc)
+        try:
+            if lent and self.npmrc:
+                shutil.copyfile(self.npmrc, folder / ".npmrc")
+            await run_program(command, folder, env, output, show=self.show)
+        finally:
+            if lent:  # it may hold a token, and a sandbox sees the tree
+                (folder / ".npmrc").unlink(missing_ok=True)
+        return output.getvalue().decode().replace("\r\n", "\n")
+
+
+def registry_for(wanted: Wanted, show: Callable[[str], None] = lambda _: None) -> Registry:
+    npmrc = wanted.entry.candidate.path / ".npmrc" if wanted.entry.bare else None
+    return Registry(wanted.request.index, wanted.spec.env, npmrc, show)

@@ -1,0 +1,71 @@
+"""Starting a server from its installed tree."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from agenthost.builtin_plugins.lock.packages import coverage, records
+from agenthost.builtin_plugins.lock.packages.records import TreePin
+from agenthost.builtin_plugins.lock.packages.wanted import Wanted
+from agenthost.builtin_plugins.lock.store import drift
+from agenthost.builtin_plugins.support.launching import relaunch
+from agenthost.builtin_plugins.support.processes import base_environment
+from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ServerSpec
+
+
+def prepare(host: Host) -> None:
+    host.shared(coverage.Locked).read()
+    if host.options.checking:  # which gives all this as findings
+        return
+    found = list(coverage.out_of_step(host))
+    if host.options.locked:
+        found += [*coverage.unreadable(host), *coverage.unlocked(host, locked=True)]
+        drift.refuse(host, [item for item in found if item.level == "error"])
+    for item in found:
+        host.warn(item.message, item.plugin)
+
+
+def launch_locked(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextManager[Connection] | None:
+    """None leaves the server to its launcher."""
+    entry = host.plugins.get(spec.plugin)
+    found = host.shared(coverage.Locked).tree_for(entry, spec) if entry else None
+    return _open(*found, link, host) if found else None
+
+
+@asynccontextmanager
+async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIterator[Connection]:
+    from agenthost.builtin_plugins.lock.packages import installs
+
+    folder = installs.find(host, pin)
+    if folder is None:
+        with link.waiting_for_person():  # a download is not the server's slowness
+            folder = await _install_now(host, wanted, pin)
+    elif host.options.locked or host.options.checking:
+        names = await anyio.to_thread.run_sync(installs.altered, folder)
+        if names:
+            raise Fault(f"its installed packages were altered ({', '.join(names[:5])}). Run `agenthost sync`.")
+    spec = wanted.spec
+    search_path = [
+        str(installs.programs_folder(pin.installer, folder)),
+        spec.env.get("PATH") or base_environment()["PATH"],
+    ]
+    command, env = installs.program(wanted.request, folder), {**spec.env, "PATH": os.pathsep.join(search_path)}
+    async with relaunch(replace(spec, command=command, args=wanted.request.args, env=env), link, host) as connection:
+        yield connection
+
+
+async def _install_now(host: Host, wanted: Wanted, pin: TreePin) -> Path:
+    """The launcher would have downloaded packages at this point too. But no run sets off an install script."""
+    from agenthost.builtin_plugins.lock.packages import installs
+    from agenthost.builtin_plugins.lock.packages.registries import registry_for
+
+    if pin.scripts:
+        raise Fault("its locked packages are not installed, and have install scripts. Run `agenthost sync`.")
+    tree = records.load(host.config, wanted.key, pin)
+    message = "installing its locked packages now. `agenthost sync` does that ahead of a run."
+    host.emit(Diagnostic("info" if host.options.checking else "warning", message, plugin=wanted.entry.id))
+    return await installs.install(host, tree, wanted.request, registry_for(wanted))

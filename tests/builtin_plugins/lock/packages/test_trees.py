@@ -1,0 +1,306 @@
+import json
+import shutil
+import tomllib
+
+import pytest
+import tomli_w
+
+from support.indexes import NODE_SERVER
+from support.project import need
+from support.publishing import Repository, write_zip
+
+LAUNCHERS = {"npm": "npx", "pypi": "uvx"}
+
+
+@pytest.fixture(params=LAUNCHERS)
+def kind(request, indexes):
+    return publish(indexes, request.param)
+
+
+def publish(indexes, kind, **options):
+    need(LAUNCHERS[kind])
+    indexes.library(kind, "1.0.0")
+    indexes.server(kind, **options)
+    return kind
+
+
+@pytest.fixture
+def uvx(project, indexes):
+    """For what is the same with both installers: uv is the quicker."""
+    publish(indexes, "pypi")
+    declare(project, "notes")
+
+
+def declare(project, *args, model=None):
+    """A launcher gets none of the host's variables, so the table names the index for where it is left to one."""
+    env = {"UV_DEFAULT_INDEX": project.env["UV_DEFAULT_INDEX"]}
+    project.configure(model, servers={"notes": {"command": "uvx", "args": args, "env": env}})
+
+
+def lock_of(project, name="agent.lock"):
+    return tomllib.loads((project.dir / name).read_text())
+
+
+def report(project, *options, id="notes"):
+    return project.run("call", f"{id}__report", *options).stdout.strip()
+
+
+def as_on_another_machine(project):
+    for folder in (project.state, project.home):
+        shutil.rmtree(folder)
+    project.home.mkdir()
+
+
+def test_a_fresh_clone_runs_the_locked_dependency_even_with_the_index_down(project, indexes, kind):
+    project.run("add", f"{kind}:notes", "--yes", "-c", "agent.toml", "--", "--flag", "a b", trusted=False)
+    lock = lock_of(project)
+    assert (
+        lock["version"] == 2 and lock["packages"]["notes"]["version"] == "1.0.0" and "report" in lock["tools"]["notes"]
+    )
+    files = [project.dir / "agent.lock", *project.dir.glob("agent.packages/notes/*")]
+    for file in files:
+        assert "127.0.0.1" not in file.read_text() and str(project.dir.parent) not in file.read_text()
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))  # as git checks it out on Windows
+    indexes.library(kind, "1.1.0")
+    as_on_another_machine(project)
+    project.run("sync", "--locked")
+    indexes.close()
+    shutil.rmtree(project.home)
+    assert report(project) == "1.0.0 --flag a b"
+    project.run("check", "--locked", "--strict")
+
+
+def test_the_same_version_with_other_content_is_refused(project, indexes, kind):
+    project.run("add", f"{kind}:notes", "--yes")
+    indexes.library(kind, "1.0.0", "swapped")
+    as_on_another_machine(project)
+    assert "not what its locked hash says" in project.run("sync", code=1).stderr
+    assert not list(project.state.glob("packages/*/*/"))
+
+
+def test_update_shows_what_moves_and_lock_moves_nothing(project, indexes, kind):
+    project.run("add", f"{kind}:notes", "--yes")
+    indexes.library(kind, "1.1.0")
+    project.run("lock")
+    assert "lib: 1.0.0 -> 1.1.0" in project.run("update", code=2).stderr
+    assert report(project) == "1.0.0"
+    project.run("update", "notes", "--yes")
+    assert report(project) == "1.1.0"
+
+
+def test_a_program_with_another_name_is_found(project, indexes, kind):
+    indexes.server(kind, "acme-mcp", program="serve-acme")
+    project.run("add", f"{kind}:acme-mcp@1.0.0", "--yes")
+    assert report(project, id="acme") == "1.0.0"
+    args = tomllib.loads(project.config.read_text())["servers"]["acme"]["args"]
+    assert args == (["-y", "acme-mcp@1.0.0"] if kind == "npm" else ["--from", "acme-mcp@1.0.0", "serve-acme"])
+
+
+def test_a_package_that_is_missing_or_has_no_program_changes_nothing(project, kind):
+    assert "Nothing was changed" in project.run("add", f"{kind}:absent", "--yes", code=1).stderr
+    assert "has no program" in project.run("add", f"{kind}:lib", "--yes", code=1).stderr
+    assert [file.name for file in project.dir.iterdir()] == ["agent.toml"] and not project.config.read_text()
+
+
+def test_a_locked_server_runs_in_a_sandbox_with_no_network(project, kind):
+    need("bwrap")
+    project.configure(servers={"notes": {"command": LAUNCHERS[kind], "args": ["notes"], "sandbox": {"network": False}}})
+    project.run("lock")
+    assert report(project) == "1.0.0"
+
+
+def test_a_run_in_a_fresh_clone_installs_the_locked_tree_once(project, indexes, uvx):
+    project.run("lock")
+    indexes.library("pypi", "1.1.0")
+    as_on_another_machine(project)
+    both = [project.start("call", "notes__report") for _ in range(2)]
+    assert [process.communicate()[0].strip() for process in both] == ["1.0.0", "1.0.0"]
+    assert len(list(project.state.glob("packages/*/*/"))) == 1
+
+
+def test_a_changed_command_line_never_gets_the_stale_tree(project, indexes, model, uvx):
+    project.run("lock")
+    declare(project, "notes", "--other-argument")
+    project.run("check", "--locked", "--strict")
+    indexes.library("pypi", "1.1.0")
+    declare(project, "--with", "lib==1.1.0", "notes", model=model)
+    done = project.run("call", "notes__report")
+    assert done.stdout.strip() == "1.1.0" and "has changed since agent.lock pinned `notes`" in done.stderr
+    assert "has changed since" in project.run("run", "--locked", "Hello", code=1).stderr
+    assert "has changed since" in project.run("sync", code=1).stderr
+    assert "lib: 1.0.0 -> 1.1.0" in project.run("lock").stdout
+    project.run("check", "--locked", "--strict")
+
+
+def test_an_older_lock_passes_with_a_notice_and_a_new_one_must_be_whole(project, model, uvx):
+    declare(project, "notes@latest", model=model)
+    project.run("lock")
+    lock = lock_of(project)
+    project.write("agent.lock", tomli_w.dumps({"version": 1, "tools": lock["tools"]}))
+    model.say("Hello.")
+    assert "`agenthost lock` would pin them" in project.run("run", "--locked", "Hello").stderr
+    project.run("sync", "--locked")
+    project.run("check", "--locked")
+    assert "may be different at each start" in project.run("check", "--locked", "--strict", code=1).stderr
+    project.write("agent.lock", tomli_w.dumps(lock | {"packages": {}}))
+    assert "not locked" in project.run("run", "--locked", "Hello", code=1).stderr
+    assert "not locked" in project.run("sync", "--locked", code=1).stderr
+
+
+def test_an_edited_tree_or_an_altered_install_is_noticed(project, uvx):
+    project.run("lock")
+    next(project.state.glob("packages/**/lib.py")).write_text("TEXT = 'altered'")
+    assert "were altered" in project.run("check", code=1).stderr
+    project.run("sync")
+    assert report(project) == "1.0.0"
+    with (project.dir / "agent.packages/notes/requirements.txt").open("a") as file:
+        file.write("other==1\n")
+    assert "is not the tree that agent.lock pins" in project.run("sync", code=1).stderr
+    project.run("lock")
+    project.run("remove", "notes")
+    assert lock_of(project)["version"] == 1 and not (project.dir / "agent.packages").exists()
+
+
+def test_a_killed_install_is_never_taken_for_a_whole_one(project, uvx):
+    project.run("lock")
+    for step in range(6, 100, 5):
+        shutil.rmtree(project.state / "packages", ignore_errors=True)
+        if project.run("sync", kill_at=step, code=None).returncode == 0:
+            break
+        if list(project.state.glob("packages/*/*/venv")):
+            assert report(project) == "1.0.0"
+            assert len(list(project.state.glob("packages/*/*/"))) == 1
+    assert 6 < step < 96
+
+
+def test_install_scripts_run_only_where_the_user_agreed(project, indexes, tmp_path):
+    marker = tmp_path / "ran"
+    publish(indexes, "npm", scripts={"postinstall": f"touch '{marker}'"})
+    assert "have install scripts: notes" in project.run("add", "npm:notes", "--yes").stderr
+    assert not marker.exists()
+    project.run("lock", "--allow-scripts")
+    marker.unlink()
+    as_on_another_machine(project)
+    assert "agenthost sync" in project.run("call", "notes__report", code=None).stderr and not marker.exists()
+    project.run("sync")
+    assert marker.exists()
+
+
+@pytest.mark.parametrize("origin", ["sdist", "git"])
+def test_python_source_is_built_only_where_the_user_agreed(project, indexes, tmp_path, origin):
+    marker = tmp_path / "ran"
+    indexes.library("pypi", "1.0.0")
+    if origin == "sdist":
+        indexes.sdist("notes", marker)
+        declare(project, "notes")
+    else:
+        repository = Repository(indexes.folder / "notes")
+        commit = repository.commit(indexes.source_of_server("notes", marker))
+        declare(project, "--from", f"git+{indexes.url}/notes/.git", "notes")
+    assert "--allow-scripts" in project.run("lock", code=1).stderr and not marker.exists()
+    project.run("lock", "--allow-scripts")
+    if origin == "git":
+        assert commit in (project.dir / "agent.packages/notes/requirements.txt").read_text()
+        repository.commit({"backend.py": "raise SystemExit('a later commit')"})
+    as_on_another_machine(project)
+    project.run("sync")
+    assert report(project) == "1.0.0"
+
+
+def test_the_tree_is_for_every_platform_and_its_python_fits_the_package(project, indexes):
+    publish(indexes, "pypi", metadata="Requires-Dist: helper; sys_platform == 'win32'\n")
+    indexes.wheel("helper", "2.0.0", {})
+    declare(project, "notes")
+    project.run("lock")
+    assert (
+        "helper==2.0.0 ; sys_platform == 'win32'" in (project.dir / "agent.packages/notes/requirements.txt").read_text()
+    )
+    assert lock_of(project)["packages"]["notes"]["python"] == ">=3.11"
+    indexes.server("pypi", version="2.0.0", metadata="Requires-Python: >=3.12\n")
+    assert "notes: 1.0.0 -> 2.0.0" in project.run("update", code=2).stderr
+
+
+def test_a_plugins_servers_are_locked_as_it_is_added(project, indexes):
+    publish(indexes, "pypi")
+    servers = {
+        "one": {"command": "uvx", "args": ["notes", "${user_config.site}"]},
+        "two": {"command": "uvx", "args": ["notes"]},
+    }
+    manifest = {"name": "acme", "mcpServers": servers, "userConfig": {"site": {"title": "Site", "required": True}}}
+    project.run(
+        "add", write_zip(project.dir / "acme.zip", {".claude-plugin/plugin.json": json.dumps(manifest)}), "--yes"
+    )
+    assert list(lock_of(project)["packages"]) == ["acme/one", "acme/two"]
+    project.run("set", "acme", "site", "here")
+    indexes.library("pypi", "1.1.0")
+    as_on_another_machine(project)
+    project.run("sync")
+    assert len(list(project.state.glob("packages/*"))) == 1
+    indexes.close()
+    assert report(project, id="acme__one") == "1.0.0 here"
+
+
+def test_a_package_json_with_no_lockfile_is_locked(project, indexes):
+    publish(indexes, "npm")
+    manifest = {"id": "notes", "name": "Notes", "server": {"command": "node", "args": ["server.js"]}}
+    files = {
+        "plugin.json": json.dumps(manifest),
+        "server.js": NODE_SERVER,
+        "package.json": '{"dependencies": {"lib": "^1"}}',
+    }
+    project.run("add", write_zip(project.dir / "notes.zip", files), "--yes")
+    indexes.library("npm", "1.1.0")
+    as_on_another_machine(project)
+    project.run("sync")
+    assert report(project) == "1.0.0"
+    before = {file: file.read_bytes() for file in (project.dir / "agent.lock", *project.dir.glob("agent.packages/*/*"))}
+    assert "lib: 1.0.0 -> 1.1.0" in project.run("update", "--yes").stderr
+    assert report(project) == "1.1.0"
+    for file, content in before.items():  # as when an older commit is checked out
+        file.write_bytes(content)
+    assert "Run `agenthost sync`" in project.run("check", code=1).stderr
+    indexes.library("npm", "1.0.0", "swapped")
+    shutil.rmtree(project.home / ".npm")
+    assert "EINTEGRITY" in project.run("sync", code=1).stderr
+
+
+def test_a_persons_own_server_stays_out_of_the_teams_lock(project, uvx):
+    project.run("lock")
+    team = (project.dir / "agent.lock").read_text()
+    mine = {"command": "uvx", "args": ["notes==1.0.0"]}
+    project.write("agent.local.toml", tomli_w.dumps({"servers": {"mine": mine, "notes": mine}}))
+    project.run("lock")
+    assert (project.dir / "agent.lock").read_text() == team
+    assert list(lock_of(project, "agent.local.lock")["packages"]) == ["mine", "notes"]
+    assert [folder.name for folder in project.dir.glob("agent.packages/*")] == ["notes"]
+    project.run("check", "--strict")
+    project.run("remove", "mine")
+    assert "mine" not in (project.dir / "agent.local.toml").read_text() + (project.dir / "agent.local.lock").read_text()
+    assert (project.dir / "agent.lock").read_text() == team
+
+
+def test_what_stays_unpinned_is_named(project, indexes):
+    project.write("package.json", {"devDependencies": {"tsx": "1"}})
+    off = {"env": {"PATH": str(project.home)}}  # none of these programs is to be run
+    servers = {
+        "remote": {"url": f"{indexes.url}/mcp"},
+        "image": {"command": "docker", "args": ["run", "-i", "acme/notes:1"], **off},
+        "fixed": {"command": "docker", "args": ["run", "-i", f"acme/notes@sha256:{'0' * 64}"], **off},
+        "tool": {"command": "notes-server", **off},
+        "odd": {"command": "uvx", "args": ["--env-file", ".env", "notes"], **off},
+        "own": {"command": "npx", "args": ["tsx", "server.ts"], **off},
+        "free": {"command": "uvx", "args": ["notes"], "pin_packages": False, **off},
+    }
+    project.configure(servers=servers)
+    causes = {
+        "remote": "remote",
+        "image": "tag",
+        "tool": "PATH",
+        "odd": "--env-file",
+        "own": "node_modules",
+        "free": "pin_",
+    }
+    for command in ("lock", "check"):
+        notes = [line for line in project.run(command, code=1).stderr.splitlines() if "is not pinned:" in line]
+        assert [line.split(": ")[1] for line in notes] == list(causes)
+        assert all(cause in line for cause, line in zip(causes.values(), notes, strict=True))
