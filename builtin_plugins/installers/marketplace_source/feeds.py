@@ -23,6 +23,7 @@ from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
 from agenthost.builtin_plugins.installers.git_source import staging as git
 from agenthost.builtin_plugins.installers.marketplace_source.npm import Package
 from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
+from agenthost.builtin_plugins.installers.registry.location import is_registry
 from agenthost.builtin_plugins.support.files import confined, read_bytes
 from agenthost.builtin_plugins.support.trees import inner_parts
 from agenthost.hookspecs import Config, Fault, Host, Json, SourceRequest, StopRun, UsageFault
@@ -64,7 +65,7 @@ class Feed:
 
 
 def locations(host: Host) -> dict[str, str]:
-    declared = MARKETPLACES.get(host.config).items()
+    declared = [entry for entry in MARKETPLACES.get(host.config).items() if not is_registry(*entry)]
     return {DEFAULT: BUILT_IN} | {name: _from_its_file(host.config, name, location) for name, location in declared}
 
 
