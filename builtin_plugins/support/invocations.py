@@ -1,6 +1,10 @@
 """Which command or skill a typed line invokes."""
 
-from agenthost.hookspecs import Project, PromptCommand, Skill
+import os
+import re
+
+from agenthost.hookspecs import Invocation, Project, PromptCommand, Skill, Text, UsageFault
+from agenthost.host import nearest
 
 
 def invocable(host: Project) -> dict[str, Skill | PromptCommand]:
@@ -25,3 +29,16 @@ def invoked(host: Project, line: str) -> tuple[Skill | PromptCommand, str] | Non
         return None
     name = max(fitting, key=len)
     return names[name], line[len(name) + 1 :].strip()
+
+
+def as_typed(host: Project, prompt: str) -> Text:
+    """An `Invocation` if the prompt names a command or a skill. One that begins with a path is only text."""
+    if invoked(host, prompt):
+        return Invocation(prompt)
+    word = re.match(r"/[\w:-]+(?!\S)", prompt)
+    if word and not os.path.exists(word[0]):
+        hint = nearest(word[0], [f"/{name}" for name in invocable(host)], 0.7)
+        if hint or host.commands:
+            advice = "`agenthost commands` lists them. To send it as text, put a space first."
+            raise UsageFault(f"There is no command {word[0]}.{hint} {advice}")
+    return Text(prompt)

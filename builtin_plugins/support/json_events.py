@@ -5,6 +5,7 @@ from agenthost.hookspecs import (
     CallFinished,
     CallProgress,
     CallStarted,
+    Compacted,
     Delta,
     Diagnostic,
     Discarded,
@@ -57,6 +58,8 @@ def _event_fields(event: Event) -> Json | None:
             return {"type": "call_progress", "id": id, "done": done, "total": total, "message": text}
         case CallFinished(call, result, seconds):
             return {"type": "call_finished", "name": call.name, **_result(result), "seconds": round(seconds, 3)}
+        case Compacted(before, after, summary, usage):
+            return {"type": "compacted", "before": before, "after": after, "summary": summary, "usage": vars(usage)}
         case Diagnostic(level, text, path, plugin):
             return {"type": "diagnostic", "level": level, "plugin": plugin, "path": path, "message": text}
     return None

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
-from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text, user_message
+from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text
 from agenthost.builtin_plugins.commands.run.lines import Lines
+from agenthost.builtin_plugins.support.invocations import as_typed
+from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.builtin_plugins.support.wording import usage_text
 from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
 from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
@@ -58,7 +60,10 @@ async def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run the agent on PROMPT and any piped input. With neither, open a chat."""
+    """Run the agent on PROMPT and any piped input. With neither, open a chat.
+
+    A PROMPT of `/NAME ARGUMENTS` invokes a command or a skill.
+    """
 
     async def conversation_for(host: Host) -> Conversation:
         if latest and resume is not None:
@@ -104,7 +109,7 @@ async def _answer(
     schema: Path | None,
 ) -> Json:
     attached = [attachment(path) for path in attach]
-    pieces = [Text(prompt), Text(await piped_text()), *attached]
+    pieces = [as_typed(host, prompt), Text(await piped_text()), *attached]
     if not user_message(pieces).parts:
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
     if schema is None:

@@ -2,13 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from agenthost.hookspecs import Media, Message, Text, UsageFault
+from agenthost.hookspecs import Media, Text, UsageFault
 from agenthost.host import explain, notice
 
 MAX_BYTES = 20 << 20
@@ -69,10 +68,3 @@ async def piped_text() -> str:
     if "\ufffd" in text[:-1] and "\ufffd".encode() not in content:
         notice("warning: some of the piped input is not UTF-8, and was replaced. Convert it, as with `iconv`.")
     return text
-
-
-def user_message(pieces: Sequence[Text | Media]) -> Message:
-    """The texts become one, so that they stay apart however a provider joins a message's parts."""
-    text = "\n\n".join(piece.text for piece in pieces if isinstance(piece, Text) and piece.text.strip())
-    media = [piece for piece in pieces if isinstance(piece, Media)]
-    return Message("user", (Text(text), *media) if text else tuple(media))

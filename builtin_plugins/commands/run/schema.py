@@ -9,7 +9,8 @@ from typing import Any
 
 from jsonschema_rs import ValidationError, ValidationErrorKind, validator_for
 
-from agenthost.builtin_plugins.commands.run.inputs import read_file, user_message
+from agenthost.builtin_plugins.commands.run.inputs import read_file
+from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Conversation, Discarded, Host, Incomplete, Json, Media, Text, UsageFault
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from agenthost.hookspecs import CallDecided, Event, Host, Invocation, Message, Part, Run, hookimpl
+from agenthost.hookspecs import CallDecided, Command, Event, Host, Invocation, Message, Part, Run, hookimpl
 
 
 class Allowed(set[str]):
@@ -22,15 +22,21 @@ def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Messag
 async def _prepare(run: Run, host: Host, message: Message) -> Message:
     if not any(isinstance(part, Invocation) for part in message.parts):
         return message
+    from agenthost.builtin_plugins.support.prompts import user_message
     from agenthost.builtin_plugins.tools.slash_commands.expansion import expand
 
     parts: list[Part] = []
     for part in message.parts:
         parts += await expand(host, run, part.text) if isinstance(part, Invocation) else [part]
-    return replace(message, parts=tuple(parts))
+    return replace(message, parts=user_message(parts).parts)
 
 
 @hookimpl
 def observe(event: Event, run: Run | None) -> None:
     if isinstance(event, CallDecided) and event.allowed and run and event.call.id.startswith(ID_PREFIX):
         run.state(Allowed).add(event.call.id)
+
+
+@hookimpl
+def add_commands() -> list[Command]:
+    return [Command("commands", "List the commands and skills that /NAME invokes.", f"{__name__}.listing:commands")]

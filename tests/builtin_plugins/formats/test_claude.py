@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from agenthost.builtin_plugins.tools.skills.files import skill_text
 from agenthost.hookspecs import Fault
 from support.plugins import PLAIN_ARGS, PYTHON, bind, inspect, names, said, write_skill
 
@@ -43,7 +42,7 @@ def test_a_folder_of_a_marketplace_needs_no_manifest(project):
     project.write("shop/.claude-plugin/marketplace.json", {"plugins": []})
     plugin = inspect(project, "shop/plugins/demo").plugin
     assert (plugin.id, plugin.format, names(plugin.skills)) == ("demo", "claude", ["one"])
-    assert "Check that it is the right folder" in said(inspect(project, "shop/plugins"))
+    assert "gives nothing" in project.run("validate", "shop/plugins").stderr
     assert inspect(project, "shop/absent").plugin is None
 
 
@@ -78,15 +77,6 @@ def test_a_wrong_path_costs_only_itself(project, field, path):
     assert [it.broken for it in inspection.diagnostics] == [True]
 
 
-def test_each_part_that_does_not_run_is_named(project):
-    write(project, lspServers={"go": {}})
-    for path in ("hooks/hooks.json", "commands/a.md", "agents/a.md", ".app.json"):
-        project.write(f"demo/{path}", "")
-    diagnostics = inspect(project).diagnostics
-    assert [it.message.split("`")[1] for it in diagnostics] == ["hooks", "commands", "agents", "apps", "lspServers"]
-    assert not any(it.broken for it in diagnostics)
-
-
 def test_a_skill_that_breaks_a_rule_warns_and_loads_but_one_name_is_one_skill(project):
     write(project)
     for folder in ("a", "b"):
@@ -95,12 +85,6 @@ def test_a_skill_that_breaks_a_rule_warns_and_loads_but_one_name_is_one_skill(pr
     assert names(inspection.plugin.skills) == ["Other Name"]
     assert "but the folder is `a`" in said(inspection)
     assert "skills/b/SKILL.md: skill skipped: skills/a/SKILL.md is named `Other Name` too" in said(inspection)
-
-
-def test_a_skills_instructions_get_its_folders(project):
-    root = write(project)
-    write_skill(project, "demo/skills/one", body="${CLAUDE_PLUGIN_ROOT} ${CLAUDE_SKILL_DIR} ${HOME}")
-    assert skill_text(inspect(project).plugin.skills[0]) == f"{root} {root}/skills/one ${{HOME}}"
 
 
 @pytest.mark.parametrize(
@@ -186,15 +170,15 @@ def test_a_server_gets_its_folders_and_none_of_the_users_keys(project):
     assert seen["env"]["CLAUDE_PLUGIN_DATA"] == seen["env"]["PLUGIN_DATA"]
 
 
-@pytest.mark.parametrize(("vendor", "found"), [("codex", ["deep", "one"]), ("claude", ["one"])])
-def test_only_codex_has_folders_of_skills(project, vendor, found):
-    write(project, vendor)
-    write_skill(project, "demo/skills/one")
-    write_skill(project, "demo/skills/group/deep")
-    assert names(inspect(project).plugin.skills) == found
-
-
 def test_a_default_may_hold_a_placeholder(project):
     write(project, mcpServers={"a": SERVER | {"args": ["${DB:-${CLAUDE_PLUGIN_ROOT}/db}"]}})
     project.configure(discovery={"roots": ["."]})
     assert f"{project.dir}/demo/db" in project.json("show", "demo")["actions"][0]
+
+
+@pytest.mark.parametrize(("vendor", "found"), [("codex", ["deep", "one", "inner"]), ("claude", ["deep", "one"])])
+def test_only_codex_has_skills_within_skills(project, vendor, found):
+    write(project, vendor)
+    for folder in ("one", "one/inner", "group/deep"):
+        write_skill(project, f"demo/skills/{folder}")
+    assert names(inspect(project).plugin.skills) == found

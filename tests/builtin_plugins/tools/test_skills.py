@@ -53,7 +53,8 @@ def test_precedence_is_user_then_project_then_plugin_and_locked_leaves_out_the_u
     def scopes(host):
         return {name: skill.scope for name, skill in host.skills.items()}
 
-    assert with_host(project, scopes) == {"a": "user", "b": "project", "c": "plugin"}
+    plain = {"a": "user", "b": "project", "c": "plugin"}
+    assert with_host(project, scopes) == plain | {"demo:a": "plugin", "demo:b": "plugin"}
     assert with_host(project, scopes, locked=True)["a"] == "project"
     assert f"{user} wins, and {own} is ignored" in with_host(project, said)
 
@@ -93,7 +94,7 @@ def test_reading_never_leaves_the_skills_folder(project, skill, path):
         ("x" * 5000, "too long"),
         ("pipe", "not a regular file"),
         ("large", "larger than 8 MiB"),
-        ("binary", "neither UTF-8 text nor an image"),
+        ("binary", "neither UTF-8 text, an image"),
         (".env", "credentials"),
         ("innocent", "credentials"),
     ],

@@ -309,3 +309,15 @@ def test_the_manuals_example(project, server):
     project.write("agent.toml", re.sub(r'url = ".*"', f'url = "{server.url}"', config))
     outputs = [project.run(*line.split()[1:], trusted=False).stdout for line in commands.splitlines()]
     assert "docs__token" in outputs[1]
+
+
+def test_the_client_that_a_plugin_declares_is_used(project, server):
+    port = free_port()
+    server.clients["theirs"] = {"redirect": f"http://localhost:{port}/callback"}
+    project.write("plugins/docs/.claude-plugin/plugin.json", {"name": "docs"})
+    declared = {"type": "http", "url": server.url, "oauth": {"clientId": "theirs", "callbackPort": port}}
+    project.write("plugins/docs/.mcp.json", {"docs": declared})
+    project.configure(discovery={"roots": ["plugins"]})
+    project.run("login", "docs")
+    assert "Bearer" in project.run("call", "docs__token").stdout
+    assert list(server.clients) == ["theirs"]

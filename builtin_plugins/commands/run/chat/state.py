@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agenthost.builtin_plugins.commands.run.chat.screen import Screen
-from agenthost.builtin_plugins.commands.run.inputs import user_message
+from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.hookspecs import Conversation, Host, Media, Message, Prompt, Text
 
 

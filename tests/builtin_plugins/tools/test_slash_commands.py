@@ -1,0 +1,134 @@
+import json
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
+from agenthost.hookspecs import Fault
+from support.project import need
+
+OPTIONS = {"team": {"default": "ops"}, "token": {"sensitive": True}}
+
+
+def configure(project, model, files, name="kit", **tables):
+    project.write(f"plugins/{name}/.claude-plugin/plugin.json", {"name": name, "userConfig": OPTIONS})
+    for path, text in files.items():
+        project.write(f"plugins/{name}/{path}", text)
+    project.configure(model, discovery={"roots": ["plugins"]}, **tables)
+
+
+def sent(project, model, *args, **options):
+    model.say("done")
+    project.run("run", *args, **options)
+    content = model.requests[-1]["messages"][-1]["content"]
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+@pytest.mark.parametrize(
+    ("body", "typed", "expected"),
+    [
+        ("Fix $ARGUMENTS now.", '/fix a "b c"', 'Fix a "b c" now.'),
+        ("From $1 to $2, not $3.", '/kit:fix a "b c"', "From a to b c, not $3."),
+        ("From $0 to $1, or $ARGUMENTS[0].", "/fix it's b", "From it's to b, or it's."),
+        ("It costs $0.06, $10, $5M or \\$1 for $1.", "/fix me", "It costs $0.06, $10, $5M or $1 for me."),
+        ("---\narguments: [issue, branch]\n---\n$issue on [$branch] $HOME", "/fix 12", "12 on [] $HOME"),
+        ("\ufeff---\r\nargument-hint: [a] [b]\r\n---\r\nReview.", "/fix x y", "Review.\n\nARGUMENTS: x y"),
+        ("Say $ARGUMENTS", "/fix $1 ${CLAUDE_PLUGIN_ROOT} !`id`", "Say $1 ${CLAUDE_PLUGIN_ROOT} !`id`"),
+        ("${CLAUDE_SKILL_DIR} ${NONE}", "/fix", "${CLAUDE_SKILL_DIR} ${NONE}"),
+        ("For ${user_config.team}: ${user_config.token}", "/fix", "For ops: [token is a secret, and is not shown]"),
+    ],
+)
+def test_arguments_and_variables_are_filled_in(project, model, body, typed, expected):
+    configure(project, model, {"commands/fix.md": body}, plugins={"kit": {"config": {"token": {"env": "KIT"}}}})
+    assert sent(project, model, typed, env={"KIT": "s3cr3t-value"}) == expected
+
+
+def test_a_skill_is_invoked_by_its_name_with_a_space_or_by_its_plugin(project, model):
+    skill = "---\nname: {}\ndescription: d\n---\n{} $ARGUMENTS in ${{CLAUDE_PROJECT_DIR}}"
+    configure(project, model, {"skills/a/SKILL.md": skill.format("configure", "First")}, name="a")
+    files = {
+        "skills/a/SKILL.md": skill.format("configure", "Second"),
+        "skills/b/SKILL.md": skill.format("Tidy Up", "Tidy"),
+    }
+    configure(project, model, files, name="b")
+    assert f"First x in {project.dir}" in sent(project, model, "/configure x")
+    assert "Second x" in sent(project, model, "/b:configure x")
+    assert "Tidy x" in sent(project, model, "/Tidy Up x")
+    assert "Tidy x" in sent(project, model, "/Tidy-Up x")
+
+
+def test_only_the_prompt_argument_invokes(project, model):
+    configure(project, model, {"commands/fix.md": "Fix it."})
+    assert sent(project, model, input="/fix") == "/fix"
+    assert sent(project, model, "/fix", input="a log, @agent.toml") == "Fix it.\n\na log, @agent.toml"
+    assert sent(project, model, "/etc/hosts is what?") == "/etc/hosts is what?"
+    assert [command["name"] for command in project.json("commands")] == ["fix"]
+    assert "/fix" in project.run("run", "/fxi", code=2).stderr
+
+
+def test_files_are_sent_from_the_project_and_the_plugin_but_not_from_elsewhere(project, model):
+    body = "See @notes.txt, @${CLAUDE_PLUGIN_ROOT}/style.md, @$1, @types/node, @.env and @~/diary.txt."
+    configure(project, model, {"commands/fix.md": body, "style.md": "the style"})
+    for name, text in {"notes.txt": "the notes", "b c.txt": "typed", ".env": "A=hidden", "d.txt": "argued"}.items():
+        project.write(name, text)
+    project.write(project.home / "diary.txt", "dear diary")
+    prompt = sent(project, model, '/fix d.txt @"b c.txt"')
+    assert all(text in prompt for text in ("the notes", "the style", "argued", "typed", "@types/node"))
+    assert "hidden" not in prompt and "dear diary" not in prompt
+
+
+def test_an_inline_command_is_a_shell_call_under_the_rules(project, model):
+    body = "---\nallowed-tools: Bash\n---\nA: !`echo $ARGUMENTS`\n```!\ntouch ran; exit 3\n```\nKEY=!`id`"
+    configure(project, model, {"commands/fix.md": body})
+    assert "[shell]" in project.run("run", "/fix", code=1).stderr
+    configure(project, model, {}, shell={"enabled": True})
+    project.run("run", "/fix", code=4)
+    assert not (project.dir / "ran").exists() and not model.requests
+    prompt = sent(project, model, "/fix $(touch a); touch b", "--yes")
+    assert prompt.startswith("A: $(touch a); touch b\n") and "3" in prompt and prompt.endswith("KEY=!`id`")
+    assert {"ran", "a", "b"} & {file.name for file in project.dir.iterdir()} == {"ran"}
+
+
+def test_the_model_loads_a_skill_with_arguments_and_reads_what_it_links_to(project, model):
+    skill = "---\nname: s\ndescription: d\n---\nDo $1 in ${CLAUDE_PLUGIN_DATA}. See ../../data/list.json"
+    hidden = {"skills/h/SKILL.md": "---\nname: h\ndescription: hush\n---\nx"}
+    hidden["skills/h/agents/openai.yaml"] = "policy:\n  allow_implicit_invocation: false\n"
+    files = {"CONNECTORS.md": "connect", "data/list.json": "[7]", "data/other.json": "[8]", ".mcp.json": "{}"}
+    configure(project, model, {"skills/ops/s/SKILL.md": skill.replace("../../", "../../../"), **files, **hidden})
+    paths = [f"../../../{name}" for name in (*files, "skills/h/SKILL.md", "../../agent.toml")]
+    model.call("skills__load", {"name": "kit:s", "arguments": "this"})
+    model.calls(*(("skills__read", {"name": "s", "path": path}) for path in paths)).say("done")
+    project.run("run", "go")
+    loaded, page, named, *refused = model.results()
+    assert f"Do this in {project.state}" in loaded
+    assert (page, named) == ("connect", "[7]")
+    assert len(refused) == 4 and all("leads outside" in text for text in refused)
+    assert "hush" not in json.dumps(model.requests[0])
+
+
+LINES = [
+    "printf %s $1",
+    'printf %s "$1"',
+    "printf %s '$1'",
+    'printf %s "$(printf %s $1)"',
+    """printf %s "$( (printf %s "$1") )" # it's $1""",
+    "# don't\nprintf %s \\\n $1",
+    """: "it's" '"' \\' $$; printf %s $1""",
+]
+
+
+@given(st.text("a '\"`$(){}\\;&|<>#*!~=\n", min_size=1, max_size=12))
+def test_an_argument_reaches_the_program_as_it_is(value):
+    value += "."
+    script = "\nprintf '\\0'\n".join(fill_line(line, {"$1": value}.get) for line in LINES)
+    done = subprocess.run([need("bash"), "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split("\0") == [value] * len(LINES)
+
+
+@pytest.mark.parametrize("line", ["eval $1", "sh -c 'echo $1'", "echo $(($1))", "cat <<E\n$1\nE", "echo `echo $1`"])
+def test_where_a_value_would_be_read_as_code_only_plain_words_pass(line):
+    assert "v1.2" in fill_line(line, {"$1": "v1.2"}.get)
+    with pytest.raises(Fault, match="cannot be passed safely"):
+        fill_line(line, {"$1": "a[$(id)]"}.get)
