@@ -41,7 +41,7 @@ class _ToolCache:
         from agenthost.builtin_plugins.tools.lazy_start.fingerprints import fingerprint
 
         # Taken before the start, so that an edit during the run shows at the next one.
-        current = self._fingerprints[server.key] = fingerprint(server)
+        current = self._fingerprints[server.key] = fingerprint(self._host, server)
         self._fresh.pop(server.key, None)
         try:
             checksum, _, body = self._file(server).read_text("ascii").partition("\n")

@@ -8,6 +8,12 @@ from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.hookspecs import Host, Server
 
 
+def _is_pinned_by_content(host: Host, server: Server) -> bool:
+    from agenthost.builtin_plugins.lock.packages.coverage import content_pin
+
+    return bool(content_pin(host, server))
+
+
 def defer_from_lock(host: Host, servers: Sequence[Server]) -> None:
     if PIN not in host.declared_settings:  # nothing would hold the servers to the lock
         return
@@ -15,6 +21,6 @@ def defer_from_lock(host: Host, servers: Sequence[Server]) -> None:
     for server in servers:
         offer = pinned.offer(server.key) if PIN.get(server.entry.settings) else None
         # Only for pinned code does --locked know, with no start, that the server is the one that was locked.
-        if offer and not host.options.locked:
+        if offer and (not host.options.locked or _is_pinned_by_content(host, server)):
             tools, details = offer
             server.defer(tools, details=details)
