@@ -34,7 +34,8 @@ def draft_entry(host: Host, name: str, table: Json) -> PluginEntry:
     command, url = table.get("command", ""), str(_value(table.get("url", "")))
     args = tuple(str(_value(argument)) for argument in table.get("args", ()))
     env, headers = ({key: _value(value) for key, value in table.get(part, {}).items()} for part in ("env", "headers"))
-    spec = ServerSpec(name, "stdio" if command else "streamable-http", command=command, args=args, url=url)
+    cwd = str(host.config.resolve(table["cwd"])) if "cwd" in table else ""
+    spec = ServerSpec(name, "stdio" if command else "streamable-http", command=command, args=args, url=url, cwd=cwd)
     settings = ServerSettings(command=command or None, url=url or None, env=env, headers=headers)
     candidate = Candidate(host.config.project, f"server:{url or command}")
     return PluginEntry(name, Plugin(name, "server", servers=(spec,)), candidate, settings, True, host.folders.project)
@@ -69,7 +70,7 @@ async def add_servers(
         _check_id(host, name, table)
     for name, table in tables.items():
         lines = actions(host, draft_entry(host, name, table))
-        lines += [f"sandbox = {inline(table['sandbox'])}"] if "sandbox" in table else []
+        lines += [f"{key} = {inline(table[key])}" for key in ("only_tools", "sandbox") if key in table]
         show_lines(
             [f"{name} (server{'' if table.get('enabled', True) else ', off'})", *(f"  {line}" for line in lines)]
         )

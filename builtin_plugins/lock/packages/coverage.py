@@ -9,6 +9,7 @@ from agenthost.builtin_plugins.lock._lockfile import is_complete, lock_path, own
 from agenthost.builtin_plugins.lock.packages import package_json, records
 from agenthost.builtin_plugins.lock.packages.launchers import Unpinnable
 from agenthost.builtin_plugins.lock.packages.records import TreePin
+from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted, wanted_by
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
@@ -123,7 +124,8 @@ def not_yet_locked(host: Host) -> Iterator[tuple[str, str, bool]]:
             what = f"`{package}` may be" if floats else f"what `{package}` depends on may be"
             yield server.entry.id, f"its packages are not locked, and {what} different at each start", floats
     for copy in _enabled_copies(host):
-        if package_json.key_of(copy.id) not in pins and has_loose_dependencies(copy):
+        is_wanted = PIN_PACKAGES.get(host.config.plugins[copy.id]) and has_loose_dependencies(copy)
+        if is_wanted and package_json.key_of(copy.id) not in pins:
             yield copy.id, "the dependencies in its package.json are not locked", False
 
 
@@ -144,8 +146,10 @@ def _why_unpinned(host: Host, server: Server) -> str:
             return ""
     except Unpinnable as cause:
         return str(cause)
-    if content_pin(host, server) or (entry.candidate.installed and _runs_file_in(entry.candidate.path, spec)):
+    if content_pin(host, server):
         return ""
+    if entry.candidate.installed and _runs_file_in(entry.candidate.path, spec):  # so only its dependencies are loose
+        return "" if PIN_PACKAGES.get(entry.settings) else "it has `pin_packages = false`"
     if _is_container(spec):
         return "a tag names its image. Name it as IMAGE@sha256:DIGEST"
     if _runs_file_in(entry.candidate.path, spec):

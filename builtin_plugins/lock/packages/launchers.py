@@ -17,6 +17,7 @@ _NPM_GIT = r"(?:git(?:\+(?:https?|ssh))?://|(?:github|gitlab|bitbucket):|\w[\w.-
 _PYTHON_NAME = r"[A-Za-z0-9][\w.-]*"
 _EXTRAS = r"(?:\[[\w., -]*\])?"
 _PYTHON_URL = r"(?:git\+(?:https?|ssh)|https?)://[^\s<>$]+"
+_REFERENCE = "<(variable|file) "  # as the host describes one in a command line that is not bound yet
 _ARCHIVES = (".tgz", ".tar.gz", ".whl", ".zip")
 
 # An option that ends in `=` takes a value. Those that are not listed here leave a server unpinned.
@@ -145,7 +146,9 @@ def _refuse(package: str) -> Unpinnable:
     return Unpinnable(f"`{shown(package)}` is no package of a registry, and no git or web address")
 
 
-def _without_credentials(package: str) -> str:
+def _fit_for_lock(package: str) -> str:
+    if re.search(_REFERENCE, package):
+        raise Unpinnable("a reference names its package")
     if shown(package) != package:
         raise Unpinnable(f"the address {shown(package)} has a login or a query, which agent.lock must not hold")
     return package
@@ -173,7 +176,7 @@ def _npm_package(text: str) -> str:
     is_file = text.endswith(_ARCHIVES) or ("/" in text and text[0] != "@" and re.fullmatch(r"[^:]*\.[cm]?[jt]s", text))
     if not is_download and (is_file or not is_named):
         raise _refuse(text)
-    return _without_credentials(text)
+    return _fit_for_lock(text)
 
 
 def _uvx(words: list[str]) -> Request:
@@ -186,7 +189,7 @@ def _uvx(words: list[str]) -> Request:
     if not origin and re.fullmatch(r"(python|pypy)w?[\d.]*(@.*)?", rest[0]):
         raise Unpinnable("it runs Python itself, and no package")
     for name in ("--index", "--default-index", "--index-url", "--extra-index-url", "--find-links"):
-        if not all("://" in value for value in _values(options, name)):
+        if not all("://" in value or re.search(_REFERENCE, value) for value in _values(options, name)):
             raise Unpinnable(f"its `{name}` is no URL")
     # A comma also parts extras, and the two ends of a range.
     others = [part for text in _values(options, "--with") for part in re.split(r",\s*(?=\w)(?![^\[]*\])", text)]
@@ -216,5 +219,5 @@ def _requirement(text: str) -> str:
         return at_version[1] if at_version[2] == "latest" else f"{at_version[1]}=={at_version[2]}"
     in_index = re.fullmatch(rf"{named} *([<>=!~][\w.*!+<>=~, -]+)?(;[\w.'\"<>=!() -]+)?", text, re.ASCII)
     if (in_index and not text.endswith(_ARCHIVES)) or re.fullmatch(rf"({named} *@ *)?{_PYTHON_URL}", text):
-        return _without_credentials(text)
+        return _fit_for_lock(text)
     raise _refuse(text)

@@ -12,6 +12,7 @@ from agenthost.builtin_plugins.lock._lockfile import owner_of
 from agenthost.builtin_plugins.lock.packages import coverage, installs, npm, package_json, records, uv
 from agenthost.builtin_plugins.lock.packages.records import BUILDS, Tree
 from agenthost.builtin_plugins.lock.packages.registries import registry_for
+from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted, all_wanted
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
@@ -127,6 +128,9 @@ class Plan:
 
     async def resolve_dependencies(self, copy: Copy, *, newest: bool, may_resolve: bool = True) -> Tree | None:
         """For a plugin that has a package.json and no lockfile. None if they cannot be locked."""
+        if not PIN_PACKAGES.get(self._host.config.plugins.get(copy.id)):
+            self.drop_dependencies(copy.id)
+            return None
         key = package_json.key_of(copy.id)
         old = self._old(key)
         if old and package_json.is_for(old.pin, copy) and not newest:

@@ -46,6 +46,7 @@ def test_the_forms_that_people_write(line, words, program, args):
         ("npx --node-options=--inspect notes", "--node-options"),
         ("npx -c 'notes x'", "-c"),
         ("npx --no-install notes", "--no-install"),
+        ("npx 'notes@<variable VERSION>'", "reference"),
         ("npx -y", "no program"),
         ("npx ./server", "no package"),
         ("npx dist/server.js", "no package"),
