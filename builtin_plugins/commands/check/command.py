@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import click
 
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.builtin_plugins.support.tokens import text_tokens
@@ -77,6 +78,7 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
         return []
     if any(tool.offered for tool in tools.values()) and not host.hook.approve.get_hookimpls():
         findings.append(Diagnostic("error", "no approval extension is loaded, so no tool can run."))
+    found += [item for entry in host.plugins.values() if entry.enabled for item in remarks(entry.plugin)]
     findings += host.secrets.mask([*found, *_model_findings(host)])
     return _costs(host, tools, findings)
 

@@ -10,6 +10,7 @@ from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.files import read_text
 from agenthost.hookspecs import Fault, Host, PluginEntry, Reference, RunSettings, declared_values
 from agenthost.host import notice, visible
@@ -39,8 +40,10 @@ def actions(host: Host, entry: PluginEntry) -> list[str]:
     """The plugin's own folder is left out, since it is another for each copy."""
     root, plugin = str(entry.candidate.path), entry.plugin
     lines = [line.removesuffix(f" (in {root})").replace(root, "<plugin>") for line in host.preview(entry)]
-    if plugin.skills:
-        lines.append(f"has the skills {', '.join(skill.name for skill in plugin.skills)}")
+    for kind in ("skills", "commands", "agents"):
+        names = [part.name for part in getattr(plugin, kind)]
+        if names:
+            lines.append(f"has the {kind} {', '.join(names)}")
     return lines
 
 
@@ -68,7 +71,8 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
     optional = [name for name in plugin.variables if name not in settings.env]
     if optional:
         lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
-    show_lines(lines + [f"{'note' if item.level == 'info' else item.level}: {item}" for item in draft.diagnostics])
+    found = (*draft.diagnostics, *remarks(plugin))
+    show_lines(lines + [f"{'note' if item.level == 'info' else item.level}: {item}" for item in found])
 
 
 def _pin_changes(old: Pin, new: Pin) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`agenthost lock`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import click
@@ -14,7 +14,7 @@ from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.support.plurals import counted
-from agenthost.hookspecs import Fault, Host, Server
+from agenthost.hookspecs import Fault, Host, Server, ServerSpec, hookimpl
 from agenthost.host import CommandLine, echo, host_command, notice, visible, visible_json
 
 allow_scripts_option = click.option(
@@ -41,8 +41,20 @@ def warn_of_local_paths(host: Host, server: Server) -> None:
     return None
 
 
-async def _lock_packages(host: Host, allow_scripts: bool) -> dict[str, str]:
-    """Before any server starts, so that the tools are those of the locked packages. Returns the failures."""
+class _HoldBack:
+    """An extension. A server whose packages failed would be left to its launcher, which runs install scripts unasked."""
+
+    def __init__(self) -> None:
+        self.keys: Collection[str] = ()
+
+    @hookimpl(tryfirst=True)
+    def launch(self, spec: ServerSpec, host: Host) -> None:
+        if spec.plugin in host.plugins and host.plugins[spec.plugin].server_key(spec) in self.keys:
+            raise Fault("its packages could not be locked. Fix that, or set `pin_packages = false` in its table.")
+
+
+async def _lock_packages(host: Host, allow_scripts: bool) -> list[str]:
+    """Before any server starts, so that the tools are those of the locked packages. Returns the keys that failed."""
     await host.require_trust()
     plan = Plan(host, allow_scripts=allow_scripts)
     if coverage.is_loaded(host):
@@ -52,7 +64,7 @@ async def _lock_packages(host: Host, allow_scripts: bool) -> dict[str, str]:
     plan.save()
     for key, cause in plan.failures.items():
         notice(f"error: {key}: {cause}")
-    return plan.failures
+    return list(plan.failures)
 
 
 @click.command("lock")
@@ -63,13 +75,9 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
 
     Packages that are pinned already stay: `update` moves them. Review the diff, then commit it.
     """
-    async with cli.host(refresh=True) as host:
-        failures = await _lock_packages(host, allow_scripts)
-        if failures:  # starting them would leave them to their launchers, which run install scripts unasked
-            names = ", ".join(f"`{key}`" for key in failures)
-            raise Fault(
-                f"The packages of {names} could not be locked, so no tool was pinned. Fix that, and lock again."
-            )
+    held_back = _HoldBack()
+    async with cli.host(refresh=True, extensions=[held_back]) as host:
+        held_back.keys = await _lock_packages(host, allow_scripts)
         await host.start()
         free = {entry.id for entry in host.plugins.values() if not PIN.get(entry.settings)}
         ready = [server for server in host.servers.values() if server.state == "ready" and server.entry.id not in free]
@@ -93,3 +101,5 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
         missed = ", ".join(f"`{entry.id}`" for entry in entries if started.count(entry.id) < len(entry.plugin.servers))
         if missed:
             raise Fault(f"A server of {missed} did not start, so its pins are as they were. Fix it, and lock again.")
+        if held_back.keys:
+            raise Fault(f"The packages of {', '.join(held_back.keys)} are not locked. Fix that, and lock again.")

@@ -97,3 +97,10 @@ def test_sync_repeats_deps_for_a_plugin_under_a_root(project):
     project.run("sync")
     assert (folder / "node_modules/lib").exists()
     assert "agenthost disable echo" in project.run("remove", "echo", code=2).stderr
+
+
+def test_npm_is_not_run_for_a_package_json_with_no_dependencies(project):
+    manifest = json.dumps({"type": "module", "dependencies": {}, "scripts": {"postinstall": SCRIPT}})
+    done = project.run("add", write_zip(project.dir / "echo.zip", plugin_files(**{"package.json": manifest})), "--yes")
+    assert "npm" not in done.stderr and not (folder_of(project) / "seen.json").exists()
+    assert "dependencies" not in pins(project)["echo"]
