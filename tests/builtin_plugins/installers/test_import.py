@@ -1,0 +1,207 @@
+"""`agenthost import`. Nothing is locked where a file names a real package or site."""
+
+import json
+import tomllib
+
+import pytest
+import tomli_w
+
+from agenthost.builtin_plugins.installers._common.table_secrets import SecretMover, without_secrets
+from agenthost.builtin_plugins.installers.importing.entries import convert
+from agenthost.builtin_plugins.installers.importing.files import Entry, read_file
+from agenthost.hookspecs import Fault, Reference
+from support.project import plain_server
+
+SECRET = "q7Zk2LmX9pWv4RtY8bNc"
+SITE = "http://127.0.0.1:1"
+
+
+def imported(project, *args, code=0, **options):
+    if not project.config.exists():
+        project.configure()
+    done = project.run("import", *args, "--yes", "--no-lock", code=code, **options)
+    return tomllib.loads(project.config.read_text()), done.stdout + done.stderr
+
+
+def test_a_codex_server_runs_with_its_secret_and_only_its_tools(project):
+    server = plain_server(env={"NOTES_TOKEN": SECRET}, enabled_tools=["describe", "echo"], disabled_tools=["echo"])
+    file = project.write("config.toml", tomli_w.dumps({"model": "m", "mcp_servers": {"My Notes": server}}))
+    config, said = imported(project, file)
+    assert config["servers"]["my-notes"]["env"] == {"NOTES_TOKEN": {"env": "NOTES_TOKEN"}}
+    assert "set NOTES_TOKEN" in said
+    assert SECRET not in said
+    assert config["tools"] == {"deny": ["my-notes__echo"]}
+    env = {"NOTES_TOKEN": SECRET}
+    assert '"NOTES_TOKEN": "[masked]"' in project.run("call", "my-notes__describe", env=env).stdout
+    assert "only_tools" in project.run("call", "my-notes__fail", env=env, code=1).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_settings_of_vs_code_as_they_are_saved(project, encoding):
+    text = """// mine
+    {"editor.tabSize": 2, /* why */ "mcp": {
+      "inputs": [{"id": "api-key", "type": "promptString", "password": true}],
+      "servers": {"a": {"url": "http://127.0.0.1:1/mcp", "headers": {"X-Key": "${input:api-key}",},},},
+    },}"""
+    file = project.write(".vscode/settings.json", text.replace("\n", "\r\n").encode(encoding))
+    (entry,) = read_file(file, project.dir, all_projects=False).entries
+    assert convert("a", entry, project.dir).table == {"url": f"{SITE}/mcp", "headers": {"X-Key": {"env": "API_KEY"}}}
+
+
+@pytest.mark.parametrize(
+    ("given", "table"),
+    [
+        ({"command": "cmd", "args": ["/c", "npx.cmd", "-y", "p"]}, {"command": "npx", "args": ["-y", "p"]}),
+        ({"command": "cmd.exe", "args": ["/C", 'uvx p "a b"']}, {"command": "uvx", "args": ["p", "a b"]}),
+        ({"command": "C:\\Program Files\\nodejs\\npx.cmd"}, {"command": "npx"}),
+        ({"command": "env A=1 run --port 80"}, {"command": "run", "args": ["--port", "80"], "env": {"A": "1"}}),
+        (
+            {"command": "${userHome}/s", "args": ["${workspaceFolder}/d", 80], "cwd": "${workspaceFolder}"},
+            {"command": "~/s", "args": ["./d", "80"]},
+        ),
+        (
+            {"command": "s", "cwd": "sub", "env": {"A": True, "B": None}},
+            {"command": "s", "cwd": "./sub", "env": {"A": "true"}},
+        ),
+        (
+            {"command": "sh", "args": ["-c", "s ${NAME}"]},
+            {"command": "sh", "args": ["-c", "s ${NAME}"], "env": {"NAME": {"env": "NAME"}}},
+        ),
+        (
+            {"command": "s", "args": ["--to=${env:A}", "${A}:${B}"], "env_vars": ["C"]},
+            {
+                "command": "s",
+                "args": [{"env": "A", "prefix": "--to="}, {"env": "S_ARGUMENT_2"}],
+                "env": {"C": {"env": "C"}},
+            },
+        ),
+        (
+            {"type": "http", "url": f"${{BASE:-{SITE}}}/mcp", "timeout": 90000},
+            {"url": {"env": "BASE", "suffix": "/mcp", "default": SITE}, "call_timeout": 90},
+        ),
+        (
+            {"command": "npx", "args": ["mcp-remote@1", f"{SITE}/sse", "--header", "X-A:${A}"], "env": {"A": "b c"}},
+            {"url": f"{SITE}/sse", "transport": "sse", "headers": {"X-A": "b c"}},
+        ),
+        (
+            {"command": "npx", "args": ["mcp-remote", SITE, "--own"]},
+            {"command": "npx", "args": ["mcp-remote", SITE, "--own"]},
+        ),
+        (
+            {"url": SITE, "bearer_token_env_var": "T", "env_http_headers": {"X": "Y"}, "startup_timeout_ms": 1500},
+            {
+                "url": SITE,
+                "headers": {"X": {"env": "Y"}, "Authorization": {"env": "T", "prefix": "Bearer "}},
+                "start_timeout": 1.5,
+            },
+        ),
+        ({"url": SITE, "disabled": True, "scopes": ["a"]}, {"url": SITE, "enabled": False, "oauth": {"scopes": ["a"]}}),
+        ({"command": "s", "enabled": False, "enabled_tools": []}, {"command": "s", "enabled": False, "only_tools": []}),
+    ],
+)
+def test_an_entry_as_a_table(tmp_path, given, table):
+    assert convert("s", Entry("s", given, tmp_path), tmp_path).table == table
+
+
+@pytest.mark.parametrize(
+    "given", [[], {}, {"command": ["a"]}, {"command": "a", "args": "b"}, {"type": "ws", "url": SITE}, {"url": "site"}]
+)
+def test_an_entry_that_cannot_be_carried_over(tmp_path, given):
+    with pytest.raises(Fault):
+        convert("s", Entry("s", given, tmp_path), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("table", "secret"),
+    [
+        ({"env": {"ANYTHING": SECRET}}, SECRET),
+        ({"env": {"DB_PASS": "hunter2"}}, "hunter2"),
+        ({"env": {"MAPS_KEY": "plainwords"}}, "plainwords"),
+        ({"env": {"HEADERS": '{"Authorization": "Bearer abc"}'}}, "abc"),
+        ({"env": {"CONNECTION": "Server=db;User Id=me;Pwd=hunter2;"}}, "hunter2"),
+        ({"env": {"AWS": "/k2LmX9pWv4RtY8bNcq7Z/abc"}}, "k2LmX9"),
+        ({"args": ["postgres://me:p%40s/s@127.0.0.1/db"]}, "p%40s"),
+        ({"args": ["--password", "hunter2"]}, "hunter2"),
+        ({"args": ["--password=hunter2"]}, "hunter2"),
+        ({"args": ["-e", "GITHUB_TOKEN=abc"]}, "abc"),
+        ({"args": ["--header", "Authorization: Bearer abc"]}, "abc"),
+        ({"args": ["--key", "123e4567-e89b-12d3-a456-426614174000"]}, "123e4567"),
+        ({"args": ["--config", '{"apiKey":"abc"}']}, "abc"),
+        ({"args": ["-c", f"login {SECRET} && serve"]}, SECRET),
+        ({"args": ["ghp_abcdefghijklmnopqrstuvwxyz"]}, "abcdef"),
+        ({"url": f"{SITE}/s/{SECRET}/mcp"}, SECRET),
+        ({"url": f"{SITE}/mcp?a=1&apiKey=abc&b=2"}, "abc"),
+        ({"url": "http://me:hunter2@127.0.0.1:1/mcp"}, "hunter2"),
+        ({"headers": {"Authorization": "Basic abc"}}, "abc"),
+        ({"headers": {"X-Auth": "plainwords"}}, "plainwords"),
+    ],
+)
+def test_a_secret_moves_to_a_variable_and_the_value_can_be_made_again(table, secret):
+    mover = SecretMover()
+    written = mover.table("s", table)
+    (moved,) = mover.moved
+    assert secret not in json.dumps(written) + moved.advice()
+
+    def filled(value):
+        if isinstance(value, dict) and value.get("env") == moved.variable:
+            return Reference(**value).prefix + moved.secret + Reference(**value).suffix
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        return list(map(filled, value)) if isinstance(value, list) else value
+
+    assert filled(written) == table
+
+
+def test_a_secret_beside_a_variable_moves_too():
+    env = {"A": {"env": "A", "default": SECRET}, "B": {"env": "B", "prefix": f"{SECRET}:"}}
+    assert SECRET not in repr(without_secrets("s", {"env": env}))
+
+
+def test_ordinary_values_stay():
+    args = ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/Users/me/My Files", "C:\\Users\\me", "-e"]
+    args += ["GITHUB_TOKEN", f"ghcr.io/a/b@sha256:{'a1' * 32}", "--token-file", "./token", "--max-tokens", "4000"]
+    args += [f"git+https://git.example/a/b@{'a1' * 20}", "postgres://127.0.0.1:5432/db", "--auth", "none"]
+    args += [
+        "awslabs.aws-documentation-mcp-server@latest",
+        "https://unpkg.example:8443/@scope/name",
+        "--no-token",
+        "-v",
+    ]
+    env = {"REGION": "us-east-1", "AUTH_TYPE": "interactive", "TOKEN": "", "USE_TOKEN": "true"}
+    table = {"args": args, "env": env, "url": f"{SITE}/v1/mcp?tools=a,b", "headers": {"X-Toolsets": "repos,issues"}}
+    table["headers"]["Authorization"] = {"env": "T", "prefix": "Bearer "}
+    table["args"] += [
+        {"env": "P", "prefix": "postgres://me:", "suffix": "@127.0.0.1/db"},
+        {"env": "T", "prefix": "--token="},
+    ]
+    assert without_secrets("s", table) == (table, [])
+
+
+def test_names_projects_and_a_second_import(project):
+    project.configure(servers={"a": {"command": "theirs"}})
+    own = {"mcpServers": {"b": {"command": "b", "env": {"X_TOKEN": "first"}}}, "disabledMcpServers": ["a"]}
+    servers = {"a": {"command": "a", "env": {"X_TOKEN": "second"}, "autoApprove": ["x"]}, "bad": {"type": "ws"}}
+    projects = {str(project.dir): own, "/elsewhere": {"mcpServers": {"c": {"command": "c"}}}}
+    file = project.write(project.home / ".claude.json", {"mcpServers": servers, "projects": projects})
+    config, said = imported(project)
+    assert config["servers"] == {
+        "a": {"command": "theirs"},
+        "b": {"command": "b", "env": {"X_TOKEN": {"env": "X_TOKEN"}}},
+        "a-2": {"command": "a", "env": {"X_TOKEN": {"env": "A_X_TOKEN"}}, "enabled": False},
+    }
+    assert all(part in said for part in ("`autoApprove`", "`bad` is left out", "--all-projects", "becomes `a-2`"))
+    again, said = imported(project, file)
+    assert again == config
+    assert "is there already" in said
+
+
+def test_nothing_is_written_unasked_or_from_a_wrong_file(project):
+    project.configure()
+    assert "usual places" in project.run("import", code=1).stderr
+    project.write(".cursor/mcp.json", {"mcpServers": {"a": {"command": "a"}}})
+    assert "runs a" in project.run("import", code=2).stderr
+    project.write("broken.json", f'{{"mcpServers": {{"a": {{"env": {{"T": "{SECRET}" "U"}}}}}}}}')
+    config, said = imported(project, "broken.json", code=1)
+    assert config == {}
+    assert "broken.json: not valid JSON" in said
+    assert SECRET not in said
