@@ -190,7 +190,7 @@ def test_names_projects_and_a_second_import(project):
         "a-2": {"command": "a", "env": {"X_TOKEN": {"env": "A_X_TOKEN"}}, "enabled": False},
     }
     assert all(part in said for part in ("`autoApprove`", "`bad` is left out", "--all-projects", "becomes `a-2`"))
-    again, said = imported(project, file)
+    again, said = imported(project, file, "--only", "a", "--only", "b")
     assert again == config
     assert "is there already" in said
 
