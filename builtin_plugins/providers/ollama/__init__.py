@@ -1,29 +1,32 @@
-"""The preset `ollama`: the `openai` type, at OLLAMA_HOST or on this machine."""
+"""The provider type `ollama`, and the preset of that name, which is at OLLAMA_HOST or on this machine."""
 
 import os
-from collections.abc import Generator
 
-from agenthost.hookspecs import OpenModel, ProviderSpec, hookimpl
+from agenthost.hookspecs import Host, OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl
 def discover() -> list[ProviderSpec]:
-    address = os.environ.get("OLLAMA_HOST", "").strip().rstrip("/")
+    address = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").rstrip("/")
+    if address == "ollama.com":
+        address = "https://ollama.com"
     if "://" not in address:
         host, slash, path = address.partition("/")
+        host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
         host = f"127.0.0.1{host}" if host[:1] in ("", ":") else host
         port = "" if ":" in host.rpartition("]")[2] else ":11434"
         address = f"http://{host}{port}{slash}{path}"
     # The same variable tells the server where to listen, so it often names every interface.
     address = address.replace("://0.0.0.0", "://127.0.0.1").replace("://[::]", "://[::1]")
-    return [ProviderSpec("ollama", "openai", base_url=f"{address}/v1")]
+    return [ProviderSpec("ollama", "ollama", base_url=address)]
 
 
-@hookimpl(wrapper=True)
-def provide_model(spec: ProviderSpec) -> Generator[None, OpenModel | None, OpenModel | None]:
-    opened = yield
-    if opened is None or spec.type != "openai" or not (spec.name == "ollama" or ":11434/" in spec.base_url):
-        return opened
-    from agenthost.builtin_plugins.providers.ollama.context import with_context_size
+@hookimpl(tryfirst=True)
+def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
+    # Through Chat Completions, Ollama cuts a long prompt with no error, so such a provider is moved to its own API.
+    may_be_ollama = spec.type == "openai" and (spec.name == "ollama" or ":11434/" in spec.base_url)
+    if spec.type != "ollama" and not may_be_ollama:
+        return None
+    from agenthost.builtin_plugins.providers.ollama.model import open_ollama
 
-    return with_context_size(opened, spec)
+    return open_ollama(spec, host)

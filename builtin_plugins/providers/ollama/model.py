@@ -1,0 +1,140 @@
+"""A model behind Ollama's own API, the only one in which it refuses a prompt that is too long, and does not cut it."""
+
+import json
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.providers._common.presets import bearer
+from agenthost.builtin_plugins.providers._common.remote import open_remote
+from agenthost.builtin_plugins.providers.ollama.options import request_fields
+from agenthost.builtin_plugins.providers.ollama.reply import OllamaAssembler
+from agenthost.builtin_plugins.providers.ollama.request import OllamaEncoder, TextOnlyEncoder
+from agenthost.builtin_plugins.providers.ollama.server import KNOWS_TRUNCATE, ModelFacts, Server, cuts_silently
+from agenthost.hookspecs import (
+    ContextFull,
+    Host,
+    Model,
+    ModelLimits,
+    ProviderFault,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+    WrapperModel,
+)
+
+PATH = "/api/chat"
+_BAD_FORMAT = re.compile("schema in format|grammar|schema conversion|required for format", re.I)
+# Errors that waiting does not mend, and the next step for each.
+_ADVICE = {
+    r"answered 404: model .* not found": "Download it with `ollama pull {model}`.",
+    r"does not support tools": "Choose a model for which `ollama show` lists `tools`.",
+    r"does not support thinking": "Remove `think` or `reasoning_effort` from {options}.",
+    r"requires more system memory|out of memory": "Choose a smaller model, or lower `num_ctx` in {options}.",
+}
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class OllamaModel(WrapperModel):
+    def __init__(self, inner: Model, spec: ProviderSpec, host: Host, size: int | None, facts: ModelFacts) -> None:
+        super().__init__(inner)
+        self._spec, self._host, self._size = spec, host, size
+        self._can_grow = not facts.is_hosted and size != facts.trained_context
+        self._options = f"`providers.{spec.name}.options`"
+
+    @property
+    def limits(self) -> ModelLimits:
+        return replace(self.inner.limits, context_tokens=self._size)
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        if request.answer_schema is None:
+            return await self._reply(request, stream)
+        if not request.tools:
+            return await self._formatted_reply(request, stream)
+        # Under `format` a model cannot call a tool, so it is applied only once the model turns to answering.
+        free = await self._reply(replace(request, answer_schema=None), stream)
+        if free.stop != "end" or free.message.calls or _is_json(free.message.text):
+            return free
+        stream.discard("The answer is not JSON, so the model is now held to the schema.")
+        formatted = await self._formatted_reply(request, stream)
+        return replace(formatted, usage=free.usage + formatted.usage)
+
+    async def _formatted_reply(self, request: Request, stream: Stream) -> Reply:
+        try:
+            return await self._reply(request, stream)
+        except ProviderFault as fault:
+            if not _BAD_FORMAT.search(str(fault)):
+                raise
+            self._host.warn(f"Ollama cannot hold the answer to its schema, so it is only checked afterwards. {fault}")
+        return await self._reply(replace(request, answer_schema=None), stream)
+
+    async def _reply(self, request: Request, stream: Stream) -> Reply:
+        try:
+            reply = await self.inner.reply(request, stream)
+        except ContextFull as full:
+            raise self._overflow(str(full), full.limit or self._size) from None
+        except ProviderFault as fault:
+            raise self._with_advice(fault) from None
+        if not self._size:
+            return reply
+        read, written = reply.usage.input_tokens, reply.usage.output_tokens
+        if read >= self._size:  # an old Ollama's sign of a message that it cut
+            raise self._overflow("The prompt filled all of Ollama's context.", self._size)
+        # A shorter history helps a reply that reached the context's end, unless the reply itself took most of it.
+        if reply.stop == "length" and read + written >= self._size - 1 and read > written:
+            return replace(reply, detail="context length")
+        return reply
+
+    def _overflow(self, cause: str, size: int | None) -> ContextFull:
+        if size:
+            advice = f", which `num_ctx` in {self._options} raises" if self._can_grow else ""
+            cause = f"{cause} The context is {size} tokens{advice}."
+        return ContextFull(cause, size)
+
+    def _with_advice(self, fault: ProviderFault) -> ProviderFault:
+        for phrase, advice in _ADVICE.items():
+            if re.search(phrase, str(fault)):
+                return ProviderFault(f"{fault} {advice.format(model=self._spec.model, options=self._options)}")
+        return fault
+
+
+@asynccontextmanager
+async def open_ollama(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
+    server = Server(spec)
+    version = await server.version()
+    if version == "" and (spec.type == "openai" or urlsplit(spec.base_url).path.strip("/")):
+        from agenthost.builtin_plugins.providers.openai.model import open_chat
+
+        if not host.config.agent.context_tokens:
+            host.warn(
+                f"The provider `{spec.name}` does not offer Ollama's own API, so Chat Completions is used, in which "
+                "Ollama cuts a long prompt with no error. Set `agent.context_tokens` to the size of its context."
+            )
+        async with open_chat(spec, host) as model:
+            yield model
+        return
+
+    if version and cuts_silently(version):
+        host.warn(
+            f"Ollama {version} drops the start of a long conversation with no error, and the host can only estimate "
+            f"what fits. Upgrade Ollama to {'.'.join(map(str, KNOWS_TRUNCATE))} or later."
+        )
+    fields = request_fields(spec, host)
+    facts = await server.model_facts() if version else ModelFacts()
+    size = await server.context_size(facts, fields["options"].get("num_ctx"))
+    if not facts.is_hosted:
+        fields["options"]["num_ctx"] = size
+    spec = replace(spec, url=server.url(PATH), options=fields)
+    encoder = OllamaEncoder if facts.sees_images else TextOnlyEncoder
+    async with open_remote(spec, host, PATH, bearer(spec), encoder, OllamaAssembler) as model:
+        yield OllamaModel(model, spec, host, size, facts)

@@ -1,0 +1,107 @@
+"""Writing a request for Ollama's /api/chat."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import ClassVar
+
+from agenthost.builtin_plugins.providers._common.requests import Encoder, array, elements, encode, result_text
+from agenthost.builtin_plugins.providers.ollama.schemas import simplified
+from agenthost.builtin_plugins.support.media import as_supported, left_out
+from agenthost.hookspecs import Json, Media, Message, Part, ProviderFault, Reasoning, Request, Text, Tool, ToolResult
+
+
+def _assistant(message: Message) -> Json:
+    thinking = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+    calls = [
+        {"id": call.id, "function": {"index": index, "name": call.name, "arguments": call.arguments}}
+        for index, call in enumerate(message.calls)
+    ]
+    optional = {"thinking": thinking, "tool_calls": calls}
+    return {"role": "assistant", "content": message.text} | {key: value for key, value in optional.items() if value}
+
+
+class OllamaEncoder(Encoder):
+    format = "ollama"
+    max_tools = None
+    media_types: ClassVar[tuple[str, ...]] = ("image/png", "image/jpeg", "image/webp")
+    why_no_other_media = "Ollama takes only PNG, JPEG and WebP images"
+
+    @cached_property
+    def _call_names(self) -> dict[str, str]:
+        """By the call's id. Chat templates know a result by its tool's name."""
+        return {}
+
+    def _body(self, request: Request) -> bytes:
+        if request.messages and request.messages[-1].role == "user":
+            self._check_prompt(request.messages[-1])
+        system = encode({"role": "system", "content": request.system}) if request.system else b""
+        limit = {"num_predict": request.max_tokens} if request.max_tokens else {}
+        schema = None if "no-structured-output" in self._needed else request.answer_schema
+        # Without these two, Ollama drops what does not fit, and answers as if it had read it.
+        fields = {"truncate": False, "shift": False, "format": schema or None}
+        return self._object(
+            fields,
+            options=encode(limit | self._spec.options["options"]),
+            tools=self._tool_list(request.tools),
+            messages=array([system, *self._history(request.messages)]),
+        )
+
+    def _check_prompt(self, prompt: Message) -> None:
+        """An answer without the prompt's own attachment would be a guess."""
+        for part in prompt.parts:
+            media = as_supported(part) if isinstance(part, Media) else part
+            if isinstance(media, Media) and media.media_type not in self.media_types:
+                raise ProviderFault(
+                    f"{self.author} cannot read {media.uri or 'the attachment'} ({media.media_type}): "
+                    f"{self.why_no_other_media}. Give its content as text, or choose another model."
+                )
+
+    def _split(self, parts: Iterable[Part]) -> tuple[tuple[Text, ...], list[str]]:
+        """The text, with a note for each thing that cannot be sent, and the images."""
+        texts, images = [], []
+        for part in parts:
+            if isinstance(part, Text):
+                texts.append(part)
+            elif isinstance(part, Media) and part.media_type in self.media_types:
+                images.append(part.data)
+            elif isinstance(part, Media):
+                texts.append(left_out(part, self.why_no_other_media))
+        return tuple(texts), images
+
+    def _message(self, message: Message, after: str) -> bytes:
+        if message.role == "assistant":
+            self._call_names.update((call.id, call.name) for call in message.calls)
+            return encode(_assistant(message))
+        if message.role == "tool":
+            return elements(self._results(message))
+        texts, images = self._split(message.parts)
+        content = "\n\n".join(text.text for text in texts)
+        return encode({"role": "user", "content": content} | ({"images": images} if images else {}))
+
+    def _results(self, message: Message) -> list[Json]:
+        """Images follow as the user's, since only some chat templates show those of a tool."""
+        sent: list[Json] = []
+        attached: list[Json] = []
+        for result in (part for part in message.parts if isinstance(part, ToolResult)):
+            name = self._call_names.get(result.call_id, "")
+            texts, images = self._split(result.parts)
+            if images:
+                attached.append({"role": "user", "content": f"Images in the result of {name}.", "images": images})
+                texts = texts or (Text("(see the images below)"),)
+            content = result_text(ToolResult(result.call_id, texts, result.is_error))
+            sent.append({"role": "tool", "content": content, "tool_name": name, "tool_call_id": result.call_id})
+        return sent + attached
+
+    def _tool(self, tool: Tool, schema: Json) -> Json:
+        parameters = simplified(schema)
+        # Ollama erases the root's description too.
+        description = "\n".join(filter(None, dict.fromkeys((tool.description, parameters.pop("description", "")))))
+        function = {"name": tool.name, "description": description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+
+class TextOnlyEncoder(OllamaEncoder):
+    """Ollama ignores an image, with no error, for a model that cannot see."""
+
+    media_types = ()
+    why_no_other_media = "this model reads only text"

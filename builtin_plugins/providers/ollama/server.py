@@ -1,0 +1,109 @@
+"""What an Ollama server says about itself and a model, and the context size that follows from it."""
+
+import json
+import re
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+import httpx
+
+from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
+from agenthost.builtin_plugins.providers._common.presets import bearer
+from agenthost.builtin_plugins.providers._common.remote import STALL_SECONDS
+from agenthost.hookspecs import Fault, Json, ProviderSpec
+
+DEFAULT_CONTEXT = 16384  # Ollama's own 4,096 is filled by a few tools. For an 8B model, this takes about 2 GiB
+ASK_SECONDS = 10
+MAX_ANSWER_BYTES = 8 << 20
+KNOWS_TRUNCATE = (0, 12, 6)
+_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    trained_context: int | None = None
+    modelfile_context: int | None = None
+    sees_images: bool = True
+    is_hosted: bool = False  # it runs in Ollama's cloud, at its full context
+
+
+def cuts_silently(version: str) -> bool:
+    """A build from source calls itself 0.0.0."""
+    numbers = tuple(map(int, re.findall(r"\d{1,9}", version)[:3]))
+    return any(numbers) and numbers < KNOWS_TRUNCATE
+
+
+class Server:
+    """No question fails: whatever is wrong is left for the first request to report."""
+
+    def __init__(self, spec: ProviderSpec) -> None:
+        self._spec = spec
+        address, mark, query = (spec.url or spec.base_url).partition("?")
+        self._root = re.sub(r"(/v1(/chat/completions)?|/api(/chat)?)?/*$", "", address, count=1)
+        self._query = mark + query
+
+    def url(self, path: str) -> str:
+        return f"{self._root}{path}{self._query}"
+
+    async def _ask(self, path: str, body: Json | None = None, seconds: float = ASK_SECONDS) -> Json | None:
+        """Empty if the server has no such answer, and None if it cannot be reached for now."""
+        async with aclosing(Endpoint(self._spec, self.url(path), bearer(self._spec), seconds)) as endpoint:
+            answer = bytearray()
+            try:
+                async with aclosing(await endpoint.send(json.dumps(body).encode() if body else None)) as response:
+                    async for chunk in response.aiter_bytes():
+                        answer += chunk
+                        if len(answer) > MAX_ANSWER_BYTES:
+                            return {}
+                return dict(json.loads(answer)) if response.is_success else {}
+            except (httpx.HTTPError, OSError):
+                return None
+            except (Fault, *_WRONG_SHAPE):
+                return {}
+
+    async def version(self) -> str | None:
+        """Empty if something else answers, such as a gateway, and None if nothing does."""
+        answer = await self._ask("/api/version")
+        return None if answer is None else str(answer.get("version") or "")
+
+    async def model_facts(self) -> ModelFacts:
+        shown = await self._ask("/api/show", {"model": self._spec.model}) or {}
+        is_hosted = bool(
+            shown.get("remote_host")
+            or self._spec.model.endswith((":cloud", "-cloud"))
+            or httpx.URL(self._root).host == "ollama.com"
+        )
+        try:
+            details = shown.get("model_info") or {}
+            trained = details.get(f"{details.get('general.architecture')}.context_length")
+            chosen = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
+            sees_images = "vision" in (shown.get("capabilities") or ["vision"])
+            return ModelFacts(int(trained or 0) or None, int(chosen[1]) if chosen else None, sees_images, is_hosted)
+        except _WRONG_SHAPE:
+            return ModelFacts(is_hosted=is_hosted)
+
+    async def _loaded_context(self) -> int | None:
+        names = self._spec.model.lower(), f"{self._spec.model.lower()}:latest"
+        with suppress(*_WRONG_SHAPE):
+            for model in (await self._ask("/api/ps") or {})["models"]:
+                if model["name"].lower() in names:
+                    return int(model.get("context_length", 0))
+        return None
+
+    async def context_size(self, facts: ModelFacts, chosen: int | None) -> int | None:
+        """What to ask for. Ollama gives no more than the model was trained on, whatever it is asked."""
+        if facts.is_hosted:
+            return facts.trained_context
+        size = chosen or facts.modelfile_context
+        if not size:
+            may_be_larger = (facts.trained_context or 0) > DEFAULT_CONTEXT
+            size = max(DEFAULT_CONTEXT, await self._own_context() if may_be_larger else 0)
+        return min(size, facts.trained_context or size)
+
+    async def _own_context(self) -> int:
+        """The size that the server picks, from OLLAMA_CONTEXT_LENGTH or its GPUs. Only a loaded model shows it."""
+        size = await self._loaded_context()
+        if size is None:
+            await self._ask("/api/generate", {"model": self._spec.model}, self._spec.stall_timeout or STALL_SECONDS)
+            size = await self._loaded_context()
+        return size or 0
