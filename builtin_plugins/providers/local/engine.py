@@ -19,6 +19,7 @@ from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.hookspecs import Fault, Host, Json, Log, ProviderFault, ProviderSpec, UsageFault
 from agenthost.host import nearest, ungrouped
 
+DEFAULT_CONTEXT = 16384  # the default model claims 262,144 tokens, which would take 36 GiB
 _NUMBER = ("a number", int | float)
 OPTIONS: dict[str, tuple[str, Any]] = {
     "quantize": ('a type such as "Q4K", or false', str | bool),
@@ -61,7 +62,8 @@ class Engine:
             except anyio.IncompleteRead:
                 raise ProviderFault(
                     f"The local model's process {describe_exit(await self._process.wait())}. If it ran out of "
-                    f"memory, choose a smaller model, or set `options.quantize`.\n{self._log.tail[-500:]}".strip()
+                    f"memory, choose a smaller model, lower `agent.context_tokens`, or set `options.quantize`.\n"
+                    f"{self._log.tail[-500:]}".strip()
                 ) from None
             if "progress" in reply:
                 self._host.emit(Log("local", reply["progress"], urgent=True))
@@ -106,7 +108,13 @@ def _settings(spec: ProviderSpec, host: Host) -> Json:
     folder = host.config.resolve(spec.model) if is_path else None
     if folder and not folder.is_dir():
         raise UsageFault(f"{folder}: no such folder. Correct the model's path, which is relative to agent.toml.")
-    return {"model": spec.model, "folder": folder, "options": spec.options}
+    return {
+        "model": spec.model,
+        "folder": folder,
+        "options": spec.options,
+        "context_tokens": host.config.agent.context_tokens or DEFAULT_CONTEXT,
+        "cache": host.folders.cache.parent / "models",  # beside the projects' caches, since they share the copies
+    }
 
 
 @asynccontextmanager

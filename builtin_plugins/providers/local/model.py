@@ -8,6 +8,7 @@ from dataclasses import replace
 from agenthost.builtin_plugins.providers._common.replies import tool_call
 from agenthost.builtin_plugins.providers.local.engine import Engine, Refusal, start_engine
 from agenthost.builtin_plugins.providers.local.prompt import LESSONS, OPENING, certain_text, chat, grammar
+from agenthost.builtin_plugins.providers.local.worker import TOO_LONG
 from agenthost.hookspecs import (
     ContextFull,
     Host,
@@ -26,7 +27,6 @@ from agenthost.hookspecs import (
 )
 
 _BAD_GRAMMAR = "Invalid grammar"
-_TOO_LONG = "Prompt sequence length is greater than"
 
 
 class LocalModel:
@@ -46,9 +46,9 @@ class LocalModel:
             await self._find_unusable(self._usable(request))
             return await self._generate(self._usable(request), stream)
         except Refusal as refusal:
-            if str(refusal).startswith(_TOO_LONG):
+            if str(refusal).startswith(TOO_LONG):
                 limit = self.limits.context_tokens
-                message = f"The prompt is over the model's {limit} tokens. Send less, or choose another model."
+                message = f"The prompt is over {limit} tokens. `agent.context_tokens` sets that, up to the model's own."
                 raise ContextFull(message, limit) from None
             raise ProviderFault(f"The local model failed: {refusal}") from None
 

@@ -15,7 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from agenthost.builtin_plugins.providers.local.quantized import QuantizedCopy, load
+
 QUANTIZE_OVER_BYTES = 2 << 30  # on a CPU, weights that are not quantized take twice their size on disk
+DEFAULT_QUANTIZATION = "Q4K"
+TOKENS_AROUND_MESSAGE = 8  # about what a chat template adds
+TOO_LONG = "Prompt sequence length is greater than"  # as the engine says it
 Send = Callable[..., None]
 
 
@@ -58,7 +63,7 @@ def is_complete(folder: Path) -> bool:
 
 
 class Engine:
-    def __init__(self, folder: Path, options: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], send: Send) -> None:
         import mistralrs
 
         self._library: Any = mistralrs
@@ -71,15 +76,23 @@ class Engine:
         self.call_token = "<tool_call>" if "<tool_call>" in controls else ""
         templates = (*folder.glob("chat_template.*"), *folder.glob("tokenizer_config.json"))
         self.knows_tools = any(re.search(rb"\{%[^%]*\btools\b", file.read_bytes()) for file in templates)
-        self._runner = self._library.Runner(
-            self._library.Which.Plain(str(folder)),
-            max_seqs=1,
-            prefix_cache_n=2,
-            token_source="none",
-            in_situ_quant=options.pop("quantize", weights > QUANTIZE_OVER_BYTES and "Q8_0") or None,
-        )
-        self._sampling = {"temperature": 0, **options}
-        self.context_tokens = self._runner.max_sequence_length()
+        self._sampling = {"temperature": 0, **settings["options"]}
+        kind = self._sampling.pop("quantize", weights > QUANTIZE_OVER_BYTES and DEFAULT_QUANTIZATION)
+        if kind:
+            cache = Path(settings["cache"])
+            copy = QuantizedCopy(cache, settings["model"], folder, kind.upper(), lambda text: send(progress=text))
+            self._runner = copy.open()
+        else:
+            self._runner = load(folder)
+        self.context_tokens: int = min(settings["context_tokens"], self._runner.max_sequence_length())
+
+    def _room(self, messages: list[dict[str, str]]) -> int:
+        """Tokens left for the reply. The engine knows only the model's own limit, which memory may not hold."""
+        texts = (message["content"] for message in messages)
+        used = sum(len(self._runner.tokenize_text(text, False, False)) + TOKENS_AROUND_MESSAGE for text in texts)
+        if used >= self.context_tokens:
+            raise ValueError(f"{TOO_LONG} {self.context_tokens}")
+        return self.context_tokens - used
 
     def _inert(self, text: str) -> str:
         """A control token in a tool's result would forge a turn, so a zero-width space breaks it."""
@@ -87,12 +100,16 @@ class Engine:
         return self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
 
     def generate(self, request: dict[str, Any], send: Send, wanted: Callable[[], bool]) -> None:
+        messages = [message | {"content": self._inert(message["content"])} for message in request["messages"]]
+        room = self._room(messages)
+        max_tokens = min(room, request["max_tokens"] or room)
+        is_crowded = max_tokens == room < self.context_tokens / 2  # so a shorter history would help a reply that is cut
         chunks = self._runner.send_chat_completion_request(
             self._library.ChatCompletionRequest(
-                messages=[message | {"content": self._inert(message["content"])} for message in request["messages"]],
+                messages=messages,
                 model="default",
                 stream=True,
-                max_tokens=request["max_tokens"],
+                max_tokens=max_tokens,
                 grammar=request["grammar"],
                 grammar_type="lark",
                 enable_thinking=False,
@@ -106,7 +123,8 @@ class Engine:
             usage = chunk.usage and [chunk.usage.prompt_tokens, chunk.usage.completion_tokens]
             # Under a grammar, a model that starts by thinking has no way to stop, so all that it writes is text.
             text = (choice.delta.reasoning_content or "") + (choice.delta.content or "")
-            send(id=request["id"], text=text, finish=choice.finish_reason, usage=usage)
+            finish = "context length" if choice.finish_reason == "length" and is_crowded else choice.finish_reason
+            send(id=request["id"], text=text, finish=finish, usage=usage)
 
 
 def main() -> None:
@@ -129,7 +147,7 @@ def main() -> None:
     threading.Thread(target=listen).start()
     try:
         folder = Path(settings["folder"]) if settings["folder"] else download(settings["model"], send)
-        engine = Engine(folder, settings["options"])
+        engine = Engine(folder, settings, send)
     except BaseException as error:  # a panic in the engine is no Exception
         send(id=0, error=str(error))
         return

@@ -2,9 +2,11 @@
 
 import importlib.util
 import json
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -184,10 +186,62 @@ async def test_an_engine_that_is_killed_is_reported(project):
                 await model.reply(HI, Heard())
 
 
-async def test_weights_can_be_quantized(project):
-    untrained(project, {"quantize": "Q8_0"}, favourite="a")
+async def test_the_context_is_capped_below_what_the_model_claims(project):
+    untrained(project, favourite="a", context=100_000)
     async with opened(project) as model:
-        assert (await model.reply(replace(HI, max_tokens=3), Heard())).message.text == "aaa"
+        assert model.limits.context_tokens == 16384
+        with pytest.raises(ContextFull, match=r"agent\.context_tokens"):
+            await model.reply(replace(HI, system="x" * 16384), Heard())
+
+
+async def test_agent_context_tokens_sets_the_context(project):
+    untrained(project, favourite="a", context=100_000)
+    project.configure(agent={"model": "local/./my model", "context_tokens": 50_000})
+    async with opened(project) as model:
+        assert model.limits.context_tokens == 50_000
+    project.configure(agent={"model": "local/./my model", "context_tokens": 100})
+    async with opened(project) as model:
+        roomy, crowded = [await model.reply(replace(HI, system=text), Heard()) for text in ("", "x" * 60)]
+    assert (roomy.stop, roomy.detail, len(roomy.message.text)) == ("length", "length", 90)
+    assert (crowded.stop, crowded.detail) == ("length", "context length")
+
+
+@pytest.fixture
+def quantized(project):
+    """Returns a function that runs the model, and gives its answer and whether it was quantized for that run."""
+    write_untrained_model(project.dir / "model", favourite="a")
+    options = {"quantize": "Q8_0"}
+    project.configure(agent={"model": "local/./model", "max_tokens": 3}, providers={"local": {"options": options}})
+
+    def run():
+        done = project.run("run", "hi", code=3)
+        return done.stdout.strip(), "quantizing" in done.stderr
+
+    return run
+
+
+def test_a_quantized_copy_is_kept_until_it_is_damaged_or_stale(project, quantized):
+    assert [quantized(), quantized()] == [("aaa", True), ("aaa", False)]
+    (shard,) = project.state.glob("cache/models/*/*.uqff")
+    shard.write_bytes(shard.read_bytes()[:-100])
+    shard.parent.with_suffix(".partial").mkdir()  # as a run that was killed leaves it
+    assert quantized() == ("aaa", True)
+    shutil.rmtree(project.dir / "model")
+    write_untrained_model(project.dir / "model", favourite="b")
+    assert quantized() == ("bbb", True)
+    assert [path for path in shard.parent.parent.iterdir() if path.is_dir()] == [shard.parent]
+
+
+def test_two_runs_at_once_quantize_once(quantized):
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(quantized) for _ in range(2)]
+    assert sorted(run.result() for run in runs) == [("aaa", False), ("aaa", True)]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(project, quantized):
+    project.write(project.state / "cache" / "models", "in the way")
+    done = project.run("run", "hi", code=3)
+    assert done.stdout == "aaa\n" and "cannot keep a copy" in done.stderr
 
 
 def test_it_is_quiet_unless_verbose_and_runs_no_code_from_the_project(project):
@@ -218,6 +272,7 @@ def test_the_engine_ends_with_the_host(project, number, code):
         ("./absent", {}, UsageFault, "absent: no such folder"),
         (".", {}, Fault, "no .safetensors weights"),
         ("./broken", {}, Fault, "Cannot load the model `./broken`"),
+        ("./broken", {"quantize": "../Q99"}, Fault, "Q99"),
         ("acme/absent", {}, Fault, "Cannot load the model `acme/absent`"),
         ("./broken", {"temprature": 1}, UsageFault, "options.temprature`. Did you mean `temperature`"),
         ("./broken", {"top_k": "many"}, UsageFault, "options.top_k` should be"),
@@ -241,7 +296,7 @@ async def test_a_missing_extra_names_the_install_command(project, monkeypatch):
             await host.use_model()
 
 
-def test_a_model_of_which_the_cache_has_only_a_part_is_downloaded(project):
+def test_a_model_of_which_the_cache_has_only_a_part_is_downloaded_once(project, model):
     """The hub is a mock on loopback."""
     files = {file.name: file.read_bytes() for file in write_untrained_model(project.dir / "published").iterdir()}
     with serving_model("acme/tiny", files) as hub:
@@ -251,3 +306,5 @@ def test_a_model_of_which_the_cache_has_only_a_part_is_downloaded(project):
         project.configure(agent={"model": "local/acme/tiny", "max_tokens": 1})
         assert "Cannot load" not in project.run("run", "hi", code=None).stderr
     assert {file.name for file in (project.home / "hub").glob("**/snapshots/*/*")} == set(files)
+    no_hub = {"HF_ENDPOINT": model.origin}  # it answers every GET with an error
+    assert "Cannot load" not in project.run("run", "hi", env=no_hub, code=None).stderr
