@@ -1,5 +1,5 @@
 PYTHON ?= python3
-export PROMPT ?= What is the current date in Asia/Tokyo?
+export PROMPT ?= What is the date in Tokyo?
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: demo test lint

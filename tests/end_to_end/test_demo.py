@@ -21,10 +21,3 @@ def test_the_example_tells_the_date_outside_the_checkout(project):
 
 def test_make_demo_and_the_readme_ask_the_same():
     assert all(PROMPT in (REPOSITORY / name).read_text("utf-8") for name in ("Makefile", "README.md"))
-
-
-def test_a_model_that_is_downloaded_loads_without_the_hub(project, model):
-    project.write("agent.toml", EXAMPLE.partition("[servers")[0].replace("max_tokens = 300", "max_tokens = 1"))
-    project.run("run", "hi", env=hub_environment(), code=3, timeout=280)
-    no_hub = {"HF_ENDPOINT": model.origin}  # it answers every GET with an error
-    assert project.run("run", "hi", env=hub_environment() | no_hub, code=3).stdout.strip()

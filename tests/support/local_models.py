@@ -14,7 +14,6 @@ from pathlib import Path
 
 from support.project import missing
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HF_HOME = os.environ.get("HF_HOME") or str(
     Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")
 )
