@@ -204,7 +204,9 @@ async def test_a_prompt_that_cannot_fit_is_an_overflow(run, ollama, body, status
     [(lines({"error": TOO_LONG}), 400), (lines(piece(content="Cut"), end("length", 16000, 384)), 200)],
 )
 async def test_an_overflow_shrinks_the_history(run, ollama, body, status):
-    ollama.send(body, status).send(says("Done.")).send(says("Done."))  # one may be for a summary
+    ollama.send(body, status)
+    for _ in range(10):  # all but one are for summaries
+        ollama.send(says("Done."))
     assert (await run("More.", HISTORY)).text == "Done."
     assert len(ollama.seen[-1]["raw"]) < len(ollama.seen[0]["raw"]) - 1000
 
