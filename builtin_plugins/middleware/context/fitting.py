@@ -64,6 +64,7 @@ class _Fitter:
         self._model, self._host = model, model.host
         self._history = History()
         self._tools: tuple[Sequence[Tool], int] = ((), 0)
+        self._undropped: Window | None = None  # as it was before a summary failed, during this request
         self._fixed = 0  # the size of the instructions and the tools
         self._scale = 1.0  # the provider's count, for each token that was estimated
 
@@ -77,11 +78,21 @@ class _Fitter:
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         self._follow(request)
-        history = self._history
         if request.compact is not None:
             summary = await self._compact_now(request, stream)
             self._host.emit(ContextMeasured(self._size, self._limit))
             return Reply(Message("assistant", (Text(summary),)))
+        self._undropped = None
+        try:
+            return await self._fitted_reply(request, stream)
+        except ProviderFault as fault:
+            # The model is down altogether, so a fallback or a later run may yet summarise what was dropped.
+            if self._undropped and not isinstance(fault, ContextFull):
+                self._history.save(self._undropped, request, self._host.secrets, Usage())
+            raise
+
+    async def _fitted_reply(self, request: Request, stream: Stream) -> Reply:
+        history = self._history
         if history.window.size > self._room(request):
             await self._compact(request, stream, self._room(request))
         unused = Usage()
@@ -126,6 +137,8 @@ class _Fitter:
     async def _compact(self, request: Request, stream: Stream, room: int) -> bool:
         """Summarise, and drop or cut what still does not fit. False if there was nothing to give up."""
         window, usage, failure = await self._summarised(request, stream, room)
+        if failure:
+            self._undropped = self._undropped or self._history.window
         summary = _summary_in(window) if window else ""
         window = window or Window(self._history.window.messages)
         shrunk = window.size > room and window.shrink(room)

@@ -27,15 +27,19 @@ class _TooComplex(Exception):
     pass
 
 
+def _may_equal(choice: Any, value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return type(choice) is type(value)
+    return bool(choice == value) and isinstance(choice, bool) == isinstance(value, bool)  # True equals 1 in Python
+
+
 def _allows(rule: Json, value: Any) -> bool:
     """By the value's own type, whatever it holds."""
     if value is None and rule.get("nullable") is True:
         return True
     choices = [rule["const"]] if "const" in rule else rule.get("enum")
-    if isinstance(choices, list) and not isinstance(value, dict | list) and value not in choices:
+    if isinstance(choices, list) and not any(_may_equal(choice, value) for choice in choices):
         return False
-    if isinstance(choices, list) and isinstance(value, dict | list):
-        return any(type(choice) is type(value) for choice in choices)
     kinds = rule.get("type")
     if not isinstance(kinds, str | list):
         return True

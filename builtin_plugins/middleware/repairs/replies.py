@@ -33,11 +33,14 @@ class RepairingModel(WrapperModel):
 
 async def _with_calls(message: Message, request: Request, run: Run) -> Message:
     text = "" if message.calls else message.text.lower()
-    if not any(sign in text for sign in _SIGNS_OF_A_CALL):
+    if not (any(sign in text for sign in _SIGNS_OF_A_CALL) or text.rstrip().endswith((")", ")]"))):
         return message
-    from agenthost.builtin_plugins.middleware.repairs.text_calls import with_calls
+    from agenthost.builtin_plugins.middleware.repairs.text_calls import is_fenced_call, with_calls
 
-    repaired = with_calls(message, await run.tools(), may_be_json=request.answer_schema is not None)
+    tools = await run.tools()
+    if request.answer_schema is None and is_fenced_call(message.text, tools):
+        run.warn("the answer is a tool call in a code block, which did not run. Try a model that can call tools.")
+    repaired = with_calls(message, tools, may_be_json=request.answer_schema is not None)
     if repaired is not message and not request.tools:
         run.warn("the model wrote a tool call as its answer, but this run has no tools. See `agenthost tools`.")
         return message

@@ -34,6 +34,7 @@ _WRAPPERS = re.compile(
 _NAME_THEN_JSON = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)(?:\[ARGS\])?)\s*(?=\{)")
 _ELEMENT = re.compile(r'<(function|invoke)(?:=| name=")([\w.-]+)"?>(?!\s*\{)(.*?)</\1>', re.DOTALL)
 _PARAMETER = re.compile(r'\s*<parameter(?:=| name=")([^">\n]+)"?>\n?(.*?)\n?</parameter>\s*', re.DOTALL)
+_PYTHONIC = re.compile(r"\[?([\w-]+)\((?:\w+=.*)?\)\]?", re.DOTALL)
 _ADVICE = (
     "it was written as text in your answer, where the host cannot run it. Make the call through the tool-calling "
     "interface. If you only meant to show it, put it in a code block."
@@ -117,15 +118,28 @@ def find_markup(text: str) -> tuple[str, str] | None:
     return None
 
 
+def _bare_calls(text: str, tools: Mapping[str, Tool]) -> list[ToolCall]:
+    """JSON with no markup counts only if it has a call's keys and a tool's exact name."""
+    calls = _parsed(text) if text.startswith(("{", "[")) and re.search('"(argument|parameter)s"', text) else []
+    return calls if all(call.name in tools for call in calls) else []
+
+
+def is_fenced_call(text: str, tools: Mapping[str, Tool]) -> bool:
+    """Whether the text is only a code block with a call, which may have been meant to run or to be read."""
+    fenced = re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
+    return bool(fenced and _bare_calls(fenced[1].strip(), tools))
+
+
 def with_calls(message: Message, tools: Mapping[str, Tool], *, may_be_json: bool) -> Message:
     """Calls that are the whole text become real. Other markup becomes a call that does not run, to tell the model."""
     text, found = message.text.strip(), find_markup(message.text)
     others = tuple(part for part in message.parts if not isinstance(part, Text))
     if found is None:
-        is_bare = text.startswith(("{", "[")) and not may_be_json and re.search('"(argument|parameter)s"', text)
-        calls = _parsed(text) if is_bare else []
-        is_call = calls and all(call.name in tools for call in calls)
-        return replace(message, parts=(*others, *calls)) if is_call else message
+        pythonic = _PYTHONIC.fullmatch(text)
+        if pythonic and pythonic[1] in tools:
+            return replace(message, parts=(*message.parts, _new_call(pythonic[1], {}, _ADVICE)))
+        calls = [] if may_be_json else _bare_calls(text, tools)
+        return replace(message, parts=(*others, *calls)) if calls else message
     before, markup = found
     calls = _parsed(markup)
     if calls and not before:

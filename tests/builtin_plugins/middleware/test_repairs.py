@@ -64,6 +64,13 @@ def test_thinking_and_calls_in_the_text(project, model, base):
     assert events[-1]["text"] == "Found."
 
 
+def test_a_call_in_a_code_block_stays_an_answer_with_a_warning(project, model, base):
+    text = '```json\n{"name": "knowledge-base__search", "arguments": {}}\n```'
+    model.say(text)
+    done = project.run("run", "Go.")
+    assert done.stdout.strip() == text and "did not run" in done.stderr
+
+
 @pytest.mark.parametrize("options", [(), ("--schema", "schema.json")])
 def test_an_answer_beside_the_last_call_is_printed(project, model, base, options):
     project.write("schema.json", INTEGER)
@@ -96,6 +103,7 @@ UNCHANGED = [
     *((INTEGER, text) for text in ("007", "1.5", "true", "NaN", "1e999", "", "five")),
     *((IDS, text) for text in ("4, 7", "4", "{}", "[" * 5000)),
     ({"type": "boolean"}, "1"),
+    ({"enum": [1, 2]}, "true"),
     (STRING, "null"),
     ({"anyOf": [STRING, IDS]}, "[1]"),
     ({}, "[1]"),
@@ -191,6 +199,7 @@ def test_text_forms_of_calls():
         "<tool_call>my-kb__get_page\n<arg_key>id</arg_key><arg_value>7</arg_value></tool_call>",
         '<|channel|>commentary to=functions.my-kb__get_page<|message|>{"id": 7}',
         '<tool_call>{"name": "my-kb__get_page", "argum',
+        '[my-kb__get_page(id="7")]',
     ):
         assert [bool(call.malformed) for call in calls_in(text)] == [True], text
     for text in (

@@ -68,3 +68,21 @@ async def test_the_move_is_one_conversations_and_has_its_own_limits(project, mod
     assert answers == ["Spare.", "First.", "Still spare.", "First again."]
     served = [(event.model, bool(event.error)) for event in events if isinstance(event, RequestFinished)]
     assert served[:4] == [("scripted/m", True)] * 2 + [("spare/s", True), ("spare/s", False)]
+
+
+@pytest.mark.anyio
+async def test_a_fallback_has_its_own_tool_limit_and_summarises_what_the_first_could_not(project, model):
+    history = [Message("user", (Text("Hi."),)), Message("assistant", (Text("x" * 7000 + "needle" + "x" * 7000),))]
+    with ScriptedModel() as spare:
+        project.configure(
+            model.send(*BUSY).send(*BUSY),
+            agent={"fallback": ["spare/s"], "context_tokens": 4000},
+            providers={"spare": {"type": "openai", "base_url": spare.url, "max_tools": 3}},
+            servers={"s": plain_server()},
+            extensions={"retry": {"attempts": 1}},
+        )
+        spare.say("Part.").say("Whole.").say("Done.")
+        async with project.open() as host:
+            assert (await host.run("Go.", Conversation(messages=history))).text == "Done."
+    assert "needle" in str(spare.requests[0])
+    assert len(spare.offered()) <= 3 < len(model.offered())

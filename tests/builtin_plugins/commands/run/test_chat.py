@@ -258,3 +258,18 @@ def test_a_chat_that_cannot_start_exits_like_a_single_prompt(project, model):
     window = Window(project.at_terminal("run"))
     assert window.exit_code() == 1
     assert "`bad` is required" in window.text and PROMPT not in window.text
+
+
+def test_compact_and_the_gauge(project, model, chat):
+    project.configure(model, agent={"context_tokens": 1200})
+    model.say("One.").send(b'{"error": {"message": "no"}}', 400).say("We counted.").say("Two.")
+    window = chat()
+    assert "nothing to summarise" in window.enter("/compact")
+    assert window.enter("Count.").endswith("Context: 12 of 1,200 tokens (1%)")
+    assert "left as it was" in window.enter("/compact")
+    shown = window.enter("/compact the numbers")
+    assert "Summarised" in shown and "Context: " in shown and "We counted." not in shown
+    window.send("/exit")
+    assert window.exit_code() == 0
+    project.run("run", "--continue", "More.")
+    assert "We counted." in str(said(model)) and "One." not in said(model)
