@@ -65,12 +65,12 @@ def _repeats(messages: Sequence[Message], end: int, cycle: int, turns: int) -> b
     start = end - 2 * turns
     return (
         start >= 0
-        and all(messages[at].role == "tool" for at in range(end - 1, start, -2))
         and all(
             _calls(messages[at]) == _calls(messages[at - 2 * cycle])
             and _outcomes(messages[at + 1]) == _outcomes(messages[at + 1 - 2 * cycle])
             for at in range(end - 2, start + 2 * cycle - 1, -2)
         )
+        and all(messages[at].role == "tool" for at in range(end - 1, start, -2))
     )
 
 

@@ -20,6 +20,7 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list:
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _ENVELOPES = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
 _COMBINING = frozenset(("$ref", "allOf", "anyOf", "oneOf"))
+_NARROWING = _COMBINING | {"enum", "const"}
 Reading = list[Json]  # one way to satisfy a schema: all of these must hold
 
 
@@ -47,6 +48,12 @@ def _allows(rule: Json, value: Any) -> bool:
     kind = "integer" if isinstance(value, float) and value.is_integer() else _TYPES.get(type(value), "null")
     is_unknown = any(name != "null" and name not in _TYPES.values() for name in kinds)
     return kind in kinds or (kind == "integer" and "number" in kinds) or is_unknown
+
+
+def _plainly_fits(value: Any, schema: Any) -> bool:
+    """The usual case, told quickly."""
+    is_scalar = isinstance(value, str | int | float) and isinstance(schema, dict)
+    return is_scalar and schema.get("type") == _TYPES.get(type(value)) and _NARROWING.isdisjoint(schema)
 
 
 def is_deep(value: Any, room: int = MAX_DEPTH) -> bool:
@@ -169,7 +176,7 @@ class _Repair:
 
     def fit(self, value: Any, schemas: list[Any], depth: int = 0) -> tuple[Any, bool]:
         """The value, repaired as far as it can be, and whether it then fits."""
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH or (len(schemas) == 1 and _plainly_fits(value, schemas[0])):
             return value, True
         key = (id(value), *map(id, schemas))
         if key not in self._done:
