@@ -14,6 +14,7 @@ _SECRET_NAME = r"(?i)(^|[_.-]|(?-i:(?<=[a-z])(?=[A-Z])))(key|pat|auth|bearer|jwt
 _KNOWN_FORM = r"(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn|tvly|lin_api|figd|sbp)[-_][\w-]{12,}|AKIA\w{16}"
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _DIGEST = r"sha256:[0-9a-f]{64}|[@#][0-9a-f]{40}\b"
+_PACKAGE = r"@?[\w.-]+(/[\w.-]+)?(@|==)\d+\.\d+[\w.+-]*"
 _PATH = r"(~|\.{1,2})?(/[\w.@ -]+)+/?|[A-Za-z]:[\\/].*"
 _GENERIC = r"(?i)((api|access|auth|secret|bearer)_?)?(key|token|secret|password)"
 
@@ -68,7 +69,7 @@ def secret_span(name: str, text: str) -> tuple[int, int] | None:
         return (scheme.end() if scheme else 0), len(text)
     if re.fullmatch(r"[a-z][\w+.:-]*://\S+", text) and ";" not in text:
         return _url_span(text)
-    if _is_path(text) or is_ordinary(name, text):
+    if _is_path(text) or re.fullmatch(_PACKAGE, text) or is_ordinary(name, text):
         return None
     starts = [start for start, _ in secrets_within(text)]
     for label in re.finditer(_LABEL, text):

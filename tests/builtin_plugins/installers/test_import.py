@@ -10,6 +10,7 @@ from agenthost.builtin_plugins.installers._common.table_secrets import SecretMov
 from agenthost.builtin_plugins.installers.importing.entries import convert
 from agenthost.builtin_plugins.installers.importing.files import Entry, read_file
 from agenthost.hookspecs import Fault, Reference
+from support.http_server import HttpServer
 from support.project import plain_server
 
 SECRET = "q7Zk2LmX9pWv4RtY8bNc"
@@ -205,3 +206,18 @@ def test_nothing_is_written_unasked_or_from_a_wrong_file(project):
     assert config == {}
     assert "broken.json: not valid JSON" in said
     assert SECRET not in said
+
+
+def test_imported_servers_are_locked_and_start_in_their_folder(project):
+    project.write("sub/kept", "")
+    project.write(".mcp.json", {"mcpServers": {"s": plain_server(cwd="sub")}})
+    project.run("import", "--yes")
+    assert "echo" in tomllib.loads((project.dir / "agent.lock").read_text())["tools"]["s"]
+    assert str(project.dir / "sub") in project.run("call", "s__describe").stdout
+
+
+def test_add_keeps_a_typed_secret_out_too(project):
+    with HttpServer() as server:
+        done = project.run("add", f"{server.origin}/mcp?key={SECRET}", "--as", "s", "--yes")
+    assert "set S_KEY" in done.stderr
+    assert SECRET not in done.stdout + done.stderr + project.config.read_text()

@@ -1,5 +1,11 @@
 """The MCP registry, played by a server on loopback."""
 
+import hashlib
+import io
+import json
+import tomllib
+import zipfile
+
 import pytest
 
 from agenthost.builtin_plugins.installers.registry import listing
@@ -7,6 +13,8 @@ from agenthost.builtin_plugins.installers.registry.location import OFFICIAL, loc
 from agenthost.builtin_plugins.installers.registry.resolving import is_registry_source, resolve
 from agenthost.hookspecs import Diagnostic, Fault
 from agenthost.host import open_host
+from support.http_server import HttpServer
+from support.project import PLAIN_SERVER
 from support.registry import Registry
 
 pytestmark = pytest.mark.anyio
@@ -168,3 +176,40 @@ async def test_each_kind_as_a_table(project, registry):
 async def test_what_cannot_be_added(project, registry, name, cause):
     with pytest.raises(Fault, match=cause):
         await resolved(project, f"{name}@registry")
+
+
+def test_a_remote_is_added_locked_and_called(project, registry):
+    with HttpServer() as server:
+        remote = {"type": "streamable-http", "url": f"{server.origin}/mcp", "headers": REMOTE["headers"]}
+        registry.publish("com.acme/echo", remotes=[remote])
+        env = {"ECHO_TOKEN": "t0ken-of-mine"}
+        assert "set ECHO_TOKEN" in project.run("add", "echo@registry", "--yes", env=env).stderr
+        assert "echo" in tomllib.loads((project.dir / "agent.lock").read_text())["tools"]
+        assert project.run("call", "echo__echo", '{"text": "hi"}', env=env).stdout.strip() == "hi"
+        assert {headers["Authorization"] for _, headers in server.seen} == {"Bearer t0ken-of-mine"}
+
+
+def test_a_bundle_is_installed_only_with_the_listed_hash(project, registry):
+    server = {
+        "type": "python",
+        "entry_point": "s.py",
+        "mcp_config": {"command": "python", "args": ["${__dirname}/s.py"]},
+    }
+    manifest = {"manifest_version": "0.3", "name": "plain", "version": "1.0.0", "description": "Plain."}
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest | {"author": {"name": "acme"}, "server": server}))
+        archive.write(PLAIN_SERVER, "s.py")
+    with Registry() as site:
+        site.instead = lambda exchange: exchange.reply(packed.getvalue())
+        bundle = BUNDLE | {"identifier": f"{site.url}/plain.mcpb"}
+        registry.publish("com.acme/plain", packages=[bundle])
+        assert "sha256" in project.run("add", "plain@registry", "--yes", code=1).stderr
+        digest = hashlib.sha256(packed.getvalue()).hexdigest()
+        registry.publish("com.acme/plain", "1.0.1", packages=[bundle | {"fileSha256": digest}])
+        project.run("add", "plain@registry", "--yes")
+        registry.publish("com.acme/plain", "1.0.2", packages=[bundle])
+        env = {"AGENTHOST_HOME": str(project.home / "elsewhere")}
+        project.run("sync", env=env)
+    assert tomllib.loads(project.config.read_text())["plugins"]["plain"]["source"] == "com.acme/plain@registry#mcpb"
+    assert project.run("call", "plain__echo", '{"text": "hi"}', env=env).stdout.strip() == "hi"
