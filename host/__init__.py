@@ -19,6 +19,7 @@ from agenthost.host.project.folders import (
 from agenthost.host.project.moves import orphans
 from agenthost.host.project.settings import settings_class
 from agenthost.host.security.detection import is_credential, is_ordinary, secrets_within
+from agenthost.host.security.seen_hooks import declared_hooks, has_seen_hooks, mark_hooks_seen
 from agenthost.host.security.trust import accept as accept_project
 from agenthost.host.security.trust import review as review_project
 
@@ -26,10 +27,12 @@ __all__ = [
     "CommandLine",
     "accept_project",
     "convert",
+    "declared_hooks",
     "echo",
     "echo_exact",
     "echo_json",
     "explain",
+    "has_seen_hooks",
     "host_command",
     "is_credential",
     "is_ordinary",
@@ -37,6 +40,7 @@ __all__ = [
     "load_config",
     "load_toml",
     "make_data_folder",
+    "mark_hooks_seen",
     "nearest",
     "notice",
     "open_host",

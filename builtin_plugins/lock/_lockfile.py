@@ -1,4 +1,4 @@
-"""agent.lock: `plugins` and `packages` pin code, `tools` and `servers` what was reviewed, and `extensions` the rest.
+"""agent.lock: `plugins` and `packages` pin code, and the other tables what was reviewed.
 
 What one person's agent.local.toml adds or replaces is pinned in agent.local.lock. Callers see the two as one.
 """
@@ -15,7 +15,8 @@ from agenthost.host import load_toml, write_atomically
 VERSION = 2
 MAX_BYTES = 64 << 20
 MAX_KEY_PARTS = 300  # a tool's schema is written as nested tables
-BY_OWNER = ("plugins", "packages", "tools", "servers")  # the tables whose keys start with a plugin's or a server's id
+# The tables whose keys start with a plugin's or a server's id.
+BY_OWNER = ("plugins", "packages", "tools", "servers", "hooks")
 _HEADER = "# Written by agenthost. Commit this file, and do not edit it by hand.\n"
 _LOCAL_HEADER = (
     "# Written by agenthost, for your own servers and plugins. Do not commit this file, or edit it by hand.\n"

@@ -30,7 +30,7 @@ from agenthost.host.project.editing import edit_config
 from agenthost.host.project.layers import Files, read_files
 from agenthost.host.project.moves import follow_move
 from agenthost.host.security import trust
-from agenthost.host.security.preview import describe_plugin
+from agenthost.host.security.preview import describe_hooks, describe_plugin
 from agenthost.host.security.secret_sources import learn_secrets
 from agenthost.host.security.secrets import SecretKeeper
 
@@ -117,7 +117,7 @@ class OpenProject:
         return bind_server(self, entry, spec)
 
     def preview(self, entry: PluginEntry) -> Sequence[str]:
-        return describe_plugin(self.config, entry)
+        return [*describe_plugin(self.config, entry), *describe_hooks(entry)]
 
     @contextmanager
     def _with_config(self, config: Config) -> Iterator["OpenProject"]:

@@ -21,8 +21,17 @@ from agenthost.hookspecs import (
     declared_values,
 )
 from agenthost.host.escaping import visible_json
-from agenthost.host.security.preview import describe_plugin, describe_provider, paths_in, shown, trusted_fields
+from agenthost.host.security.preview import (
+    describe_hooks,
+    describe_plugin,
+    describe_provider,
+    paths_in,
+    shown,
+    trusted_fields,
+)
+from agenthost.host.security.seen_hooks import declared_hooks
 
+HOOKS_OF = "hooks of "
 _LAUNCH_KEYS = ("name", "transport", "type", "command", "args", "env", "cwd", "url", "base_url", "headers", "options")
 
 
@@ -166,6 +175,10 @@ def _plugins_and_rules(host: Project) -> Iterator[Permission]:
     for entry in host.plugins.values():
         if entry.enabled or entry.bare or entry.id in config.plugins:
             yield _plugin(host, entry)
+            if entry.plugin.hooks:
+                root = entry.candidate.path
+                lines = [*describe_hooks(entry), f"from the files in {root}"]
+                yield Permission(f"{HOOKS_OF}{entry.id}", lines, [declared_hooks(entry), root])
     if config.discovery.skills:
         roots = tuple(config.project / Path(root).expanduser() for root in config.discovery.skills)
         yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)

@@ -128,6 +128,15 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
         )
 
 
+def describe_hooks(entry: PluginEntry) -> list[str]:
+    lines = []
+    for hook in entry.plugin.hooks:
+        when = " ".join(filter(None, (hook.event, hook.matcher, hook.condition and f"if {hook.condition}")))
+        command = hook.command if hook.args is None else shlex.join((hook.command, *hook.args))
+        lines.append(safe_line(f"hook {when}: runs {command}"))
+    return lines
+
+
 def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:
     declared = {setting.key: value for setting, value in declared_values(entry.settings).items() if setting.trust}
     lines = [f"{key} {visible_json(shown(config, value, key), indent=None)}" for key, value in declared.items()]

@@ -8,13 +8,14 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from agenthost.hookspecs import Fault, Json, Project, UsageFault
+from agenthost.hookspecs import Fault, Json, PluginEntry, Project, UsageFault
 from agenthost.host.escaping import visible
 from agenthost.host.project.folders import write_atomically
 from agenthost.host.security.coverage import covered, own_file, view, watched
 from agenthost.host.security.masking import MASK
-from agenthost.host.security.permissions import Permission, digests
+from agenthost.host.security.permissions import HOOKS_OF, Permission, digests
 from agenthost.host.security.preview import safe_line
+from agenthost.host.security.seen_hooks import has_seen_hooks, mark_hooks_seen
 
 VERSION = 2
 WATCH_FOLDER = "watch"  # a record of what stood before each call that is running, or that changed something
@@ -90,8 +91,15 @@ def is_accepted(host: Project) -> bool:
     return _before_tool_changed_it(host) is None and record is not None and record.holds_for(listed)
 
 
+def _with_hooks(host: Project, listed: list[Permission]) -> list[PluginEntry]:
+    subjects = {item.subject.partition(",")[0] for item in listed}
+    return [entry for entry in host.plugins.values() if f"{HOOKS_OF}{entry.id}" in subjects]
+
+
 def accept(host: Project, listed: list[Permission] | None = None) -> None:
-    """Record consent to the project as it now stands."""
+    """Record consent to the project as it now stands. `listed` is what the person was shown, if they were."""
+    if listed:
+        mark_hooks_seen(host, _with_hooks(host, listed))
     if host.config.path.name == "agent.toml":  # no other file is ever merely found
         record = Record.of(covered(host) if listed is None else listed)
         write_atomically(host.folders.project / "trust.json", record.text(host))
@@ -115,14 +123,18 @@ class Review(NamedTuple):
     text: str  # the file's standing, and what it would use
     listed: list[Permission]  # what `text` shows, whatever happens to the files afterwards
     accepted: bool
+    has_unseen_hooks: bool  # those are off, and the rest may be accepted all the same
 
 
 def review(host: Project) -> Review:
     listed = covered(host)
     changed, consent = _before_tool_changed_it(host), _consent(host, listed)
     accepted = not changed and consent is not None and consent.holds_for(listed)
+    has_unseen_hooks = not all(has_seen_hooks(host, entry) for entry in _with_hooks(host, listed))
     if changed:
         status = "was changed while a tool call was running, or its plugins were"
+    elif accepted and has_unseen_hooks:
+        status = "is accepted, except for hooks that you have not seen"
     elif consent:
         status = "is accepted" if accepted else "has changed since it was accepted, or its plugins have"
     else:
@@ -130,14 +142,16 @@ def review(host: Project) -> Review:
     listing = (
         _listing([*listed, *own_file(host)], changed) if changed else _listing(listed, consent or Record.of(listed))
     )
-    return Review(f"{visible(str(host.config.path))} {status}. It would use:\n{listing}", listed, accepted)
+    return Review(
+        f"{visible(str(host.config.path))} {status}. It would use:\n{listing}", listed, accepted, has_unseen_hooks
+    )
 
 
 async def require(host: Project) -> None:
     path, by_tool = host.config.path, _before_tool_changed_it(host)
     if host.config.trusted and not by_tool:
         return
-    text, listed, accepted = review(host)
+    text, listed, accepted, _ = review(host)
     if accepted:
         return
     if host.person is None:

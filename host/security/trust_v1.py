@@ -9,6 +9,7 @@ from typing import Any
 
 from agenthost.hookspecs import Config, Json, PluginEntry, Project, Reference
 from agenthost.host.escaping import visible_json
+from agenthost.host.security.permissions import HOOKS_OF
 from agenthost.host.security.preview import describe_provider, launch_lines, safe_line, shown
 
 # ruff: noqa: C408
@@ -136,4 +137,6 @@ def upgraded(host: Project, accepted: dict[str, str], salt: str, today: dict[str
     for subject in [*accepted, *(subject for subject in now if subject.startswith("marketplace "))]:
         name = "[marketplaces]" if subject.startswith("marketplace ") else subject
         unchanged[name] = unchanged.get(name, True) and now.get(subject) == accepted.get(subject)
+    # Version 1 ran no hooks. They stay off until they are seen, and so are no reason to ask again.
+    unchanged |= {subject: True for subject in today if subject.startswith(HOOKS_OF) and ", with " not in subject}
     return {subject: today.get(subject, "") if same else "" for subject, same in unchanged.items()}

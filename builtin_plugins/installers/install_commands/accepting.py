@@ -24,6 +24,7 @@ from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins.tool_pins import plugin_of
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import pinned_copies
+from agenthost.builtin_plugins.lock.store.hook_pins import accept_hooks
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
 from agenthost.builtin_plugins.support.config_edits import drop, inline, put
 from agenthost.builtin_plugins.support.processes import COMES_WITH, base_environment
@@ -138,6 +139,7 @@ async def accept(
             put(document, ("plugins", name, "sandbox"), grants)
 
     switch(host, name, draft.source, draft.pin, edit)
+    accept_hooks(host, draft.entry)
     show_lines(plan.lines() if enable else [])
     plan.save()
     plan.warn_of_failures()

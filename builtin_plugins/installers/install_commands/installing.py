@@ -23,6 +23,7 @@ from agenthost.builtin_plugins.lock.packages.wanted import all_wanted
 from agenthost.builtin_plugins.lock.pins.command import allow_scripts_option
 from agenthost.builtin_plugins.lock.store import drift, inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
+from agenthost.builtin_plugins.lock.store.hook_pins import show_and_pin_hooks
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources
 from agenthost.builtin_plugins.support.config_edits import put
 from agenthost.builtin_plugins.support.lookup import find_plugin
@@ -50,6 +51,8 @@ async def _install_unreviewed(host: Host, draft: Draft, old: Pin | None) -> None
     await draft.finish(host, bool(old.dependencies) if old else draft.copy is not None)
     if draft.pin != old and (draft.copy or old):
         set_pin(host, draft.entry.id, draft.source, draft.pin)
+    if draft.copy and not old:
+        show_and_pin_hooks(host, draft.entry)
     replaced = pinned_copies(host).get(draft.entry.id)
     draft.publish()
     if replaced:

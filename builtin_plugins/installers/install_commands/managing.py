@@ -12,6 +12,7 @@ from agenthost.builtin_plugins.installers.install_commands.review import actions
 from agenthost.builtin_plugins.installers.install_commands.switching import editing_pins, installing
 from agenthost.builtin_plugins.lock._lockfile import owner_of
 from agenthost.builtin_plugins.lock.packages import records
+from agenthost.builtin_plugins.lock.store.hook_pins import accept_hooks
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pins
 from agenthost.builtin_plugins.support.config_edits import drop, is_local, put, set_enabled
 from agenthost.builtin_plugins.support.lookup import find_plugin, unknown_plugin
@@ -49,7 +50,7 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
         with editing_pins(host, name) as (document, pins):
             if name not in document.get("plugins", {}):
                 pins.tables.pop(name, None)
-                for part in ("tools", "servers"):
+                for part in ("tools", "servers", "hooks"):
                     table = pins.lock.get(part, {})
                     pins.lock[part] = {key: pinned for key, pinned in table.items() if owner_of(key) != name}
         records.save(host, {key: None for key in records.read_pins(config) if owner_of(key) == name})
@@ -72,6 +73,8 @@ async def enable(cli: CommandLine, name: str) -> None:
         file = set_enabled(host, name, True)
         lines = actions(host, host.plugins[name]) if name in host.plugins else []
         show_lines([f"Enabled {name} in {file}", *(f"  {line}" for line in lines)])
+        if name in host.plugins:
+            accept_hooks(host, host.plugins[name])
 
 
 @click.command("disable")

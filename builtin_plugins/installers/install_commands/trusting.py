@@ -20,7 +20,7 @@ async def trust(cli: CommandLine, yes: bool) -> None:
             raise UsageFault("There is no agent.toml to trust. Write one with `agenthost init`, or name one with -c.")
         review = review_project(host)
         echo(review.text.rstrip("\n"))
-        if review.accepted:
+        if review.accepted and not review.has_unseen_hooks:
             return
         if FAMILY_VARIABLE in os.environ:
             raise UsageFault("An agent's tool cannot give trust. Run `agenthost trust` yourself, at a terminal.")

@@ -13,6 +13,7 @@ from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
+from agenthost.builtin_plugins.lock.store.hook_pins import lock_hooks
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.hookspecs import Fault, Host, Server, ServerSpec, hookimpl
 from agenthost.host import CommandLine, echo, host_command, notice, visible, visible_json
@@ -78,6 +79,7 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
     held_back = _HoldBack()
     async with cli.host(refresh=True, extensions=[held_back]) as host:
         held_back.keys = await _lock_packages(host, allow_scripts)
+        lock_hooks(host)
         await host.start()
         free = {entry.id for entry in host.plugins.values() if not PIN.get(entry.settings)}
         ready = [server for server in host.servers.values() if server.state == "ready" and server.entry.id not in free]
