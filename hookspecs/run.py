@@ -60,6 +60,10 @@ class Run(Protocol):
         """The run from within which this one was started."""
 
     @property
+    def model(self) -> str | None:
+        """The model that it was started with, as `Host.run` takes it. None outside a run."""
+
+    @property
     def person(self) -> Person | None:
         """None where nobody can answer."""
 

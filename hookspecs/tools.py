@@ -23,6 +23,7 @@ class Tool:
     never_asks: bool = False  # for an extension's harmless tool; a server cannot set it
     on_demand: bool = False  # callable, but in a request only where a `provide_model` wrapper adds it
     withheld: str = ""  # why it is neither offered nor run
+    parallel: bool = False  # for an extension's tool: calls of it that follow each other may overlap
 
     @property
     def read_only(self) -> bool:

@@ -259,11 +259,12 @@ class AgentHost(OpenProject):
         conversation = conversation or Conversation()
         if isinstance(tools, str) or (max_turns is not None and max_turns < 1):
             raise UsageFault("`tools` should be a list of names or globs, and `max_turns` at least 1.")
+        model = model or self._models.default()
         async with self._model_for(conversation, model) as opened:
             given: Json = {"instructions": instructions, "max_turns": max_turns}
             agent = replace(self.config.agent, **{key: value for key, value in given.items() if value is not None})
             asked = self.person if isinstance(person, EllipsisType) else person
-            run = AgentRun(self, conversation, asked, listener, self.current_run, tools)
+            run = AgentRun(self, conversation, asked, listener, self.current_run, tools, model)
             with run.as_current():
                 return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt))
 

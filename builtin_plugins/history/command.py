@@ -30,9 +30,10 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
         if action == "list" and not ids:
             _list(host, store.paths(every_project=every_project), every_project, as_json)
         elif action == "show" and len(ids) == 1 and not every_project:
-            _show(records.load(store.find(ids[0]), ids[0]), as_json)
+            path = store.find(ids[0])
+            _show(records.load(path, ids[0]), [id_of(each) for each in store.agents(path)], as_json)
         elif action == "delete" and ids and not every_project:
-            for path in [store.find(id) for id in dict.fromkeys(ids)]:
+            for path in filter(Path.exists, [store.find(id) for id in dict.fromkeys(ids)]):  # or went with its parent
                 store.delete(path)
                 notice(f"Deleted {id_of(path)}.")
         else:
@@ -63,10 +64,11 @@ def _list(host: Host, paths: list[Path], every_project: bool, as_json: bool) -> 
     echo_table([key.upper() for key in keys], rows, "No conversations yet. `agenthost run` starts one.")
 
 
-def _show(conversation: Conversation, as_json: bool) -> None:
+def _show(conversation: Conversation, agents: list[str], as_json: bool) -> None:
     if as_json:
         messages = [message_json(message) for message in conversation.messages]
-        return echo_json({"id": conversation.id, "usage": vars(conversation.usage), "messages": messages})
+        shown = {"id": conversation.id, "usage": vars(conversation.usage), "messages": messages}
+        return echo_json(shown | ({"agents": agents} if agents else {}))
     for message in conversation.messages:
         echo(f"{message.role}:")
         for part in message.parts:
@@ -83,3 +85,5 @@ def _show(conversation: Conversation, as_json: bool) -> None:
                     continue
             echo("  " + text.replace("\n", "\n  "))
         echo()
+    if agents:
+        echo("\n  ".join(["sub-agents:", *agents]))

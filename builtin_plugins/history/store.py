@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
 from agenthost.builtin_plugins.history import records
+from agenthost.builtin_plugins.support.lineage import parent_of, root_of
 from agenthost.builtin_plugins.support.platforms import try_lock
 from agenthost.hookspecs import (
     Conversation,
@@ -64,7 +65,14 @@ class FileStore(ConversationStore):
         return [self._folder, *self._host.folders.project.parent.glob(f"*/{self._folder.name}")]
 
     def _path(self, id: str) -> Path:
-        return self._folder / f"{quote(id, safe='')}.jsonl"
+        """Those of sub-agents are in a folder beside the conversation that began them."""
+        folder = self._folder if parent_of(id) is None else self._folder / f"{quote(root_of(id), safe='')}.agents"
+        return folder / f"{quote(id, safe='')}.jsonl"
+
+    def agents(self, path: Path) -> list[Path]:
+        """The conversations of the sub-agents that this one started, and of theirs."""
+        folder = path.with_suffix(".agents") if parent_of(id_of(path)) is None else path.parent
+        return sorted(each for each in folder.glob("*.jsonl") if id_of(each).startswith(f"{id_of(path)}+"))
 
     def paths(self, *, every_project: bool = False) -> list[Path]:
         """The latest first."""
@@ -74,12 +82,14 @@ class FileStore(ConversationStore):
 
     def find(self, id: str) -> Path:
         for folder in self._folders():
-            if os.path.isfile(path := folder / self._path(id).name):
+            if os.path.isfile(path := folder / self._path(id).relative_to(self._folder)):
                 return path
         raise UsageFault(f"There is no conversation `{id}`. `agenthost history --all` lists them.")
 
     async def resume(self, id: str | None) -> Conversation:
         """It stays locked against other processes."""
+        if id and parent_of(id) is not None:
+            raise UsageFault(f"`{id}` is a sub-agent's conversation, which cannot be resumed. Resume its parent's.")
         path = next(iter(self.paths()), None) if id is None else self.find(id)
         if path is None:
             raise UsageFault(
@@ -110,6 +120,10 @@ class FileStore(ConversationStore):
 
     def delete(self, path: Path) -> None:
         _open_locked(path).close()
+        for each in self.agents(path):
+            each.unlink()
+        with suppress(OSError):
+            path.with_suffix(".agents").rmdir()
         path.unlink()
 
     def add_message(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from agenthost.hookspecs import Tool
+from agenthost.hookspecs import Host, Tool
 
 # Our tools, each with the names that mean it. The first is Claude Code's own; the lowercase ones are Copilot's.
 NAMES = {
@@ -19,6 +19,11 @@ NAMES = {
     "skills__read": ("Skill",),
     "skills__search": ("Skill",),
 }
+
+
+def server_name(host: Host, tool: Tool) -> str:
+    server = host.servers.get(tool.server)
+    return server.spec.name if server else ""
 
 
 def claude_names(tool: Tool, server_name: str = "") -> tuple[str, ...]:

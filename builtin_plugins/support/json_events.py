@@ -1,5 +1,6 @@
 """The lines of `run --json`. They are spelled out here, so that a change to the host's types cannot break a script."""
 
+from agenthost.builtin_plugins.support.lineage import parent_of
 from agenthost.hookspecs import (
     CallDecided,
     CallFinished,
@@ -38,7 +39,9 @@ def message_json(message: Message) -> Json:
 
 
 def event_json(event: Event) -> Json | None:
-    fields = _event_fields(event)
+    fields, parent = _event_fields(event), parent_of(event.conversation)
+    if fields and parent:
+        fields["parent"] = parent
     return fields and {**fields, "conversation": event.conversation or None}
 
 

@@ -73,13 +73,14 @@ def _pending(call: ToolCall, why: str) -> ToolResult:
 
 def _overlapping(run: AgentRun, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> int:
     """How many of these calls, from the first on, may run at the same time."""
-    all_read_only = all_parallel = True
+    all_read_only = all_parallel = all_alike = True
     for count, call in enumerate(calls):
         tool = tools.get(call.name)
         server = run.host.servers.get(tool.server) if tool else None
         all_read_only = all_read_only and bool(tool and tool.read_only)
         all_parallel = all_parallel and bool(server and server.entry.settings.parallel)
-        if not (all_read_only or all_parallel):
+        all_alike = all_alike and bool(tool and tool.parallel) and call.name == calls[0].name
+        if not (all_read_only or all_parallel or all_alike):
             return max(count, 1)
     return len(calls)
 

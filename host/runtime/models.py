@@ -59,7 +59,7 @@ class ModelPool:
         self._opening = anyio.Lock(fast_acquire=True)
         self._failures = partial(set[str])  # a new key makes every conversation try its first model again
 
-    def _default(self) -> str | None:
+    def default(self) -> str | None:
         return self._chosen or self._host.options.model or self._host.config.agent.model
 
     async def _get(self, name: str | None, *, afresh: bool = False) -> _OpenModel:
@@ -91,7 +91,7 @@ class ModelPool:
                 model.release.set()
 
     async def choose(self, name: str | None) -> ProviderSpec:
-        former = self._default()
+        former = self.default()
         try:
             spec = (await self._get(name or former, afresh=bool(name))).spec
         except Fault as fault:
@@ -109,7 +109,7 @@ class ModelPool:
     @asynccontextmanager
     async def lease(self, name: str | None) -> AsyncIterator[Model]:
         """The model for one run, with `agent.fallback` behind it."""
-        name = name or self._default()
+        name = name or self.default()
         fallbacks = [other for other in dict.fromkeys(self._host.config.agent.fallback) if other != name]
         async with AsyncExitStack() as leases:
 

@@ -32,6 +32,7 @@ class AgentRun:
     listener: Listener | None = None
     parent: "AgentRun | None" = None
     only: Collection[str] | None = None  # globs of the tools that it may use
+    model: str | None = None
     unstarted: set[str] = field(default_factory=set)  # ids of calls that the run ended before their approval
     is_active: bool = False
 

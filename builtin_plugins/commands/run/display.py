@@ -9,12 +9,17 @@ from typing import Any, TextIO
 
 import anyio
 
+from agenthost.builtin_plugins.support.lineage import agents_of, parent_of
 from agenthost.hookspecs import (
     CallDecided,
     CallFinished,
+    CallProgress,
+    CallStarted,
     Compacted,
+    Diagnostic,
     Event,
     Host,
+    Log,
     MessageAdded,
     Person,
     RequestFinished,
@@ -27,6 +32,18 @@ def compacted_text(event: Compacted) -> str:
     return f"Summarised the earlier turns: about {event.before:,} tokens are now {event.after:,}."
 
 
+def is_shown(event: Event) -> bool:
+    """Of a sub-agent, only calls and problems are. Its text would pass for the answer."""
+    always = isinstance(event, CallStarted | CallProgress | CallFinished | Diagnostic | Log)
+    return always or parent_of(event.conversation) is None
+
+
+def nesting(conversation: str) -> str:
+    """What goes before a line about a call: for a sub-agent's, an indent and its name."""
+    agents = agents_of(conversation)
+    return f"{'  ' * len(agents)}{agents[-1]} " if agents else ""
+
+
 class Display(ABC):
     host: Host
     person_at: TextIO | None = None  # where questions appear, if not on standard error
@@ -36,7 +53,7 @@ class Display(ABC):
         self.usage = Usage()
         self.conversation: str | None = None
         self.model: str | None = None  # the last that answered
-        self.approved_at: dict[str, float] = {}
+        self.approved_at: dict[tuple[str, str], float] = {}  # by conversation and call
         self._question = anyio.Lock()
         self._held: list[Event] | None = None  # a list while a question is open
 
@@ -76,16 +93,18 @@ class Display(ABC):
             await anyio.sleep(self.tick() if self._held is None else 0.1)
 
     def _receive(self, event: Event) -> None:
+        is_own = parent_of(event.conversation) is None
         if isinstance(event, MessageAdded):
-            self.conversation = event.conversation
+            self.conversation = event.conversation if is_own else self.conversation
             self.usage += event.usage
         elif isinstance(event, Compacted):
             self.usage += event.usage
-        elif isinstance(event, RequestFinished) and not event.error:
+        elif isinstance(event, RequestFinished) and is_own and not event.error:
             self.model = event.model
         elif isinstance(event, CallDecided):
-            self.approved_at[event.call.id] = time.monotonic()
-        elif isinstance(event, CallFinished) and (began := self.approved_at.pop(event.call.id, None)):
+            self.approved_at[event.conversation, event.call.id] = time.monotonic()
+        elif isinstance(event, CallFinished) and (event.conversation, event.call.id) in self.approved_at:
+            began = self.approved_at.pop((event.conversation, event.call.id))
             event = replace(event, seconds=time.monotonic() - began)  # less the time that the person took
         if self._held is None:
             self.show(event)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from agenthost.builtin_plugins.commands.run.display import Display, compacted_text
+from agenthost.builtin_plugins.commands.run.display import Display, compacted_text, is_shown, nesting
 from agenthost.builtin_plugins.support import wording
 from agenthost.builtin_plugins.support.json_events import event_json
 from agenthost.hookspecs import (
@@ -36,7 +36,7 @@ class Lines(Display):
         self._stream, self._as_json = stream, as_json
         self._streamed = False  # since the last message
         self._mid_line = False
-        self._running: dict[str, _Running] = {}
+        self._running: dict[tuple[str, str], _Running] = {}
         self._remind_at = time.monotonic() + FIRST_REMINDER
 
     def say(self, line: str) -> None:
@@ -61,6 +61,9 @@ class Lines(Display):
     def show(self, event: Event) -> None:
         if self._as_json and (data := event_json(event)):
             echo_json(data, indent=None)
+        if not is_shown(event):
+            return
+        nested = nesting(event.conversation)
         match event:
             case Delta("text", text) if self._stream:
                 self._write(text)
@@ -75,18 +78,18 @@ class Lines(Display):
             case Compacted() if event.summary:
                 self.say(compacted_text(event))
             case CallStarted(call):
-                self._running[call.id] = _Running(wording.one_line(call.name))
-                self.say(f"→ {wording.call_text(call)}")
-            case CallProgress(call_id) if running := self._running.get(call_id):
+                self._running[event.conversation, call.id] = _Running(wording.one_line(call.name))
+                self.say(f"{nested}→ {wording.call_text(call)}")
+            case CallProgress(call_id) if running := self._running.get((event.conversation, call_id)):
                 running.reports += 1
                 if running.reports <= PROGRESS_BURST or time.monotonic() - running.shown_at >= 1:
                     running.shown_at = time.monotonic()
-                    self.say(f"… {running.name} {wording.progress_text(event)}")
+                    self.say(f"{nested}… {running.name} {wording.progress_text(event)}")
             case CallFinished(call, result, seconds):
-                self._running.pop(call.id, None)
+                self._running.pop((event.conversation, call.id), None)
                 mark, verb = ("✗", "failed in ") if result.is_error else ("✓", "")
                 outcome = f"({verb}{wording.duration_text(seconds)}) {wording.result_text(result)}"
-                self.say(f"{mark} {wording.one_line(call.name)} {outcome}".rstrip())
+                self.say(f"{nested}{mark} {wording.one_line(call.name)} {outcome}".rstrip())
             case _:
                 self.cli.show_problems(event, self.say)
 

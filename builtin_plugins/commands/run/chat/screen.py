@@ -16,7 +16,7 @@ from rich.theme import Theme
 
 from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard, run_above_prompt
 from agenthost.builtin_plugins.commands.run.chat.markdown import Markdown, split_finished
-from agenthost.builtin_plugins.commands.run.display import Display, compacted_text
+from agenthost.builtin_plugins.commands.run.display import Display, compacted_text, is_shown, nesting
 from agenthost.builtin_plugins.support import wording
 from agenthost.hookspecs import (
     CallFinished,
@@ -67,7 +67,7 @@ class Screen(Display):
         self._busy_since: float | None = None
         self._last_kind = ""
         self._warned: set[Diagnostic] = set()
-        self._calls: dict[str, tuple[ToolCall, str]] = {}  # each with its progress
+        self._calls: dict[tuple[str, str], tuple[ToolCall, str]] = {}  # by conversation and id, with its progress
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
         self._streamed = self._awaiting_model = self._summarising = False
@@ -168,9 +168,9 @@ class Screen(Display):
     def _moving_lines(self, now: float, seconds: float) -> RenderableType:
         spinner = (_SPINNER[int(now / FRAME) % len(_SPINNER)], "cyan")
         status = []
-        for call, progress in self._calls.values():
-            began = self.approved_at.get(call.id, now)
-            status.append(self._call_line(spinner, call, f"{now - began:.0f} s"))
+        for (conversation, _), (call, progress) in self._calls.items():
+            began = self.approved_at.get((conversation, call.id), now)
+            status.append(self._call_line(conversation, spinner, call, f"{now - began:.0f} s"))
             if progress:
                 status.append(styled((f"  {progress}", "dim")))
         starting = self.starting
@@ -194,8 +194,9 @@ class Screen(Display):
         gap = [] if self._calls and self._last_kind == "call" else [Text()]
         return Group(*above, *gap, *map(_cut, status))
 
-    def _call_line(self, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
-        line = styled(mark, " ", (wording.one_line(call.name), "bold"), (f" {wording.arguments_text(call)}", "dim"))
+    def _call_line(self, conversation: str, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
+        nested, name = (nesting(conversation), "dim"), (wording.one_line(call.name), "bold")
+        line = styled(nested, mark, " ", name, (f" {wording.arguments_text(call)}", "dim"))
         line.rstrip()
         line.truncate(max(10, self._console.width - len(duration) - 4), overflow="ellipsis")
         return line + styled((f" · {duration}", "dim"))
@@ -213,6 +214,9 @@ class Screen(Display):
             self._leave_terminal()
 
     def show(self, event: Event) -> None:
+        if not is_shown(event):
+            return
+        conversation = event.conversation
         match event:
             case Delta("text", text):
                 self._pending += text
@@ -241,17 +245,17 @@ class Screen(Display):
             case ContextMeasured():
                 self.context = event
             case CallStarted(call):
-                self._calls[call.id] = call, ""
-            case CallProgress(id) if id in self._calls:
-                self._calls[id] = self._calls[id][0], wording.progress_text(event)
+                self._calls[conversation, call.id] = call, ""
+            case CallProgress(id) if (conversation, id) in self._calls:
+                self._calls[conversation, id] = self._calls[conversation, id][0], wording.progress_text(event)
             case CallFinished(call, result, seconds):
-                self._calls.pop(call.id, None)
+                self._calls.pop((conversation, call.id), None)
                 mark = ("✗", "red") if result.is_error else ("✓", "green")
-                self.print(self._call_line(mark, call, wording.duration_text(seconds)), "call")
+                self.print(self._call_line(conversation, mark, call, wording.duration_text(seconds)), "call")
                 text = wording.result_text(result)
                 if text:
                     outcome = styled((text, "red")) if result.is_error else _cut(styled((text, "dim")))
-                    self.print(Padding.indent(outcome, 2), "call")
+                    self.print(Padding.indent(outcome, len(nesting(conversation)) + 2), "call")
             case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again
                 self._warned.add(event)
                 self.cli.show_problems(event, partial(self._interject, style="yellow", wrap=True))
