@@ -51,7 +51,10 @@ def start_advice(spec: ServerSpec, sandbox: Sandbox, view: FileView) -> Iterator
     if hidden:
         yield f"sandbox: it cannot see into {', '.join(hidden)}. {_STEP}"
     if not sandbox.network:
-        yield "sandbox: it has no network. If it downloads itself, run `agenthost check` once with `network = true`."
+        yield (
+            "sandbox: it has no network. If it downloads itself, pin its packages with `agenthost lock`, "
+            "or run `agenthost check` once with `network = true`."
+        )
 
 
 def _paths_in_call(call: ToolCall, cwd: str) -> Iterator[Path]:
