@@ -60,10 +60,13 @@ MODULES = (
     "lock.loaded_extensions",
     # Any order.
     "history",
+    "policies.budget",
+    "policies.otel",
     "commands.run",
     "commands.inspect",
     "commands.check",
     "commands.relink",
     "commands.authoring",
     "commands.serve",
+    "commands.testing",
 )

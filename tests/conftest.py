@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from agenthost.host.testing.fixtures import model  # noqa: F401
+from support.forking import Forker
 from support.project import Project
 
 os.environ["AGENTHOST_REGISTRY"] = "off"  # no test may reach the public MCP registry
@@ -23,10 +24,19 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def forker():
+    forker = Forker()
+    yield forker
+    forker.close()
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, forker, request):
     """A host opened inside the test's own process gets the same home and state as the command."""
     project = Project(tmp_path.resolve())
+    if hasattr(os, "fork") and "end_to_end" not in request.path.parts:
+        project.forker = forker
     for name in ("HOME", "USERPROFILE", "AGENTHOST_HOME", "PYTHON_KEYRING_BACKEND"):
         monkeypatch.setenv(name, project.env[name])
     return project

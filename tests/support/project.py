@@ -1,6 +1,7 @@
 """The test kit's scratch project, with terminals, mounts and a keyring."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,9 +54,21 @@ class Project(ScratchProject):
         super().__init__(base, name)
         self.env.pop("PYTHONUNBUFFERED", None)
         self.launcher = []  # a command that agenthost is run under
+        self.forker = None  # with one, `run` forks the command where it can
 
     def program(self):
         return [*self.launcher, AGENTHOST]
+
+    def run(self, *args, code=0, input=None, env=None, trusted=True, kill_at=None, **options):
+        whole = self.env | (env or {})
+        changed = {name for name in whole if whole[name] != os.environ.get(name)} - {"PYTHONPATH"}
+        read_at_start = any(re.match(r"PYTHON(?!_KEYRING)|LC_|LANG", name) for name in changed)
+        if self.forker is None or self.launcher or read_at_start or options:
+            return super().run(*args, code=code, input=input, env=env, trusted=trusted, **options)
+        done = self.forker.run(self.command(args, trusted), self.dir, whole, input, kill_at)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
 
     def use_keyring(self):
         file = self.dir.parent / "keyring.json"

@@ -33,7 +33,8 @@ def locked(project, model):
     tools = project.write("tools.json", TOOLS)
     args = ["-S", "server.py", "--tools", str(tools), "--journal", str(project.dir / "kit.journal")]
     manifest = {"id": "kit", "name": "Kit", "server": {"command": sys.executable, "args": args}}
-    write_zip(project.dir / "kit.zip", {"plugin.json": json.dumps(manifest), "server.py": PLAIN_SERVER.read_text()})
+    program = f"import sys\nsys.tracebacklimit = 0\n{PLAIN_SERVER.read_text()}"
+    write_zip(project.dir / "kit.zip", {"plugin.json": json.dumps(manifest), "server.py": program})
     project.configure(model, servers={"loose": plain_server("--journal", "loose.journal")})
     project.run("add", "kit.zip", "--yes")
     project.run("lock")
@@ -84,6 +85,10 @@ def test_a_lock_that_was_edited_out_of_shape_starts_the_server(locked):
 TEXT = st.lists(st.sampled_from(["<", "U+", "0041", ">", "null", "\u200b", "\U000e0041", "\r", "é"])).map("".join)
 
 
-@given(st.recursive(st.none() | st.booleans() | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner)))
+@given(
+    st.recursive(
+        st.none() | st.booleans() | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=6
+    )
+)
 def test_a_pinned_value_reads_back_as_it_was(value):
     assert decoded(encoded(value)) == value

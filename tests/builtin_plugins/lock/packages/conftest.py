@@ -1,16 +1,6 @@
-import functools
-
 import pytest
 
-from support.forking import Forker
 from support.indexes import Indexes
-
-
-@pytest.fixture(scope="session")
-def forker():
-    forker = Forker()
-    yield forker
-    forker.close()
 
 
 @pytest.fixture
@@ -21,10 +11,9 @@ def indexes(tmp_path):
 
 
 @pytest.fixture
-def project(project, forker, indexes):
+def project(project, indexes):
     """npm and uv know of no registry but the one on loopback, and of no cache but the one in the project's home."""
     project.write("agent.toml", "")
     project.env = {name: value for name, value in project.env.items() if not name.upper().startswith(("NPM_", "UV_"))}
     project.env |= indexes.env
-    project.run = functools.partial(forker.run, project)
     return project
