@@ -34,6 +34,7 @@ class Options:
     checking: bool = False  # for `check`: go on past what is broken, and leave reporting it to the `check` hook
     plugins: tuple[Path, ...] = ()
     plugin_roots: tuple[Path, ...] = ()
+    team_only: bool = False  # take only the restrictions of agent.local.toml, as `locked` does too
 
 
 @dataclass(frozen=True)

@@ -315,7 +315,9 @@ async def open_host(
     if isinstance(config, Config):
         loaded = Extensions(config.extensions.get("disable", ()), extensions)
     else:
-        config, loaded = load_project(config, extensions, locked=bool(options and options.locked))
+        config, loaded = load_project(
+            config, extensions, locked=bool(options and (options.locked or options.team_only))
+        )
     host = None
     try:
         async with anyio.create_task_group() as tasks:

@@ -118,7 +118,8 @@ def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline=None if stream.isatty() else "")
-        cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots))
+        team_only = bool(own.get("locked"))  # whatever else a command's --locked means
+        cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots, team_only=team_only))
         return anyio.run(cli.run, functools.partial(command, **own))
 
     return functools.reduce(lambda function, option: option(function), _OPTIONS, run)

@@ -128,7 +128,8 @@ class OpenProject:
     def reread(self, texts: Mapping[Path, str] | None = None) -> AbstractContextManager["OpenProject"]:
         """The project as it is on disk, or with these texts for its files, without the command line's plugins."""
         path, trusted = self.config.path, self.config.trusted
-        config = self._loaded.merge(read_files(path, texts), path, trusted, locked=self.options.locked)
+        locked = self.options.locked or self.options.team_only
+        config = self._loaded.merge(read_files(path, texts), path, trusted, locked=locked)
         return self._with_config(with_instructions(config))
 
     def with_files(self, files: Files) -> AbstractContextManager["OpenProject"]:

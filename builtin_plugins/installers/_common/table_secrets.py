@@ -90,12 +90,12 @@ def secret_span(name: str, text: str) -> tuple[int, int] | None:
 class Moved(NamedTuple):
     variable: str
     secret: str
-    place: str  # such as "the header X-Key"
+    place: str  # such as "the secret within the header X-Key"
 
     def advice(self) -> str:
         now = os.environ.get(self.variable)
         state = "" if not now else " It has that value now." if now == self.secret else " It has another value now."
-        return f"set {self.variable} to the secret that was in {self.place}.{state}"
+        return f"set {self.variable} to {self.place}.{state}"
 
 
 class SecretMover:
@@ -124,7 +124,8 @@ class SecretMover:
             return value
         start, end = (0, len(value)) if whole else span
         variable = self._variable(variables, value[start:end])
-        self.moved.append(Moved(variable, value[start:end], place))
+        part = "what was given as" if value[start:end] == value else "the secret within"
+        self.moved.append(Moved(variable, value[start:end], f"{part} {place}"))
         reference = {"env": variable, "prefix": value[:start], "suffix": value[end:]}
         return {key: item for key, item in reference.items() if item}
 

@@ -129,6 +129,7 @@ async def import_servers(
     With no FILE, it offers those that it finds. A secret becomes a reference to a variable, which you then set.
     """
     async with installing(cli) as host:
+        await host.require_trust()
         if file:
             files = [_named(host, file, all_projects=all_projects)]
         else:

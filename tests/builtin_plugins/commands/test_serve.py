@@ -131,7 +131,7 @@ async def test_the_python_client_approves_cancels_and_hears_of_changes(project, 
         assert (client.protocol_version >= "2026") == (mode == "auto")
         assert [(await client.call_tool(*write(name))).is_error for name in "abcd"] == [True, False, False, False]
         assert [name for name in "abcd" if (project.dir / name).exists()] == ["b", "c", "d"]
-        assert tomllib.loads(project.config.read_text())["tools"]["allow"] == ["sdk__*", "s__write"]
+        assert tomllib.loads((project.dir / "agent.local.toml").read_text())["tools"]["allow"] == ["s__write"]
 
         with anyio.CancelScope() as scope:
 

@@ -205,3 +205,12 @@ async def test_trust_covers_fallback_models(project):
     await review(project, accept=True)
     write(project, {"agent": {"model": "a/b", "fallback": ["c/d"]}})
     assert "fallback models (new)\n    c/d" in (await review(project)).text
+
+
+def test_a_personal_server_stays_out_of_the_lock_and_of_every_locked_command(project):
+    write(project, {"servers": {"s": plain_server()}}, {"servers": {"mine": plain_server()}})
+    project.run("lock")
+    assert tomllib.loads((project.dir / "agent.lock").read_text())["tools"].keys() == {"s"}
+    project.write("agent.local.toml", '[plugins.mine]\nsource = "./absent"')
+    project.run("sync", "--locked")
+    assert [plugin["id"] for plugin in project.json("check", "--locked")["plugins"]] == ["s"]

@@ -97,5 +97,5 @@ async def test_the_answer_always_is_not_held_against_a_call_that_runs_meanwhile(
         tasks.start_soon(host.call, ToolCall("1", "slow__do", {"code": code}))
         await until((project.dir / "began").exists)
         await host.call(ToolCall("2", "s__write", {"path": "end"}))
-    assert "s__write" in project.config.read_text()
+    assert "s__write" in (project.dir / "agent.local.toml").read_text()
     project.run("tools")
