@@ -62,13 +62,17 @@ def _first_name(request: Request, files: Mapping[str, str]) -> str:
 
 
 async def resolve(request: Request, registry: Registry, folder: Path, *, may_build: bool) -> Tree:
-    """For the widest range of Pythons on which the first package has one and the same version."""
-    (folder / "requirements.in").write_text("\n".join(request.packages), encoding="utf-8")
+    """For the widest range of Pythons on which the first package has one and the same version.
+
+    That is the version that uvx would take with the host's own Python, if any supports it.
+    """
+    packages = list(request.packages)
     command = [*_COMPILE, "--quiet", "--python", sys.executable, *request.options, *registry.options]
     command += ["requirements.in"] if may_build else ["--no-build", "requirements.in"]
     pythons = [request.python] if request.python else list(_PYTHONS)
     while True:
         python = pythons.pop(0)
+        (folder / "requirements.in").write_text("\n".join(packages), encoding="utf-8")
         try:
             text = await registry.run([*command, "--python-version", python.removeprefix(">=")], folder)
         except ProgramFailed as failure:
@@ -81,7 +85,11 @@ async def resolve(request: Request, registry: Registry, folder: Path, *, may_bui
         files = {"requirements.txt": re.sub(r"(?m)^(--|#).*\n|^\n", "", text)}
         first = _first_name(request, files)
         found = [version for name, version in versions(files) if name == first]
-        if len(found) < 2 or not pythons:
+        is_own = python == ">={}.{}".format(*sys.version_info)
+        if len(found) > 1 and is_own and len(packages) == len(request.packages):
+            packages.append(f"{first}=={found[0]}")
+            pythons.insert(0, python)
+        elif len(found) < 2 or not pythons:
             pin = TreePin(
                 "uv", request.words, digest(files), "".join(found[-1:]), python, [BUILDS] if may_build else []
             )

@@ -43,7 +43,7 @@ def warn_of_local_paths(host: Host, server: Server) -> None:
 
 
 class _HoldBack:
-    """An extension. A server whose packages failed would be left to its launcher, which runs install scripts unasked."""
+    """An extension. Left to its launcher, a server whose packages failed would run install scripts unasked."""
 
     def __init__(self) -> None:
         self.keys: Collection[str] = ()

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import tomllib
 
 import pytest
@@ -216,7 +217,8 @@ def test_the_tree_is_for_every_platform_and_its_python_fits_the_package(project,
         "helper==2.0.0 ; sys_platform == 'win32'" in (project.dir / "agent.packages/notes/requirements.txt").read_text()
     )
     assert lock_of(project)["packages"]["notes"]["python"] == ">=3.11"
-    indexes.server("pypi", version="2.0.0", metadata="Requires-Python: >=3.12\n")
+    for version, minor in (("2.0.0", sys.version_info.minor), ("3.0.0", sys.version_info.minor + 1)):
+        indexes.server("pypi", version=version, metadata=f"Requires-Python: >=3.{minor}\n")
     assert "notes: 1.0.0 -> 2.0.0" in project.run("update", code=2).stderr
 
 
