@@ -4,7 +4,9 @@ import base64
 import hashlib
 import io
 import json
+import os
 import tarfile
+import time
 import zipfile
 
 from support.publishing import Site, write_folder
@@ -71,7 +73,7 @@ def _wheel(name, version, files, metadata, program):
 class Indexes(Site):
     def __init__(self, folder):
         super().__init__(folder)
-        self._versions, self._links = {}, {}
+        self._versions, self._links, self._clock = {}, {}, int(time.time()) - 100
         (folder / "files").mkdir()
         self.env = {
             "npm_config_registry": f"{self.url}/npm/",
@@ -79,6 +81,12 @@ class Indexes(Site):
             "UV_DEFAULT_INDEX": f"{self.url}/simple/",
             "UV_HTTP_RETRIES": "0",
         }
+
+    def _list(self, path, content):
+        """Each page gets a later second than the last, or a client that revalidates could be told of no change."""
+        write_folder(self.folder, {path: content})
+        self._clock += 1
+        os.utime(self.folder / path, (self._clock, self._clock))
 
     def npm(self, name, version, files, **manifest):
         manifest = {"name": name, "version": version, **manifest}
@@ -88,15 +96,13 @@ class Indexes(Site):
         dist = {"tarball": f"{self.url}/files/{name}-{version}.tgz", "integrity": integrity}
         versions = self._versions.setdefault(name, {})
         versions[version] = manifest | {"dist": dist, "hasInstallScript": "scripts" in manifest}
-        write_folder(
-            self.folder, {f"npm/{name}": {"name": name, "versions": versions, "dist-tags": {"latest": version}}}
-        )
+        self._list(f"npm/{name}", {"name": name, "versions": versions, "dist-tags": {"latest": version}})
 
     def _python_file(self, name, file, data):
         (self.folder / "files" / file).write_bytes(data)
         links = self._links.setdefault(name, {})
         links[file] = f'<a href="/files/{file}#sha256={hashlib.sha256(data).hexdigest()}">{file}</a>'
-        write_folder(self.folder, {f"simple/{name}/index.html": "\n".join(links.values())})
+        self._list(f"simple/{name}/index.html", "\n".join(links.values()))
 
     def wheel(self, name, version, files, metadata="", program=""):
         self._python_file(name, *_wheel(name, version, files, metadata, program))

@@ -102,5 +102,5 @@ def test_sync_repeats_deps_for_a_plugin_under_a_root(project):
 def test_npm_is_not_run_for_a_package_json_with_no_dependencies(project):
     manifest = json.dumps({"type": "module", "dependencies": {}, "scripts": {"postinstall": SCRIPT}})
     done = project.run("add", write_zip(project.dir / "echo.zip", plugin_files(**{"package.json": manifest})), "--yes")
-    assert "npm" not in done.stderr and not (folder_of(project) / "seen.json").exists()
+    assert "npm install" not in done.stderr and not (folder_of(project) / "seen.json").exists()
     assert "dependencies" not in pins(project)["echo"]

@@ -124,7 +124,7 @@ def test_a_changed_command_line_never_gets_the_stale_tree(project, indexes, mode
     declare(project, "notes", "--other-argument")
     project.run("check", "--locked", "--strict")
     indexes.library("pypi", "1.1.0")
-    declare(project, "--with", "lib==1.1.0", "notes", model=model)
+    declare(project, "--refresh", "--with", "lib==1.1.0", "notes", model=model)
     done = project.run("call", "notes__report")
     assert done.stdout.strip() == "1.1.0" and "has changed since agent.lock pinned `notes`" in done.stderr
     assert "has changed since" in project.run("run", "--locked", "Hello", code=1).stderr
