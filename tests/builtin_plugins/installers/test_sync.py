@@ -128,7 +128,7 @@ def test_tool_pins_outlive_update_and_replacement_and_go_with_remove(project, ar
     ("text", "cause"),
     [
         ("<<<<<<< HEAD", "not valid TOML"),
-        ("version = 2", "Upgrade agenthost"),
+        ("version = 3", "Upgrade agenthost"),
         ("", "no `version`"),
         ("version = 1\nplugins = 1", "only tables"),
         ("version = 1\n[plugins.echo]\nsource = 1", "not a usable pin"),
