@@ -46,8 +46,8 @@ def find_manifest(candidate: Candidate, format: str) -> Manifest | None:
             if not declared:
                 declared = "claude" if "$schema" not in data and _is_listed(candidate, root) else "agent-plugins"
             return Manifest(format, root, ROOT_MANIFEST, data) if format == declared else None
-    bundle = None if nested else _bundle_manifest(root)
-    if bundle is not None and not _is_in_marketplace(candidate, root):
+    bundle = None if nested or _is_in_marketplace(candidate, root) else _bundle_manifest(root)
+    if bundle is not None:
         return Manifest(format, root, BUNDLE_MANIFEST, bundle) if format == "mcpb" else None
     if format != "claude":
         return None
