@@ -3,14 +3,22 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
+from agenthost.builtin_plugins.policies._arguments.syntax import Readable, Rule, is_narrow, parse
 from agenthost.hookspecs import Config, Setting, Tool
 
-ALLOW: Setting[tuple[str, ...]] = Setting("allow", tuple[str, ...], (), on=("tools",), merge="join")
-ASK: Setting[tuple[str, ...]] = Setting("ask", tuple[str, ...], (), on=("tools",), merge="restrict")
-DENY: Setting[tuple[str, ...]] = Setting("deny", tuple[str, ...], (), on=("tools",), merge="restrict")
+_RULES = tuple[Annotated[str, Readable], ...]
+ALLOW: Setting[tuple[str, ...]] = Setting("allow", _RULES, (), on=("tools",), merge="join")
+ASK: Setting[tuple[str, ...]] = Setting("ask", _RULES, (), on=("tools",), merge="restrict")
+DENY: Setting[tuple[str, ...]] = Setting("deny", _RULES, (), on=("tools",), merge="restrict")
 Verdict = Literal["allow", "ask", "deny"]
+# A deny or ask rule about a path also holds for the other tools that could do the same to that file.
+_SAME_EFFECT = {
+    "workspace__write": ("workspace__edit",),
+    "workspace__edit": ("workspace__write", "workspace__read"),
+    "workspace__grep": ("workspace__read",),
+}
 
 
 def rules_in(config: Config, layer: str, setting: Setting[tuple[str, ...]]) -> Sequence[str]:
@@ -26,6 +34,8 @@ class RuleList:
     """One of `allow`, `ask` and `deny`. A rule with a wildcard is a glob, even if a tool is named just so."""
 
     def __init__(self, rules: Sequence[str]) -> None:
+        self.narrow = [parse(rule) for rule in rules if is_narrow(rule)]
+        rules = [rule for rule in rules if not is_narrow(rule)]
         self._globs = {rule: re.compile(fnmatch.translate(rule)) for rule in rules if re.search(r"[*?\[]", rule)}
         self._any_glob = re.compile("|".join(glob.pattern for glob in self._globs.values()) or "(?!)")
         self._exact = dict.fromkeys(rule for rule in rules if rule not in self._globs)
@@ -43,7 +53,12 @@ class RuleList:
 
     def unused(self, names: set[str]) -> list[str]:
         globs = [rule for rule, glob in self._globs.items() if not any(map(glob.match, names))]
-        return [rule for rule in self._exact if rule not in names] + globs
+        narrow = [rule.text for rule in self.narrow if not fnmatch.filter(names, rule.tool)]
+        return [rule for rule in self._exact if rule not in names] + globs + narrow
+
+    def about(self, names: Sequence[str]) -> list[Rule]:
+        """The rules about arguments that are for a tool of these names."""
+        return [rule for rule in self.narrow if any(fnmatch.fnmatchcase(name, rule.tool) for name in names)]
 
 
 class Rules:
@@ -60,7 +75,7 @@ class Rules:
             return list(names_of(tool))
         return [name for name in names_of(tool) if name.startswith(f"{tool.plugin}__") and name not in self._built_in]
 
-    def _reason(self, rule: str, verdict: Verdict) -> str:
+    def reason(self, rule: str, verdict: Verdict) -> str:
         config, setting = self._config, {"allow": ALLOW, "ask": ASK, "deny": DENY}[verdict]
         files = {"user": " of your own agent.toml", "local": f" of {config.local_path.name}"}
         file = next((file for layer, file in files.items() if rule in rules_in(config, layer, setting)), "")
@@ -68,7 +83,7 @@ class Rules:
 
     def denial(self, tool: Tool) -> str:
         rule = self._deny.match(names_of(tool))
-        return self._reason(rule, "deny") if rule else ""
+        return self.reason(rule, "deny") if rule else ""
 
     def always_asks(self, tool: Tool) -> bool:
         """Whether the user's own file has it asked about, which no file of a project can change."""
@@ -77,8 +92,35 @@ class Rules:
     def asks_locally(self, tool: Tool) -> bool:
         return bool(self._local_ask.match(names_of(tool)))
 
+    def has_ask_rule(self, tool: Tool) -> bool:
+        return bool(self._ask.match(names_of(tool)))
+
+    def restricting(self, tool: Tool, verdict: Literal["ask", "deny"]) -> list[Rule]:
+        """The rules about this tool's arguments."""
+        rules = self._ask if verdict == "ask" else self._deny
+        others = rules.about(() if tool.plugin else _SAME_EFFECT.get(tool.name, ()))
+        others = [rule for rule in others if rule.argument in ("", "path")]
+        return rules.about(names_of(tool)) + others
+
+    def allowing(self, tool: Tool) -> list[Rule]:
+        """The rules about this tool's arguments, less those that an ask rule of a person's own file outranks."""
+        if self.always_asks(tool):
+            return []
+        rules = self._local_allow if self.asks_locally(tool) else self._allow
+        return rules.about((tool.name, *self._own_names(tool)))
+
+    def misnamed(self) -> list[Rule]:
+        """The rules about an argument that none of their tools has."""
+        found = []
+        for rule in (rule for rules in (self._allow, self._ask, self._deny) for rule in rules.narrow if rule.argument):
+            tools = (tool for tool in self._tools if fnmatch.filter(names_of(tool), rule.tool))
+            schemas = [tool.input_schema.get("properties") for tool in tools]
+            if schemas and all(isinstance(names, dict) and rule.argument not in names for names in schemas):
+                found.append(rule)
+        return found
+
     def judge(self, tool: Tool) -> tuple[Verdict, str]:
-        """The verdict, and the reason for it."""
+        """The verdict by the tool's name alone, and the reason for it."""
         denial = self.denial(tool)
         if denial:
             return "deny", denial
@@ -97,7 +139,7 @@ class Rules:
         )
         for verdict, rule in matches:
             if rule:
-                return verdict, self._reason(rule, verdict)
+                return verdict, self.reason(rule, verdict)
         if tool.read_only and tool.annotations.get("openWorldHint") is True:
             return "ask", "no rule matches it, and it can send data to the outside world"
         if tool.read_only:

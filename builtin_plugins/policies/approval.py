@@ -1,9 +1,9 @@
 """Decides each call by the `[tools]` rules, and asks a person where they say so."""
 
 import functools
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, Rules, rules_in
 from agenthost.builtin_plugins.support.questions import turn_of
@@ -19,7 +19,10 @@ from agenthost.hookspecs import (
     ToolCall,
     hookimpl,
 )
-from agenthost.host import explain, visible, visible_json
+from agenthost.host import explain, visible_json
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.policies._judging import Need
 
 # These are offered only while they have a use, so a rule for one is no mistake.
 OCCASIONAL = ("skills__load", "skills__read", "skills__search", "tools__search", "results__read", "shell__run")
@@ -31,8 +34,15 @@ ANSWERS = {
 }
 
 
-class _Grants(dict[tuple[str, str], str]):
-    """The answers that last, by server and tool."""
+class _Grants(set[tuple[str, str]]):
+    """What a person has allowed beyond one call, by server and `Need.key`."""
+
+
+def _grants_of(run: Run) -> _Grants:
+    """A sub-agent shares those of the conversation that the person is in."""
+    while run.parent:
+        run = run.parent
+    return run.state(_Grants)
 
 
 class Approver:
@@ -52,85 +62,95 @@ class Approver:
         for key, rule in self._rules.unused(OCCASIONAL):
             if rule.partition("__")[0] not in silent:
                 host.warn(f"`{rule}` in `tools.{key}` matches no tool. See `agenthost tools` for the names.")
+        for misnamed in self._rules.misnamed():
+            host.warn(f"`{misnamed.text}` does nothing: the tool has no argument `{misnamed.argument}`.")
 
     async def check(self, call: ToolCall, tool: Tool, run: Run) -> str:
-        verdict, reason = self._rules.judge(tool)
-        if verdict == "ask" and self._host.options.yes:
+        from agenthost.builtin_plugins.policies._judging import judge
+
+        reason, needs = judge(self._rules, call, tool, run, self._host)
+        if not needs:
+            return reason
+        if self._host.options.yes:
             return "it was approved on the command line"
-        if verdict == "ask":
-            answer = self._granted(tool, run) or await self._ask(call, tool, run)
-            if answer is None:
-                raise ApprovalNeeded(await self._advice(tool, run, reason))
-            verdict, reason = "deny" if answer == "no" else "allow", ANSWERS[answer]
-        if verdict == "deny":
-            raise Denied(reason)
-        return reason
+        answer = self._granted(needs, tool, run) or await self._ask(needs, call, tool, run)
+        if answer is None:
+            raise ApprovalNeeded(await self._advice(needs, call, tool, run))
+        if answer in ("once", "run", "always"):
+            return ANSWERS[answer]
+        said = answer.partition(":")[2].strip()
+        raise Denied(f"{ANSWERS['no']}, and said: {said.rstrip('.')}" if said else ANSWERS["no"])
 
-    def _granted(self, tool: Tool, run: Run) -> str | None:
-        return self._always.get((tool.server, tool.name)) or run.state(_Grants).get((tool.server, tool.name))
+    def _granted(self, needs: Sequence["Need"], tool: Tool, run: Run) -> str | None:
+        keys = {(tool.server, need.key) for need in needs} - self._always
+        return "always" if not keys else "run" if keys <= _grants_of(run) else None
 
-    async def _ask(self, call: ToolCall, tool: Tool, run: Run) -> str | None:
+    async def _ask(self, needs: Sequence["Need"], call: ToolCall, tool: Tool, run: Run) -> str | None:
         """None where nobody can answer."""
+        from agenthost.builtin_plugins.policies._question import question
+
+        host = self._host
         if run.person is None:
             return None
-        masked = self._host.secrets.mask(call)
-        choices = tuple(answer for answer in ANSWERS if answer != "always" or not self._rules.always_asks(tool))
-        request = ApprovalRequest.of(self._question(call, tool), run.conversation.id, masked, tool, choices)
+        can_save = all(need.rule and host.secrets.mask(need.rule) == need.rule for need in needs)
+        choices = tuple(answer for answer in ANSWERS if answer != "always" or can_save)
         with suppress(ApprovalNeeded):  # which a person who cannot be reached raises
-            async with turn_of(self._host, run.person):
+            async with turn_of(host, run.person):
                 # Another call may have been answered while this one waited.
-                answer = self._granted(tool, run)
+                answer = self._granted(needs, tool, run)
                 if answer:
                     return answer
+                text = question(call, tool, needs, can_save, run, host)
+                request = ApprovalRequest.of(text, run.conversation.id, host.secrets.mask(call), tool, choices)
                 answer = await run.person.choose(request, choices)
-                if answer == "run":
-                    run.state(_Grants)[tool.server, tool.name] = answer
-                elif answer == "always":
-                    self._always[tool.server, tool.name] = answer
-                    self._save(tool)
+                if answer == "always" and can_save:
+                    self._always.update((tool.server, need.key) for need in needs)
+                    self._save(tool, needs)
+                elif answer in ("run", "always"):
+                    _grants_of(run).update((tool.server, need.key) for need in needs)
                 return answer
         return None
 
-    def _question(self, call: ToolCall, tool: Tool) -> str:
-        """The name comes after the arguments too, so that no length of them can push it out of sight."""
-        host = self._host
-        origin = f" ({visible(tool.own_name)} of server {visible(tool.server)})" if tool.server else ""
-        arguments = host.secrets.mask(call.arguments)
-        caution = "These hold a secret, which is masked only here: the tool would get it.\n"
-        caution = caution if arguments != call.arguments else ""
-        always = "" if self._rules.always_asks(tool) else f"always (saved in {host.config.local_path.name}), "
-        return (
-            f"{tool.name}{origin} would run with:\n{visible_json(arguments)}\n{caution}"
-            f"Allow {tool.name} once, for this run, {always}or no?"
-        )
+    def _permitting(
+        self, tool: Tool, needs: Iterable["Need"], allow: Sequence[str], ask: Sequence[str]
+    ) -> dict[str, list[str]]:
+        """Those of these lists that must change."""
+        rules = [need.rule for need in needs]
+        if tool.name in rules:
+            return self._rules.permitting(tool, allow, ask)
+        return {"allow": list(dict.fromkeys((*allow, *rules)))}
 
-    async def _advice(self, tool: Tool, run: Run, reason: str) -> str:
+    async def _advice(self, needs: Sequence["Need"], call: ToolCall, tool: Tool, run: Run) -> str:
         """It covers the other calls of the same reply too."""
+        from agenthost.builtin_plugins.policies._judging import judge
+
         config, tools = self._host.config, await run.tools()
-        refusal = f"`{tool.name}` needs approval ({reason}), and nobody can be asked. It did not run.\n"
-        if self._rules.always_asks(tool) or self._rules.asks_locally(tool):
-            return f"{refusal}To permit it, pass --yes, or take that rule out."
-        calls = run.conversation.messages[-1].calls if run.conversation.messages else ()
-        later = [tools[other.name] for other in calls if other.name in tools]
+        first = next((need for need in needs if not need.rule), needs[0])
+        refusal = f"`{tool.name}` needs approval ({first.reason}), and nobody can be asked. It did not run.\n"
+        if not first.rule or self._rules.asks_locally(tool):
+            return f"{refusal}To permit it, {first.remedy}."
+        waiting = [(tool, needs)]
+        for other in run.conversation.messages[-1].calls if run.conversation.messages else ():
+            with suppress(Fault):
+                if other.name in tools and other.id != call.id:
+                    _, more = judge(self._rules, other, tools[other.name], run, self._host)
+                    waiting += [(tools[other.name], more)] if more and all(need.rule for need in more) else []
         lists: dict[str, list[str]] = {}
-        for each in (tool, *(other for other in later if self._rules.judge(other)[0] == "ask")):
-            lists |= self._rules.permitting(
-                each,
-                lists.get("allow", rules_in(config, "team", ALLOW)),
-                lists.get("ask", rules_in(config, "team", ASK)),
-            )
+        for each, its_needs in waiting:
+            allow = lists.get("allow", rules_in(config, "team", ALLOW))
+            lists |= self._permitting(each, its_needs, allow, lists.get("ask", rules_in(config, "team", ASK)))
         return (f"{refusal}To permit it, pass --yes, or have this under [tools] in {config.path}:\n") + "\n".join(
             f"{key} = {visible_json(rules, indent=None)}" for key, rules in lists.items()
         )
 
-    def _save(self, tool: Tool) -> None:
+    def _save(self, tool: Tool, needs: Sequence["Need"]) -> None:
         from agenthost.builtin_plugins.support.config_edits import put
         from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 
         try:
             with self._host.editing(local=True) as document:
                 table = document.get("tools", {})
-                for key, wanted in self._rules.permitting(tool, table.get("allow", ()), table.get("ask", ())).items():
+                for key, wanted in self._permitting(tool, needs, table.get("allow", ()), table.get("ask", ())).items():
                     rules = document.get("tools", {}).get(key)
                     if rules is None:  # afresh: `put` may replace the table
                         put(document, ("tools", key), wanted)

@@ -1,11 +1,14 @@
-"""Withholds the tools that `[tools] deny` names, whichever extension approves the rest."""
+"""Withholds the tools and refuses the calls that `[tools] deny` names, whichever extension approves the rest."""
 
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import replace
 from typing import Any
 
+from agenthost.builtin_plugins.policies._arguments.syntax import is_narrow
 from agenthost.builtin_plugins.policies._rules import DENY, Rules
-from agenthost.hookspecs import Host, Setting, Tool, hookimpl
+from agenthost.hookspecs import Host, Setting, Tool, ToolCall, hookimpl
+
+Checks = list[Callable[[], Awaitable[str | None]]]
 
 
 @hookimpl
@@ -20,3 +23,18 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
         return tools
     denials = map(Rules(host.config, tools).denial, tools)
     return [replace(tool, withheld=f"{why}.") if why else tool for tool, why in zip(tools, denials, strict=True)]
+
+
+@hookimpl(wrapper=True)
+def approve(call: ToolCall, tool: Tool, host: Host) -> Generator[None, Checks, Checks]:
+    """A wrapper, so that its check comes first, and is never the only one: that would approve the call."""
+    checks = yield
+    if not checks or not any(map(is_narrow, DENY.get(host.config))):
+        return checks
+
+    async def check() -> None:
+        from agenthost.builtin_plugins.policies._judging import refuse_denied
+
+        refuse_denied(Rules(host.config, ()), call, tool, host)
+
+    return [check, *checks]

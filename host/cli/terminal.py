@@ -1,6 +1,7 @@
 """Printing, and asking the person at the terminal."""
 
 import json
+import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -8,7 +9,7 @@ from typing import Any, TextIO
 
 import anyio
 
-from agenthost.hookspecs import Diagnostic, Event, Interrupted, Log, Person
+from agenthost.hookspecs import ApprovalRequest, Diagnostic, Event, Interrupted, Log, Person
 from agenthost.host.escaping import printable
 
 TYPING_PAUSE = 0.3  # seconds without a key, which a question waits for
@@ -93,7 +94,11 @@ class TerminalPerson:
         async with self._asking() as read:
             print(printable(question), file=self._screen, flush=True)
             while True:
-                typed = (await read(f"[{' / '.join(choices)}] ", False)).strip().lower()
+                line = (await read(f"[{' / '.join(choices)}] ", False)).strip()
+                refusal = re.fullmatch(r"(?is)no?[\s,:.]+([^\s,:.].*)", line)
+                if refusal and isinstance(question, ApprovalRequest):
+                    return f"no: {refusal[1]}"
+                typed = line.lower()
                 matches = [choice for choice in choices if choice.lower() == typed]
                 matches = matches or [choice for choice in choices if choice.lower().startswith(typed)]
                 if not typed:

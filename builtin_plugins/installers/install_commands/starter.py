@@ -15,9 +15,12 @@ STARTER = """\
 model = {model}  # needs {variable}; `agenthost models` lists the other providers
 instructions = "You are a helpful assistant."
 
-# A tool runs without asking only if its server marks it read-only, or a rule here allows it.
+[workspace]
+enabled = true  # the agent may read and search this project's files, and asks before it changes one
+
+# A tool runs without asking only if it is marked read-only, or a rule here allows it.
 # [tools]
-# allow = ["memory__*"]
+# allow = ["memory__*", "workspace__edit(src/*)"]
 # deny = ["*__delete_*"]
 
 # `agenthost search` lists plugins, and `agenthost add NAME` installs one and declares it below.

@@ -1,1 +1,110 @@
-"""The workspace."""
+"""Offers tools for the project's files, and gives the model the project's instructions, if `[workspace] enabled`."""
+
+import functools
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from agenthost.builtin_plugins.tools.workspace.settings import SETTINGS
+from agenthost.hookspecs import (
+    Config,
+    Handler,
+    Host,
+    Message,
+    OpenModel,
+    PromptCommand,
+    Reply,
+    Report,
+    Request,
+    Run,
+    Setting,
+    Skill,
+    Stream,
+    SubAgent,
+    Tool,
+    WrapperModel,
+    hookimpl,
+    wrap_model,
+)
+
+FOLDERS = (".agents", ".claude")
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [SETTINGS]
+
+
+@hookimpl
+def discover(config: Config, report: Report) -> Iterator[Skill | PromptCommand | SubAgent]:
+    if not SETTINGS.get(config).enabled:
+        return
+    from agenthost.builtin_plugins.support.workspace_paths import workspace_root
+
+    root, found = workspace_root(config), set()
+    for folder in (root / name for name in FOLDERS if (root / name).is_dir()):
+        from agenthost.builtin_plugins.tools.skills.folders import read_folder
+
+        for item in read_folder(folder, config, report):
+            if (type(item), item.name) not in found:  # projects keep the same skill in both, for different hosts
+                found.add((type(item), item.name))
+                yield item
+
+
+@hookimpl
+def list_tools(host: Host) -> Sequence[Tool]:
+    if not SETTINGS.get(host.config).enabled:
+        return ()
+    from agenthost.builtin_plugins.tools.workspace.definitions import TOOLS
+
+    names = {tool.name.removeprefix("workspace__") for tool in TOOLS}
+    clashes = sorted(names.intersection(host.servers["workspace"].tools)) if "workspace" in host.servers else ()
+    if clashes:
+        host.warn(
+            f"the server `workspace` has tools that are named like those of [workspace] ({', '.join(clashes)}), so "
+            "it offers them under other names: see `agenthost tools`. Rename the server, or turn [workspace] off."
+        )
+    return TOOLS
+
+
+@hookimpl
+def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
+    if tool.plugin or not tool.name.startswith("workspace__") or not SETTINGS.get(host.config).enabled:
+        return None
+    from agenthost.builtin_plugins.tools.workspace import asking, changes, reading, searching
+
+    handlers = {
+        "workspace__read": reading.read,
+        "workspace__write": changes.apply,
+        "workspace__edit": changes.apply,
+        "workspace__glob": searching.glob,
+        "workspace__grep": searching.grep,
+        "workspace__ask": asking.ask,
+    }
+    return functools.partial(handlers[tool.name], run, host) if tool.name in handlers else None
+
+
+@hookimpl(trylast=True)  # after a command has replaced the prompt
+def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Message]] | None:
+    if not SETTINGS.get(host.config).enabled:
+        return None
+    from agenthost.builtin_plugins.tools.workspace.context import prepare
+
+    return functools.partial(prepare, run, host)
+
+
+class _WithContext(WrapperModel):
+    """Adds what `prepare_prompt` noted to the system prompt."""
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        if request.run:
+            notes = (message.notes.get("workspace") for message in request.messages if message.notes)
+            context = next((note["context"] for note in notes if note and "context" in note), "")
+            if context:
+                request = replace(request, system=f"{request.system}\n\n{context}".lstrip())
+        return await self.inner.reply(request, stream)
+
+
+@hookimpl(wrapper=True, tryfirst=True)  # outside the middleware, which has to count it, and may drop the first prompt
+def provide_model() -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), _WithContext)

@@ -1,0 +1,1 @@
+"""Rules about a call's arguments: reading them, and matching them against commands, paths and URLs."""

@@ -1,0 +1,386 @@
+"""Every command that a line of bash would run.
+
+tree-sitter's grammar is made for editors, and reads a few things differently from bash. So only listed constructs count
+as understood, and any text that the tree does not account for makes the line unknown.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from agenthost.builtin_plugins.policies._arguments.wrappers import (
+    FIND_ACTIONS,
+    OTHER_RUNNERS,
+    SHELLS,
+    WRAPPERS,
+    command_start,
+)
+
+UNKNOWN = "\0"  # stands for text that is known only when the line runs
+MAX_CHARACTERS = 100_000
+_MAX_NODES = 20_000
+_MAX_DEPTH = 60
+_GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "do_group"}
+_GROUPS |= {"if_statement", "elif_clause", "else_clause", "while_statement", "variable_assignments"}
+_SUBSTITUTIONS = {"command_substitution", "process_substitution"}
+_REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
+_VARIABLE = re.compile(r"\$(\w+|[@*#?$!-]|\{\w+\})")
+_NAME_TAKERS = {"getopts", "let", "read", "wait"}  # bash evaluates `a[$(command)]` where these take a variable's name
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    expands: bool = False  # it holds a wildcard or braces, which the shell may replace
+
+    @property
+    def is_known(self) -> bool:
+        return not self.expands and UNKNOWN not in self.text
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[Word, ...]
+    assignments: tuple[str, ...] = ()
+    needs_rule: bool = True  # false for what only a deny or ask rule can be about, such as `time`
+
+    @property
+    def text(self) -> str:
+        return " ".join([*self.assignments, *(quote(word.text) for word in self.words)])
+
+
+@dataclass
+class Line:
+    commands: list[Command] = field(default_factory=list)
+    doubt: str = ""  # why rules for its commands do not cover the whole line
+    incomplete: bool = False  # it may run commands that are not among `commands`
+
+
+def quote(word: str) -> str:
+    """Only where the word's ends would be lost, so that a pattern can be written as the command is typed."""
+    return shlex.quote(word) if not word or re.search(r"""[\s'"\\]""", word) else word
+
+
+def read_line(text: str) -> Line:
+    reader = _Reader()
+    try:
+        reader.read(text)
+    except _TooComplex:
+        reader.give_up("it is too long or too deeply nested to judge")
+    return reader.line
+
+
+class _TooComplex(Exception):
+    pass
+
+
+def _source(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _gaps(node: Node) -> list[bytes]:
+    """The text before, between and after a node's children."""
+    text, start = node.text or b"", node.start_byte
+    edges = [0, *(edge - start for child in node.children for edge in (child.start_byte, child.end_byte)), len(text)]
+    return [text[begin:end] for begin, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.line = Line()
+        self._parser = Parser(Language(tree_sitter_bash.language()))
+        self._nodes = self._depth = 0
+
+    def doubt(self, why: str) -> None:
+        self.line.doubt = self.line.doubt or why
+
+    def give_up(self, why: str = "a part of it cannot be judged") -> None:
+        self.doubt(why)
+        self.line.incomplete = True
+
+    def _count(self) -> None:
+        self._nodes += 1
+        if self._nodes > _MAX_NODES or self._depth > _MAX_DEPTH:
+            raise _TooComplex
+
+    def read(self, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise _TooComplex
+        if re.search(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]", text):
+            self.give_up("it holds control characters")
+        if re.search(r"\S\\\n\S", text):  # bash joins the two halves into one word, and the grammar does not
+            self.give_up()
+            text = text.replace("\\\n", "")
+        root = self._parser.parse(text.encode(errors="replace")).root_node
+        if root.has_error or text.encode(errors="replace")[: root.start_byte].strip():
+            self.give_up("it could not be parsed")
+        self._statement(root)
+
+    def _check_gaps(self, node: Node, allowed: bytes = rb"([ \t\n]|\\\n)*") -> None:
+        if not all(re.fullmatch(allowed, gap) for gap in _gaps(node)):
+            self.give_up()
+
+    def _statement(self, node: Node, more: Sequence[Word] = ()) -> None:
+        """`more` are arguments that follow a redirection, and belong to the node's last command."""
+        self._count()
+        self._depth += 1
+        children = node.named_children
+        if node.type in ("command", "declaration_command", "unset_command"):
+            self._simple_command(node, more)
+        elif node.type == "redirected_statement":
+            self._check_gaps(node, rb"([ \t]|\\\n)*")
+            after = [word for child in children if child.type in _REDIRECTS for word in self._redirect(child)]
+            bodies = [child for child in children if child.type not in _REDIRECTS]
+            for body in bodies:
+                self._statement(body, [*after, *more])
+            if not bodies:
+                self._run([*after, *more])
+        elif node.type == "variable_assignment":
+            self.line.commands.append(Command((), (self._assignment(node),)))
+            self._run(more)
+        elif node.type == "for_statement":
+            self._loop(node)
+        elif (node.type in _GROUPS or node.type in _SUBSTITUTIONS) and not _source(node).startswith("(("):
+            self._check_gaps(node)
+            for child in children:
+                self._statement(child, more if child == children[-1] else ())
+        elif node.type == "comment":
+            self._comment(node)
+        elif node.type in _REDIRECTS:
+            self._run(self._redirect(node))
+        else:
+            self._unlisted(node)
+        self._depth -= 1
+
+    def _comment(self, node: Node) -> None:
+        before = node.prev_sibling
+        if before and before.end_byte == node.start_byte and before.is_named:  # to bash, `#` within a word is text
+            self.give_up()
+
+    def _unlisted(self, node: Node) -> None:
+        """Such as a function or a test. The commands within it still count."""
+        self.doubt("a part of it cannot be judged")
+        if node.type in ("word", "regex", "extglob_pattern", "raw_string") and re.search(r"\$\(|`", _source(node)):
+            self.give_up()
+        if node.type in _SUBSTITUTIONS:
+            self._word(node)
+            return
+        for child in node.named_children:
+            self._statement(child)
+
+    def _loop(self, node: Node) -> None:
+        for index, child in enumerate(node.named_children):
+            if index == 0 and not re.fullmatch("[a-z]+", _source(child)):  # such as PATH or http_proxy
+                self.doubt("it sets a variable that programs may read")
+            elif child.type in ("do_group", "comment"):
+                self._statement(child)
+            elif index:
+                self._word(child)
+
+    def _assignment(self, node: Node) -> str:
+        name, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        if name is None or name.type != "variable_name":
+            self._unlisted(node)
+            return UNKNOWN
+        text = self._word(value).text if value else ""
+        return f"{_source(name)}={quote(text) if text else ''}"
+
+    def _redirect(self, node: Node) -> list[Word]:
+        """Gives the command's arguments that follow it."""
+        if node.type == "heredoc_redirect":
+            return self._heredoc(node)
+        self._check_gaps(node, rb"[ \t]*")
+        operator = next((child.type for child in node.children if not child.is_named), "")
+        words = [self._word(child) for child in node.named_children if child.type != "file_descriptor"]
+        if operator in (">&-", "<&-"):
+            return words
+        target = words[0].text if words else ""
+        is_stream = target == "/dev/null" or (operator in (">&", "<&") and target.isdigit())
+        if not is_stream and operator != "<<<":
+            self.doubt("it redirects to or from a file")
+        return words[1:]
+
+    def _heredoc(self, node: Node) -> list[Word]:
+        parts = {child.type: _source(child) for child in node.children}
+        start, body = parts.get("heredoc_start", ""), parts.get("heredoc_body", "")
+        delimiter = re.fullmatch(r"""(['"]?)(\w+)\1""", start)
+        # The grammar also ends it at a line that merely starts with the delimiter, and misses some substitutions.
+        lines = _source(node).split("\n")[1:]
+        ends = [line for line in lines if delimiter and line.lstrip().startswith(delimiter[2])]
+        is_plain = delimiter and ends == [delimiter[2]] and (delimiter[1] or not re.search(r"[`\\]|\$[({\[]", body))
+        if not is_plain:
+            self.give_up()
+        words = []
+        for index, child in enumerate(node.children):
+            if node.field_name_for_child(index) == "argument":
+                words.append(self._word(child))
+            elif child.type in _REDIRECTS:
+                words += self._redirect(child)
+            elif child.type == "heredoc_body":
+                for inner in child.named_children:
+                    if inner.type in _SUBSTITUTIONS:
+                        self._statement(inner)
+            elif child.is_named and child.type not in ("heredoc_start", "heredoc_end", "file_descriptor"):
+                self._statement(child)
+        return words
+
+    def _word(self, node: Node) -> Word:
+        self._count()
+        kind, source = node.type, _source(node)
+        if kind in ("word", "number", "variable_name", "==", "=~", "$") and not node.named_children:
+            bare = re.sub(r"\\[^\n]", "", source)
+            if re.search(r"""[\s`'"();&|<>\\]""", bare):
+                self.give_up()
+            text = re.sub(r"\\(.)", r"\1", source)
+            return Word(text + UNKNOWN if "$" in bare else text, bool(re.search(r"[*?\[{]", bare)))
+        if kind == "raw_string":
+            return Word(source[1:-1])
+        if kind == "string":
+            return self._string(node)
+        if kind in ("concatenation", "command_name"):
+            self._check_gaps(node, b"")
+            parts = [self._word(child) for child in node.children]
+            text = "".join(part.text for part in parts)
+            return Word(text, any(part.expands for part in parts) and text != "{}")
+        if kind in _SUBSTITUTIONS:
+            self._statement(node)
+            if source.startswith("`") and re.search(r"[`\\]", source[1:-1]):  # the grammar merges and misreads these
+                self.give_up()
+                for piece in source.replace("\\`", "`").split("`"):
+                    self.read(piece)
+        elif not (_VARIABLE.fullmatch(source) or kind in ("ansi_c_string", "brace_expression")):
+            self._unlisted(node)
+        return Word(UNKNOWN)
+
+    def _string(self, node: Node) -> Word:
+        data, pieces, position = node.text or b"", [], 1
+        for child in [*(child for child in node.named_children if child.type != "string_content"), None]:
+            end = child.start_byte - node.start_byte if child else len(data) - 1
+            literal = data[position:end].decode(errors="replace")
+            if re.search(r"`|\$[\w({\[]", re.sub(r"(?s)\\.", "", literal)):
+                self.give_up()
+            pieces.append(re.sub(r'\\([$`"\\])|\\\n', r"\1", literal))
+            if child:
+                pieces.append(self._word(child).text)
+                position = child.end_byte - node.start_byte
+        return Word("".join(pieces))
+
+    def _simple_command(self, node: Node, more: Sequence[Word]) -> None:
+        self._check_gaps(node, rb"([ \t]|\\\n)*")
+        words: list[Word] = []
+        assignments = []
+        end = -1
+        for child in node.children:
+            if child.type in _REDIRECTS:
+                words += self._redirect(child)
+                continue
+            if child.start_byte == end:  # bash reads one word here
+                self.give_up()
+            end = child.end_byte
+            if child.type == "variable_assignment" and not words:
+                assignments.append(self._assignment(child))
+            elif child.type == "variable_assignment":
+                words.append(Word(self._assignment(child)))
+            elif node.type != "command" and not words:
+                words.append(Word(_source(child)))
+            else:
+                words.append(self._word(child))
+        if node.type != "command" and any(re.search(r"^-|[\[\0]", word.text.partition("=")[0]) for word in words):
+            self.doubt("a part of it cannot be judged")
+        self._run([*words, *more], assignments)
+
+    def _run(self, words: Sequence[Word], assignments: Sequence[str] = ()) -> None:
+        """Record a command, and those that it runs in turn."""
+        self._count()
+        if not words:
+            self.line.commands += [Command((), (assignment,)) for assignment in assignments]
+            return
+        texts = [word.text for word in words]
+        program = posixpath.basename(texts[0])
+        wrapper = WRAPPERS.get(program)
+        is_harmless = texts == ["cat"] or (wrapper is not None and wrapper.harmless and program == texts[0])
+        self.line.commands.append(Command(tuple(words), tuple(assignments), bool(assignments) or not is_harmless))
+        self._depth += 1
+        if not words[0].is_known:
+            self.give_up("its command is known only when it runs")
+        elif program == "command" and texts[1:2] in (["-v"], ["-V"]):
+            pass  # it only looks the name up
+        elif wrapper:
+            self._wrapped(program, words)
+        elif program in SHELLS:
+            self._shell(program, words)
+        elif program == "eval":
+            self._script(words[1:])
+        elif program == "find":
+            self._find(words)
+        elif program in OTHER_RUNNERS or texts[0] in ("{", "!", "if", "while", "until"):  # as after `time`
+            self._guess(words)
+        elif program in (".", "source") and any(UNKNOWN in text or text.startswith("/dev/") for text in texts):
+            self.give_up()
+        elif program in _NAME_TAKERS or (program in ("printf", "test") and re.match(r"-v|\0", "".join(texts[1:2]))):
+            self.doubt("it sets or evaluates a variable")
+        self._depth -= 1
+
+    def _wrapped(self, program: str, words: Sequence[Word]) -> None:
+        texts = [word.text for word in words]
+        start = command_start(WRAPPERS[program], texts)
+        if start is None or not all(word.is_known for word in words[:start]):
+            self._guess(words)
+            self.give_up()
+            return
+        inner = list(words[start:])
+        if program == "xargs" and inner:
+            options = " ".join(texts[:start])
+            for marker in re.findall(r" -I ?(\S+)", options):
+                inner = [Word(word.text.replace(marker, UNKNOWN), word.expands) for word in inner]
+            inner.append(Word(UNKNOWN))
+        self._run(inner, [text for text in texts[1:start] if re.match(r"\w+=", text)])
+
+    def _shell(self, program: str, words: Sequence[Word]) -> None:
+        texts = [word.text for word in words[1:]]
+        options = next((index for index, text in enumerate(texts) if not re.fullmatch("-[celuvx]+", text)), len(texts))
+        if options == len(texts) or re.match(r"[-+]|/dev/|/proc/", texts[options]) or not words[options + 1].is_known:
+            self._guess(words)
+            if texts not in (["--version"], ["--help"]):
+                self.give_up("it gives a shell commands that cannot be seen")
+        elif "c" in "".join(texts[:options]):
+            self._script([words[options + 1]])
+            if program not in ("bash", "sh"):
+                self.give_up(f"{program} is not judged")
+
+    def _script(self, words: Sequence[Word]) -> None:
+        if not all(word.is_known for word in words):
+            self.give_up("its command is known only when it runs")
+        self.read(" ".join(word.text for word in words).replace(UNKNOWN, "$unknown"))
+
+    def _find(self, words: Sequence[Word]) -> None:
+        inner: list[Word] | None = None
+        for word in words:
+            if inner is None:
+                inner = [] if word.text in FIND_ACTIONS else None
+                if word.text.startswith(("-delete", "-fprint", "-fls", UNKNOWN)):
+                    self.doubt("`find` may change files")
+            elif word.text == ";" or (word.text == "+" and inner[-1:] == [Word(UNKNOWN)]):
+                self._run(inner)
+                inner = None
+            else:
+                inner.append(Word(word.text.replace("{}", UNKNOWN), word.expands))
+        self._run(inner or ())
+
+    def _guess(self, words: Sequence[Word]) -> None:
+        """Any of the arguments may start a command, or be a whole line."""
+        self.doubt(f"what `{words[0].text}` would run cannot be judged")
+        for index, word in enumerate(words[1:], 1):
+            self._count()
+            if word.text.startswith(UNKNOWN) or index > _MAX_DEPTH:
+                self.give_up()
+                return
+            self.line.commands.append(Command(tuple(words[index:]), needs_rule=False))
+            script = re.sub(r"^(-S|[\w-]+=)", "", word.text)
+            if script != word.text or re.search(r"\s", script):
+                self.read(script.replace(UNKNOWN, "$unknown"))

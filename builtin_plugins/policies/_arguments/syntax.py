@@ -1,0 +1,73 @@
+"""Reading `TOOL(PATTERN)` and `TOOL(NAME=GLOB)`. This runs at every start, so it imports nothing heavy."""
+
+import fnmatch
+import re
+from dataclasses import dataclass
+from typing import Any
+
+SHELL = "shell__run"
+# The arguments of the tools whose rules may leave `NAME=` out. The first is the one that is meant then.
+_ARGUMENTS = {
+    SHELL: ("command",),
+    "workspace__read": ("path", "offset", "limit"),
+    "workspace__write": ("path", "content"),
+    "workspace__edit": ("path", "old", "new"),
+    "workspace__glob": ("path", "pattern"),
+    "workspace__grep": ("path", "pattern", "glob", "ignore_case", "files_only"),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    tool: str  # a name or a glob
+    argument: str  # empty for the tool's command or path
+    pattern: str
+
+
+def is_narrow(rule: str) -> bool:
+    return "(" in rule or ")" in rule
+
+
+def parse(text: str) -> Rule:
+    """Raises `ValueError`, which says how to write the rule."""
+    shape = re.fullmatch(r"([^\s()]+)\((.*)\)", text, re.DOTALL)
+    if not shape:
+        raise ValueError(f"the rule `{text}` cannot be read. Write TOOL, TOOL(PATTERN) or TOOL(NAME=GLOB)")
+    tool, inner = shape[1], shape[2].strip()
+    known = [name for each in fnmatch.filter(_ARGUMENTS, tool) for name in _ARGUMENTS[each]]
+    named = re.fullmatch(r"([A-Za-z_][\w-]*)\s*=\s*(.*)", inner, re.DOTALL)
+    if named and tool == SHELL and named[1].isupper():  # a command that sets a variable, as in `CI=1 npm test`
+        named = None
+    argument, pattern = (named[1], named[2]) if named else ("", inner)
+    if not pattern:
+        raise ValueError(f"the rule `{text}` has no pattern. Give it one, or write `{tool}` for every call")
+    if not argument and not known:
+        raise ValueError(
+            f"the rule `{text}` does not say which argument it is about. Write `{tool}(NAME={pattern})`: "
+            f"only {SHELL} and the workspace's tools may leave the name out"
+        )
+    if argument and tool in _ARGUMENTS and argument not in known:
+        raise ValueError(f"the rule `{text}` is about `{argument}`, but {tool} takes only: {', '.join(known)}")
+    return Rule(text, tool, argument, pattern)
+
+
+def escape(text: str) -> str:
+    """A pattern that matches this text alone."""
+    return re.sub(r"[*?\[]", r"[\g<0>]", text)
+
+
+def _checked(text: str) -> str:
+    if is_narrow(text):
+        parse(text)
+    return text
+
+
+class Readable:
+    """As `Annotated[str, Readable]`, it has pydantic refuse a rule that cannot be read."""
+
+    @staticmethod
+    def __get_pydantic_core_schema__(source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(_checked, handler(source))

@@ -1,0 +1,138 @@
+"""Matching a pattern against a path, a URL or other text.
+
+Each kind has two tests. `covers`, for allow rules, holds only where the value surely fits. `touches`, for deny and ask
+rules, also holds for other spellings of the same thing.
+"""
+
+import os
+import posixpath
+import re
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+_WILDCARD = re.compile(r"[*?\[]")
+_URL = re.compile(r"([\w*+.-]+)://([^/]*)(.*)", re.DOTALL)
+_PORTS = {"http": 80, "https": 443}
+
+
+def literal_start(pattern: str) -> str:
+    return _WILDCARD.split(pattern, 1)[0]
+
+
+def text_covers(pattern: str, text: str) -> bool:
+    """A wildcard after a folder's name does not stand for a way out of that folder."""
+    climbs = "/" in pattern and ".." not in pattern and re.search(r"(^|[\s/\\'=])\.\.($|[\s/\\'])", text)
+    return not climbs and fnmatchcase(text, pattern)
+
+
+class PathPattern:
+    """`*` crosses folders, and `**/` may also stand for none. Paths are absolute, with forward slashes."""
+
+    def __init__(self, pattern: str, root: Path) -> None:
+        pattern = os.path.expanduser(pattern).replace(os.sep, "/")
+        self._root = root.as_posix().rstrip("/") + "/"
+        spelled = pattern + "*" if pattern.endswith("/") else pattern
+        folder = literal_start(spelled).rpartition("/")[0] if _WILDCARD.search(spelled) else spelled
+        rest = spelled[len(folder) :].lstrip("/")
+        # Links in the part before the first wildcard are resolved, as they are in the path.
+        starts = (os.path.realpath(root / folder), os.path.normpath(root / folder), root / folder.lstrip("/"))
+        forms = [posixpath.join(_WILDCARD.sub(r"[\g<0>]", Path(start).as_posix()), rest) for start in starts]
+        forms = [form.rstrip("/") for form in forms]
+        # A link that is named as a file does not lend its rule to the file that it leads to.
+        self._exact = _without_stars(forms[0 if rest else 1])
+        anywhere = [f"*/{pattern.rstrip('/')}"] if "/" not in pattern.rstrip("/") else []
+        self._wide = _with_contents([each for form in forms for each in _without_stars(form)])
+        self._anywhere = _with_contents(anywhere)
+
+    def covers(self, path: str) -> bool:
+        return any(fnmatchcase(path, form) for form in self._exact)
+
+    def touches(self, path: str) -> bool:
+        """A folder stands for all that is in it, and a bare name for that name at any depth. Case is ignored."""
+        inside = "/" + path.removeprefix(self._root)
+        return any(fnmatchcase(path.casefold(), form) for form in self._wide) or any(
+            fnmatchcase(inside.casefold(), form) for form in self._anywhere
+        )
+
+
+def _without_stars(pattern: str) -> set[str]:
+    return {pattern, pattern.replace("/**/", "/"), pattern.replace("/**/", "/", 1), "/".join(pattern.rsplit("/**/", 1))}
+
+
+def _with_contents(patterns: list[str]) -> set[str]:
+    return {form.casefold() for pattern in patterns for form in (pattern, f"{pattern}/*")}
+
+
+def is_url(text: str) -> bool:
+    return _URL.fullmatch(text) is not None
+
+
+def _url_pattern(pattern: str) -> tuple[str, str, str, str]:
+    """Its scheme, host, port and the rest. A wildcard never reaches from one of these into the next."""
+    parts = _URL.fullmatch(pattern) or _URL.fullmatch(f"*://{pattern}")
+    assert parts
+    scheme, authority, rest = parts[1].lower(), parts[2].lower(), parts[3]
+    if not rest and authority.endswith("*"):  # as in `https://example.com*`, which must not fit example.com.evil.net
+        rest = "*"
+        authority = authority if authority == "*" or authority.endswith(":*") else authority[:-1]
+    port = re.search(r":([\d*]+)$", authority)
+    host = authority[: port.start()] if port else authority
+    return scheme, _host(host.strip("[]")), port[1] if port else "*" if host == "*" else "", rest or "/"
+
+
+def _host(name: str) -> str:
+    with suppress(UnicodeError):
+        name = name.encode("idna").decode()
+    return name.lower().rstrip(".")
+
+
+def _url(text: str) -> tuple[str, str, int | None, set[str]] | None:
+    """Its scheme, host, port, and the rest as servers may read it. None if programs could disagree about the host."""
+    try:
+        parts = urlsplit(text)
+        port = parts.port
+    except ValueError:
+        return None
+    if re.search(r"[\x00-\x20\x7f\\]", text) or re.search("[@%]", parts.netloc) or not parts.hostname:
+        return None
+    rests = set()
+    for path in (parts.path, unquote(parts.path), re.sub(r";[^/]*", "", unquote(unquote(parts.path)))):
+        normal = posixpath.normpath("/" + path.replace("\\", "/").lstrip("/"))
+        rests.add(normal + ("/" if path.endswith("/") and normal != "/" else ""))
+    query = f"?{parts.query}" if parts.query else ""
+    return parts.scheme, _host(parts.hostname), port, {rest + query for rest in rests}
+
+
+def url_covers(pattern: str, text: str) -> bool:
+    url = _url(text)
+    if url is None:
+        return False
+    scheme, host, port, rest = _url_pattern(pattern)
+    usual = _PORTS.get(url[0])
+    return (
+        fnmatchcase(url[0], scheme)
+        and fnmatchcase(url[1], host)
+        and fnmatchcase(str(url[2] or usual), port or str(usual))
+        and all(fnmatchcase(each, rest) or fnmatchcase(each, unquote(rest)) for each in url[3])
+    )
+
+
+def url_touches(pattern: str, text: str) -> bool | None:
+    """Whatever the scheme, and at any port unless the pattern gives one. None where it cannot be told."""
+    if fnmatchcase(text, pattern):
+        return True
+    _, host, port, rest = _url_pattern(pattern)
+    if pattern.startswith("file:"):
+        return None if text.strip().lower().startswith("file:") else False
+    plain = re.sub(r"^([^/]*//)[^/?#\\]*@", r"\1", text if "://" in text else f"https://{text}")
+    url = _url(plain)
+    if url is None:
+        return None
+    paths = {form for each in url[3] for form in (each, each.partition("?")[0], each.partition("?")[0] + "/")}
+    return (
+        fnmatchcase(url[1], host)
+        and fnmatchcase(str(url[2] or _PORTS.get(url[0])), port or "*")
+        and (rest == "/" or any(fnmatchcase(path.casefold(), rest.casefold()) for path in paths))
+    )

@@ -1,0 +1,103 @@
+"""What the model is told about the workspace.
+
+It is written once, as a note on the conversation's first prompt, and joins the system prompt of each request from
+there. So a provider's cache holds when the conversation is resumed on another day, and compaction cannot lose it.
+"""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from agenthost.builtin_plugins.support.claude_tools import NAMES
+from agenthost.builtin_plugins.support.workspace_paths import READ, locate, workspace_root
+from agenthost.builtin_plugins.tools.workspace.changes import Journal
+from agenthost.builtin_plugins.tools.workspace.files import TextFile, load
+from agenthost.builtin_plugins.tools.workspace.restrictions import Restrictions
+from agenthost.hookspecs import Fault, Host, Message, Run, Text
+
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
+MAX_CHARACTERS = 64_000  # of instructions, with their imports
+MAX_IMPORT_DEPTH = 5
+_CODE = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?<!\S)@(\S+)")
+
+
+class _Instructions:
+    def __init__(self, root: Path, run: Run, host: Host) -> None:
+        self._root, self._run, self._host = root, run, host
+        self._restrictions = Restrictions(host, root, READ)
+        self._room = MAX_CHARACTERS
+        self._taken: set[Path] = set()
+
+    def _text(self, path: Path, name: str) -> str:
+        if self._restrictions.hides(path):
+            raise Fault(f"{name} may hold credentials, or a rule restricts it. Name another file.")
+        file = TextFile.of(load(path, name) or b"")
+        if file is None:
+            raise Fault(f"{name} is not text. Save it as UTF-8.")
+        text = self._host.secrets.mask(file.text).replace("\r\n", "\n").strip()
+        if len(text) > self._room:
+            self._run.warn(f"{name} was cut: the project's instructions may have {MAX_CHARACTERS:,} characters.")
+            text = f"{text[: self._room]}\n[The rest is left out. Read it in {name}.]"
+        self._room = max(0, self._room - len(text))
+        return text
+
+    def sections(self, written: Path, depth: int = 0) -> Iterator[str]:
+        """This file, and those that it imports."""
+        try:
+            path = locate(self._root, str(written))
+            if path in self._taken or not self._room:
+                return
+            self._taken.add(path)
+            name = path.relative_to(self._root).as_posix()
+            text = self._text(path, name)
+        except Fault as fault:
+            self._run.warn(f"a file of the project's instructions was left out: {fault}")
+            return
+        yield f"The project's instructions, from {name}:\n\n{text}"
+        for target in _IMPORT.findall(_CODE.sub("", text)) if depth < MAX_IMPORT_DEPTH else ():
+            imported = path.parent / os.path.expanduser(target.rstrip(".,;:)"))
+            if os.path.isfile(imported):  # otherwise it is a person's or a package's name
+                yield from self.sections(imported, depth + 1)
+
+
+async def _tool_names(run: Run) -> str:
+    tools = await run.tools()
+    meanings: dict[str, str] = {}
+    for ours, theirs in NAMES.items():
+        if ours in tools and not (tools[ours].withheld or tools[ours].plugin):
+            names = [name for name in theirs if name[0].isupper()][: 2 if "Task" in theirs else 1]
+            meanings.setdefault(" or ".join(names), ours)
+    pairs = ", ".join(f"{theirs} is {ours}" for theirs, ours in meanings.items())
+    return f"Skills, commands and instructions may use other names for your tools: {pairs}." if pairs else ""
+
+
+async def _describe(run: Run, host: Host, date: str) -> str:
+    root = workspace_root(host.config)
+    file = next((root / name for name in INSTRUCTION_FILES if os.path.exists(root / name)), None)
+    sections = _Instructions(root, run, host).sections(file) if file else ()
+    system = platform.system().replace("Darwin", "macOS")
+    # The date is last, so that conversations of different days share the longest start.
+    facts = f"The project's folder is {root}. The platform is {system}. Today is {date}."
+    return "\n\n".join(filter(None, (await _tool_names(run), *sections, facts)))
+
+
+async def prepare(run: Run, host: Host, prompt: Message) -> Message:
+    date, journal = time.strftime("%Y-%m-%d"), run.state(Journal)
+    notes = [each.notes["workspace"] for each in run.conversation.messages if each.notes and "workspace" in each.notes]
+    note, news = {}, []
+    if not notes:
+        note = {"date": date, "context": await _describe(run, host, date)}
+    elif notes[-1].get("date") != date:
+        note = {"date": date}
+        news.append(f"Today is now {date}.")
+    if journal.undone:
+        news.append(f"The user undid your changes to: {', '.join(dict.fromkeys(journal.undone))}.")
+        journal.undone.clear()
+    if news:
+        prompt = replace(prompt, parts=(*prompt.parts, Text(f"\n\n[{' '.join(news)}]")))
+    return replace(prompt, notes={**(prompt.notes or {}), "workspace": note}) if note else prompt

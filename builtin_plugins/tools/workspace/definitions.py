@@ -1,0 +1,84 @@
+"""The tools as the model sees them, and the check of a call's arguments against that."""
+
+from agenthost.hookspecs import Fault, Json, Tool, ToolCall
+
+_TYPES = {"string": str, "integer": int, "boolean": bool, "array": list}
+
+
+def _tool(name: str, description: str, required: Json, optional: Json, *, writes: bool = False) -> Tool:
+    schema = {"type": "object", "properties": required | optional, "required": list(required)}
+    annotations = {"readOnlyHint": not writes, "destructiveHint": writes, "openWorldHint": False}
+    return Tool(f"workspace__{name}", description, schema, annotations, never_asks=name == "ask")
+
+
+def _text(description: str = "") -> Json:
+    return {"type": "string", "description": description} if description else {"type": "string"}
+
+
+_PATH = _text("Relative to the project's folder.")
+TOOLS = (
+    _tool(
+        "read",
+        "Read a text file or an image of the project. Each line comes after its number and a tab, which are not part "
+        "of the file.",
+        {"path": _PATH},
+        {
+            "offset": {"type": "integer", "description": "The first line to read, from 1."},
+            "limit": {"type": "integer", "description": "How many lines."},
+        },
+    ),
+    _tool(
+        "write",
+        "Create a file, or replace the whole of one that you have read. To change a part, use workspace__edit.",
+        {"path": _PATH, "content": _text()},
+        {},
+        writes=True,
+    ),
+    _tool(
+        "edit",
+        "Replace text in a file. `old` must occur exactly once, with the same indentation and without line numbers.",
+        {"path": _PATH, "old": _text(), "new": _text()},
+        {},
+        writes=True,
+    ),
+    _tool(
+        "glob",
+        "List the project's files by name, less those in .gitignore.",
+        {"pattern": _text("Such as src/**/*.{ts,tsx}. With no slash, as in *.py, it matches at any depth.")},
+        {"path": _text("The folder to look in.")},
+    ),
+    _tool(
+        "grep",
+        "Search the project's files for a regular expression, in ripgrep's syntax. It leaves out files that are in "
+        ".gitignore, are binary, may hold credentials or are restricted by a rule.",
+        {"pattern": _text()},
+        {
+            "path": _text("A file or a folder."),
+            "glob": _text("Only the files that match this, such as *.py."),
+            "ignore_case": {"type": "boolean"},
+            "files_only": {"type": "boolean", "description": "Give only the files' names."},
+        },
+    ),
+    _tool(
+        "ask",
+        "Ask the user a question that you cannot settle by yourself, and wait for the answer.",
+        {"question": _text()},
+        {"options": {"type": "array", "items": {"type": "string"}, "description": "Answers to suggest."}},
+    ),
+)
+
+
+def checked_arguments(call: ToolCall) -> Json:
+    """Without the nulls that some models send for what they leave out."""
+    schema = next(tool.input_schema for tool in TOOLS if tool.name == call.name)
+    given = {name: value for name, value in call.arguments.items() if value is not None}
+    for name, value in given.items():
+        if name not in schema["properties"]:
+            raise Fault(f"{call.name} has no argument `{name}`. It takes: {', '.join(schema['properties'])}.")
+        kind = schema["properties"][name]["type"]
+        if type(value) is not _TYPES[kind]:
+            raise Fault(f"`{name}` should be of type {kind}.")
+    for name in schema["required"]:
+        if name not in given:
+            raise Fault(f"`{name}` is missing. {call.name} needs: {', '.join(schema['required'])}.")
+    return given

@@ -1,0 +1,27 @@
+"""The files that reach the model only through a call that names them, so that the rules judge that call."""
+
+from pathlib import Path
+
+from agenthost.builtin_plugins.policies._arguments.values import PathPattern
+from agenthost.builtin_plugins.policies._rules import Rules
+from agenthost.builtin_plugins.support.workspace_paths import guard, name_guard
+from agenthost.hookspecs import Host, Tool
+
+
+class Restrictions:
+    def __init__(self, host: Host, root: Path, tool_name: str, approved: Path | None = None) -> None:
+        """What asks about `approved` has been answered, and so holds for nothing within it."""
+        self._host, self._root = host, root
+        rules, tool = Rules(host.config, ()), Tool(tool_name, "", {})
+        denying, asking = (
+            [PathPattern(rule.pattern, root) for rule in found if rule.argument in ("", "path")]
+            for found in (rules.restricting(tool, "deny"), rules.restricting(tool, "ask"))
+        )
+        self._patterns = denying + [each for each in asking if not (approved and each.touches(approved.as_posix()))]
+        self._guards = not (approved and name_guard(approved.relative_to(root), False))
+
+    def by_rule(self, path: Path) -> bool:
+        return any(pattern.touches(path.as_posix()) for pattern in self._patterns)
+
+    def hides(self, path: Path) -> bool:
+        return self.by_rule(path) or (self._guards and bool(guard(self._host, self._root, path, False)))
