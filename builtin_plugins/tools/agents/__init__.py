@@ -1,1 +1,52 @@
-"""Sub-agents."""
+"""Offers sub-agents, from plugins and from `[agents.NAME]`, through agents__run."""
+
+import functools
+from collections.abc import Generator
+from typing import Any
+
+from agenthost.builtin_plugins.tools.agents.settings import AGENTS, ALIASES
+from agenthost.hookspecs import Config, Handler, Host, Run, Setting, SubAgent, Tool, ToolCall, hookimpl
+
+NAME = "agents__run"
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [AGENTS, ALIASES]
+
+
+@hookimpl
+def discover(config: Config) -> list[SubAgent]:
+    if not AGENTS.get(config):
+        return []
+    from agenthost.builtin_plugins.tools.agents.catalog import declared_agent
+
+    return [declared_agent(config, name, table) for name, table in AGENTS.get(config).items()]
+
+
+@hookimpl
+def list_tools(host: Host) -> list[Tool]:
+    if not host.agents:
+        return []
+    from agenthost.builtin_plugins.tools.agents.catalog import agents_tool
+
+    return [agents_tool(NAME, host.agents)]
+
+
+@hookimpl
+def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
+    if tool.name != NAME or tool.plugin or not host.agents:
+        return None
+    from agenthost.builtin_plugins.tools.agents.running import run_agent
+
+    return functools.partial(run_agent, host, run)
+
+
+@hookimpl(wrapper=True)  # a check of its own would let calls run where no extension approves them
+def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Generator[None, list[Any], list[Any]]:
+    checks = yield
+    if not checks or run.parent is None:
+        return checks
+    from agenthost.builtin_plugins.tools.agents.tool_lists import check_call
+
+    return [functools.partial(check_call, host, run, tool, call), *checks]

@@ -1,0 +1,123 @@
+"""Running one sub-agent, in a conversation of its own, for a call of agents__run."""
+
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import anyio
+
+from agenthost.builtin_plugins.support.lineage import agents_of, child_id
+from agenthost.builtin_plugins.tools.agents.instructions import instructions_for
+from agenthost.builtin_plugins.tools.agents.settings import ALIASES
+from agenthost.builtin_plugins.tools.agents.tool_lists import at_work, usable
+from agenthost.hookspecs import (
+    Conversation,
+    Fault,
+    Host,
+    Incomplete,
+    Run,
+    StopRun,
+    SubAgent,
+    ToolCall,
+    ToolResult,
+    Usage,
+    find_named,
+)
+from agenthost.host import nearest
+
+MAX_DEPTH = 2
+MAX_AT_ONCE = 8  # under one parent. A limit that parents and children shared could leave both waiting
+MAX_IN_RUN = 50
+
+
+@dataclass
+class _Children:
+    slots: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(MAX_AT_ONCE))
+    descendants: int = 0
+
+
+def _children(host: Host) -> WeakKeyDictionary[Run, _Children]:
+    return WeakKeyDictionary()
+
+
+def _admit(host: Host, run: Run) -> anyio.Semaphore:
+    """Count one more sub-agent, and give the slots in which it waits for its turn."""
+    children, root = host.shared(_children), run
+    while root.parent:
+        root = root.parent
+    total = children.setdefault(root, _Children())
+    if total.descendants >= MAX_IN_RUN:
+        raise Fault(f"This run has started {MAX_IN_RUN} sub-agents, which is the limit. Do the rest yourself.")
+    total.descendants += 1
+    return children.setdefault(run, _Children()).slots
+
+
+def _named(host: Host, call: ToolCall) -> tuple[SubAgent, str]:
+    name, prompt = call.arguments.get("agent"), call.arguments.get("prompt")
+    if not (isinstance(name, str) and isinstance(prompt, str) and prompt.strip()):
+        raise Fault("`agent` should be an agent's name, and `prompt` the text of its task.")
+    agent = find_named(host.agents, name)
+    if agent is None:
+        hint = nearest(name, host.agents) or " Use one that this tool's description lists."
+        raise Fault(f"There is no agent `{name}`.{hint}")
+    return agent, prompt
+
+
+def _model_for(host: Host, run: Run, agent: SubAgent) -> str | None:
+    """An agent's file may choose a model, but only from a provider that the user chose."""
+    aliases = ALIASES.get(host.config)
+    if agent.model in aliases:
+        return aliases[agent.model]
+    provider, slash, _ = agent.model.partition("/")
+    if not slash:
+        return run.model
+    chosen = (run.model or "", *host.config.agent.fallback, *aliases.values())
+    if agent.path == host.config.path or provider in (model.partition("/")[0] for model in chosen):
+        return agent.model
+    run.warn(
+        f"the agent `{agent.name}` asks for `{agent.model}`, from a provider that you have not chosen, so it uses "
+        f'yours. To give it that one, add "{agent.model}" = "{agent.model}" to `agent.aliases`.',
+        agent.plugin,
+    )
+    return run.model
+
+
+async def _tools_for(host: Host, run: Run, agent: SubAgent, call: ToolCall) -> list[str]:
+    tools = [tool for tool in (await run.tools()).values() if not tool.withheld]
+    names = usable(host, agent, tools)
+    if agent.tools and not names:
+        run.warn(
+            f"the agent `{agent.name}` has no tools, since none of these is on offer: {', '.join(agent.tools)}. "
+            "For files and commands, enable [workspace] and [shell].",
+            agent.plugin,
+        )
+    is_deepest = len(agents_of(run.conversation.id)) + 1 >= MAX_DEPTH
+    return [name for name in names if not (is_deepest and name == call.name)]
+
+
+async def run_agent(host: Host, run: Run, call: ToolCall) -> ToolResult:
+    agent, prompt = _named(host, call)
+    conversation = Conversation(child_id(run.conversation.id, agent.name))
+    host.shared(at_work)[conversation.id] = agent
+    limit = host.config.agent.max_turns
+    try:
+        async with _admit(host, run):
+            answer = await host.run(
+                prompt,
+                conversation,
+                model=_model_for(host, run, agent),
+                instructions=instructions_for(host, run, agent),
+                tools=await _tools_for(host, run, agent, call),
+                max_turns=agent.max_turns if agent.path == host.config.path else min(agent.max_turns or limit, limit),
+                person=run.person if run.conversation.id else None,  # a client of `serve` answers for its own calls
+            )
+    except StopRun:
+        raise
+    except Fault as fault:
+        partial = f"\nIts last words:\n{fault.text}" if isinstance(fault, Incomplete) and fault.text else ""
+        raise Fault(f"The agent `{agent.name}` did not finish: {fault}{partial}") from None
+    finally:
+        del host.shared(at_work)[conversation.id]
+        if run.conversation.messages and conversation.usage != Usage():
+            earlier = (run.conversation.messages[-1].notes or {}).get("agents", [])
+            run.annotate("agents", [*earlier, conversation.id], conversation.usage)
+    return ToolResult.of(call, answer.text if answer.text.strip() else "[The agent ended without an answer.]")
