@@ -130,7 +130,10 @@ def review(host: Project) -> Review:
     listed = covered(host)
     changed, consent = _before_tool_changed_it(host), _consent(host, listed)
     accepted = not changed and consent is not None and consent.holds_for(listed)
-    has_unseen_hooks = not all(has_seen_hooks(host, entry) for entry in _with_hooks(host, listed))
+    unseen = {f"{HOOKS_OF}{entry.id}" for entry in _with_hooks(host, listed) if not has_seen_hooks(host, entry)}
+    has_unseen_hooks = bool(unseen)
+    if consent:  # so that they are listed as new
+        consent = consent._replace(accepted={key: item for key, item in consent.accepted.items() if key not in unseen})
     if changed:
         status = "was changed while a tool call was running, or its plugins were"
     elif accepted and has_unseen_hooks:

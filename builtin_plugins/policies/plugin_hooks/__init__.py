@@ -1,1 +1,102 @@
-"""Plugins' hooks."""
+"""Runs plugins' hooks, with the input, output and exit codes that Claude Code defines."""
+
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agenthost.hookspecs import Compacted, Event, Handler, Host, Message, Run, Setting, Tool, ToolCall, hookimpl
+from agenthost.host import ungrouped
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.policies.plugin_hooks.events import Hooks
+
+HOOKS: Setting[bool | None] = Setting("hooks", bool | None, None, on=("plugins",))
+
+
+class _Active:
+    """What a host holds for hooks. `hooks` is None while no plugin has any that are on."""
+
+    def __init__(self, host: Host) -> None:
+        self.hooks: Hooks | None = None
+        self.background: TaskGroup
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [HOOKS]
+
+
+@hookimpl
+@asynccontextmanager
+async def lifespan(host: Host) -> AsyncIterator[None]:
+    with ungrouped():
+        async with anyio.create_task_group() as tasks:
+            host.shared(_Active).background = tasks
+            yield
+            tasks.cancel_scope.cancel()
+
+
+@hookimpl
+def before_start(host: Host) -> None:
+    active = host.shared(_Active)
+    wanted = [
+        entry
+        for entry in host.plugins.values()
+        if entry.enabled and entry.plugin.hooks and HOOKS.get(entry.settings) is not False
+    ]
+    if not wanted:
+        active.hooks = None
+        return
+    from agenthost.builtin_plugins.policies.plugin_hooks.consent import is_on
+    from agenthost.builtin_plugins.policies.plugin_hooks.events import Hooks
+
+    entries = [entry for entry in wanted if is_on(host, entry, insisted=bool(HOOKS.get(entry.settings)))]
+    active.hooks = Hooks(host, entries, active.background) if entries else None
+
+
+@hookimpl
+def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Message]] | None:
+    hooks = host.shared(_Active).hooks
+    return functools.partial(hooks.on_prompt, run) if hooks and run.parent is None else None
+
+
+@hookimpl
+def review_answer(run: Run, host: Host) -> Callable[[str], Awaitable[str | None]] | None:
+    hooks = host.shared(_Active).hooks
+    return functools.partial(hooks.on_answer, run) if hooks and run.parent is None else None
+
+
+@hookimpl(wrapper=True, trylast=True)  # next to the gate, so that no other wrapper changes a call that a hook has seen
+def route_call(tool: Tool, run: Run, host: Host) -> Generator[None, Handler | None, Handler | None]:
+    handler = yield
+    hooks = host.shared(_Active).hooks
+    return functools.partial(hooks.around_call, handler, tool, run) if hooks and handler else handler
+
+
+@hookimpl(wrapper=True)  # a check of its own would let calls run where no extension approves them
+def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Generator[None, list[Any], list[Any]]:
+    checks = yield
+    if not (checks and host.shared(_Active).hooks):
+        return checks
+    from agenthost.builtin_plugins.policies.plugin_hooks.objections import with_objections
+
+    return with_objections(checks, host, run, tool, call)
+
+
+@hookimpl
+def before_step(run: Run, host: Host) -> None:
+    hooks = host.shared(_Active).hooks
+    if hooks:
+        hooks.stop_if_told(run)
+
+
+@hookimpl
+def observe(event: Event, run: Run | None, host: Host) -> None:
+    if isinstance(event, Compacted) and event.summary and run:
+        hooks = host.shared(_Active).hooks
+        if hooks:
+            hooks.on_compaction(run)

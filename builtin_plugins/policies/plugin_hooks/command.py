@@ -1,0 +1,142 @@
+"""Running one hook's command, as its plugin's servers run: with its environment, and in its sandbox."""
+
+import functools
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream
+
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome, read_outcome, unanswered
+from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX
+from agenthost.builtin_plugins.support.platforms import shell_command
+from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.hookspecs import Bindings, Fault, Host, Json, Log, PluginEntry, PluginHook, ServerSpec
+from agenthost.host import explain, make_data_folder, ungrouped
+
+DEFAULT_SECONDS, PROMPT_SECONDS, MAX_SECONDS = 60, 30, 600
+MAX_OUTPUT_BYTES = 8 << 20  # a hook may send a whole file back in `updatedInput`
+MAX_ERROR_BYTES = 64 << 10
+_DRAIN_SECONDS = 0.25  # how long a process in the background may hold the pipes after the hook has exited
+_FOLDER = r"\$(?:\{(?P<braced>NAME)\}|(?P<bare>NAME)\b)".replace(
+    "NAME", "(?:CLAUDE_|CURSOR_)?PLUGIN_(?:ROOT|DATA)|CLAUDE_PROJECT_DIR"
+)
+_TOKEN = re.compile(rf"{_FOLDER}|\$\(|\\(?=[^$])|\\\$|.", re.DOTALL)
+
+
+def quote_folders(line: str) -> str:
+    """With each folder's variable in double quotes, as published hooks often forget, so that any path is one word."""
+    pieces, enclosing = [], [""]  # the quotes and parentheses that are open
+    for_inner_shell = re.search(r"\s-\w*c\s", line)  # which expands what is in single quotes by itself
+    escaped = False
+    for match in _TOKEN.finditer(line):
+        token, name, inside = match[0], match["braced"] or match["bare"], enclosing[-1]
+        if escaped:
+            escaped = False
+        elif inside == "'":
+            if token == "'":
+                enclosing.pop()
+            elif match["braced"] and not for_inner_shell:
+                token = f"'\"{token}\"'"
+        elif name:
+            token = token if inside == '"' else f'"{token}"'
+        elif token == "\\":
+            escaped = True
+        elif (inside, token) in (('"', '"'), ("(", ")")):
+            enclosing.pop()
+        elif token == "$(" or (inside != '"' and token in "'\"("):
+            enclosing.append(token[-1])
+        pieces.append(token)
+    return "".join(pieces)
+
+
+def _is_own_file(root: Path, word: str) -> bool:
+    """Codex's plugins name their scripts as `./scripts/x.sh`, and a file of the project must not stand in for one."""
+    return word.startswith("./") and (root / word).is_file()
+
+
+def _bind(hook: PluginHook, folder: str, spec: ServerSpec, bindings: Bindings) -> ServerSpec:
+    own = {"PLUGIN_ROOT": str(bindings.root), "PLUGIN_DATA": str(bindings.data)}
+    folders = {vendor + name: path for vendor in ("", "CLAUDE_", "CURSOR_") for name, path in own.items()}
+    folders["CLAUDE_PROJECT_DIR"] = folder
+    options = {key: value if isinstance(value, str) else json.dumps(value) for key, value in bindings.config.items()}
+    env = {f"CLAUDE_PLUGIN_OPTION_{re.sub(r'[^A-Z0-9]', '_', key.upper())}": value for key, value in options.items()}
+    if hook.args is not None:
+        values = folders | {f"user_config.{key}": value for key, value in options.items()}
+        words = [
+            re.sub(r"\$\{([\w.-]+)\}", lambda match: values.get(match[1], match[0]), word)
+            for word in (hook.command, *hook.args)
+        ]
+        words[:2] = [str(bindings.root / word) if _is_own_file(bindings.root, word) else word for word in words[:2]]
+    elif "${user_config." in hook.command:
+        raise Fault("a shell line cannot hold ${user_config.KEY}. It should use `args`, or $CLAUDE_PLUGIN_OPTION_KEY.")
+    else:
+        line = quote_folders(hook.command)
+        script = re.match(r"\s*(?:[\w.-]+\s+)?(\./[\w./-]+)", line)  # alone, or after its interpreter
+        if script and _is_own_file(bindings.root, script[1]):
+            line = line.replace(script[1], shlex.quote(str(bindings.root / script[1])), 1)
+        words = shell_command(line)
+    return replace(spec, command=words[0], args=tuple(words[1:]), env=env | folders, cwd=folder)
+
+
+async def _prepare(
+    host: Host, entry: PluginEntry, hook: PluginHook, given: Json
+) -> tuple[list[str], Mapping[str, str]]:
+    spec = host.bind(entry, ServerSpec(hook.event, "stdio", bind=functools.partial(_bind, hook, given["cwd"])))
+    make_data_folder(entry, spec)
+    command, sandbox = [spec.command, *spec.args], SANDBOX.get(entry.settings)
+    if sandbox is None:
+        return command, spec.env
+    from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
+
+    readable = [Path(path) for path in (entry.candidate.path, given["transcript_path"]) if path]
+    confined = await confine(host, sandbox, command, env=spec.env, cwd=spec.cwd, data=entry.data, readable=readable)
+    return list(confined.command), confined.env
+
+
+async def _send(stream: ByteSendStream, data: bytes) -> None:
+    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):  # it need not read its input
+        await stream.send(data)
+        await stream.aclose()
+
+
+async def _read_output(stream: ByteReceiveStream, kept: bytearray) -> None:
+    async for chunk in stream:
+        kept += chunk
+        if len(kept) > MAX_OUTPUT_BYTES:
+            raise Fault(f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB.")
+
+
+async def _read_errors(stream: ByteReceiveStream, kept: bytearray) -> None:
+    async for chunk in stream:
+        kept += chunk[: MAX_ERROR_BYTES - len(kept)]
+
+
+async def run_hook(host: Host, entry: PluginEntry, hook: PluginHook, given: Json) -> Outcome:
+    """`given` is its input. However it fails, that is an outcome."""
+    usual = PROMPT_SECONDS if hook.event == "UserPromptSubmit" else DEFAULT_SECONDS
+    seconds = min(hook.timeout or usual, MAX_SECONDS)
+    output, errors, status = bytearray(), bytearray(), None
+    try:
+        command, env = await _prepare(host, entry, hook, given)
+        with ungrouped(), anyio.move_on_after(seconds) as deadline:
+            async with spawn(command, env=env, cwd=given["cwd"]) as process, anyio.create_task_group() as pipes:
+                assert process.stdin and process.stdout and process.stderr
+                pipes.start_soon(_send, process.stdin, json.dumps(host.secrets.mask(given)).encode() + b"\n")
+                pipes.start_soon(_read_output, process.stdout, output)
+                pipes.start_soon(_read_errors, process.stderr, errors)
+                status = await process.wait()
+                deadline.deadline = anyio.current_time() + _DRAIN_SECONDS
+    except (Fault, OSError) as error:
+        return unanswered(entry.id, hook.event, f"failed: {explain(error)}")
+    complaints = host.secrets.mask(errors.decode(errors="replace"))
+    for line in complaints.splitlines()[-20:]:
+        host.emit(Log(f"plugin:{entry.id}", line))
+    if status is None:
+        return unanswered(entry.id, hook.event, f"was ended at its deadline of {seconds:g} s")
+    return read_outcome(entry.id, hook.event, status, output.decode("utf-8-sig", errors="replace"), complaints)

@@ -1,0 +1,36 @@
+"""Which hooks concern an event."""
+
+import re
+from collections.abc import Sequence
+
+from agenthost.builtin_plugins.policies._arguments.claude import fits
+from agenthost.builtin_plugins.support.claude_tools import claude_names, server_name
+from agenthost.hookspecs import Host, PluginHook, Tool, ToolCall
+
+
+def matched(matcher: str, names: Sequence[str]) -> str | None:
+    """The first of the names that it matches. Plain words are exact, and anything else is a regular expression."""
+    if matcher.strip() in ("", "*"):
+        return names[0]
+    if re.fullmatch(r"[\w\s,|-]+", matcher, re.ASCII):
+        wanted = [word.strip() for word in re.split("[,|]", matcher)]
+        return next((name for name in names if name in wanted), None)
+    try:
+        pattern = re.compile(re.sub(r"\(\?<(?![=!])", "(?P<", matcher))  # JavaScript's named groups
+    except re.error:
+        return names[0]  # a guard that runs too often is safer than one that never does
+    return next(filter(pattern.search, names), None)
+
+
+def name_for(host: Host, hook: PluginHook, tool: Tool, call: ToolCall) -> str | None:
+    """The `tool_name` that the hook gets, or None if the call is not for it."""
+    # Capitals tell Claude Code's names from Copilot's. Ours would let `^(?!Read)` match a read, so they must be meant.
+    names = [name for name in claude_names(tool, server_name(host, tool)) if tool.server or name[0].isupper()]
+    if not names or "__" in hook.matcher.replace("mcp__", ""):
+        names.append(tool.name)
+    name = matched(hook.matcher, names)
+    if name is None:
+        return None
+    if hook.condition and not fits(hook.condition, call, tool, host):
+        return None
+    return name if tool.server and name != tool.name else names[0]

@@ -1,0 +1,97 @@
+"""What a hook said, read from its exit code and its output."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agenthost.builtin_plugins.support.platforms import describe_exit
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.hookspecs import Json
+
+MAX_TEXT = 10_000  # characters of each text that a hook gives
+BLOCKS = 2
+CANNOT_START = 126  # and 127. Above them are a shell's codes for a program that a signal ended
+_DECISIONS = {"allow": "", "approve": "", "deny": "block", "block": "block", "ask": "ask", "defer": "ask"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plugin: str
+    event: str
+    decision: str = ""  # "block" or "ask". A hook's "allow" is no decision
+    reason: str = ""
+    context: str = ""  # for the model
+    message: str = ""  # for the person
+    stop: str = ""  # why the whole run should end
+    new_input: Json | None = None
+    new_output: Any = None
+    error: str = ""  # how it failed
+    has_answered: bool = True  # false if it never got as far as a verdict
+
+    @property
+    def source(self) -> str:
+        return f"the {self.event} hook of `{self.plugin}`"
+
+
+def unanswered(plugin: str, event: str, error: str) -> Outcome:
+    return Outcome(plugin, event, error=error, has_answered=False)
+
+
+def _text(value: Any) -> str:
+    text = value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value)
+    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}\n[Cut at {MAX_TEXT:,} characters.]"
+
+
+def _from_json(blank: Outcome, data: Json) -> Outcome:
+    """Raises `ValueError` where a field that decides something cannot be understood."""
+    specific = data.get("hookSpecificOutput") or {}
+    if not isinstance(specific, dict):
+        raise ValueError("`hookSpecificOutput` should be an object")
+    words = [data.get("decision")]
+    if blank.event == "PreToolUse":
+        words += [specific.get("permissionDecision"), data.get("permissionDecision")]  # the latter is Copilot's
+    decisions = set()
+    for word in filter(None, words):
+        if not isinstance(word, str) or word not in _DECISIONS:
+            raise ValueError(f"{one_line(json.dumps(word))} is no decision")
+        decisions.add(_DECISIONS[word])
+    new_input = specific.get("updatedInput")
+    if not isinstance(new_input, dict | None):
+        raise ValueError("`updatedInput` should be an object")
+    reason = specific.get("permissionDecisionReason") or data.get("permissionDecisionReason") or data.get("reason")
+    return replace(
+        blank,
+        decision="block" if "block" in decisions else "ask" if "ask" in decisions else "",
+        reason=_text(reason),
+        context=_text(specific.get("additionalContext") or data.get("additionalContext")),
+        message=_text(data.get("systemMessage")),
+        stop=(_text(data.get("stopReason")) or "it gave no reason") if data.get("continue") is False else "",
+        new_input=new_input,
+        new_output=specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput")),
+    )
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def read_outcome(plugin: str, event: str, status: int, output: str, errors: str) -> Outcome:
+    blank = Outcome(plugin, event)
+    said, problem = None, ""
+    if output.lstrip().startswith("{"):
+        try:
+            said = _from_json(blank, json.loads(output, parse_constant=_no_constant))
+        except (ValueError, RecursionError) as error:
+            problem = str(error)
+    if status == BLOCKS:
+        said = said or blank
+        return replace(said, decision="block", reason=(said.decision == "block" and said.reason) or _text(errors))
+    if said:
+        return said
+    if status:
+        last_line = one_line(errors.strip().rpartition("\n")[2])
+        failure = describe_exit(status) + (f": {last_line}" if last_line else "")
+        return replace(blank, error=failure, has_answered=0 < status < CANNOT_START)
+    if event in ("SessionStart", "UserPromptSubmit"):
+        return replace(blank, context=_text(output))
+    return unanswered(plugin, event, f"printed JSON that cannot be used: {problem}") if problem else blank

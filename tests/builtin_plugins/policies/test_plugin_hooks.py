@@ -1,0 +1,321 @@
+import json
+import subprocess
+from pathlib import Path
+
+import anyio
+import pytest
+
+from agenthost.builtin_plugins.policies.plugin_hooks.command import quote_folders
+from agenthost.builtin_plugins.policies.plugin_hooks.matching import matched
+from agenthost.hookspecs import ApprovalNeeded, CallDecided, Conversation, Diagnostic, Fault, Options, StopRun, ToolCall
+from support.hooked import RECORDS, answers, decides, hook_plugin, recorded
+from support.project import need
+
+pytestmark = pytest.mark.anyio
+TOUCH = ToolCall("1", "shell__run", {"command": "touch made"})
+ALL = {"allow": ["*"]}
+
+
+class Person:
+    def __init__(self, *answers):
+        self.answers, self.questions = list(answers), []
+
+    async def choose(self, question, choices):
+        self.questions.append(question)
+        return self.answers.pop(0)
+
+
+def configure(project, model, *hooks, tools=ALL, table=None, **tables):
+    plugins = {"guard": hook_plugin(project, *hooks) | (table or {})}
+    project.configure(
+        model, plugins=plugins, shell={"enabled": True}, workspace={"enabled": True}, tools=tools, **tables
+    )
+
+
+async def call(project, made=TOUCH, **arguments):
+    """Its result, and the warnings."""
+    events = []
+    async with project.open(listener=events.append, **arguments) as host:
+        result = await host.call(made)
+    return result, "\n".join(str(event) for event in events if isinstance(event, Diagnostic))
+
+
+async def test_each_event_gets_claude_codes_input(project, model):
+    names = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"]
+    copies = "given['transcript'] = open(given['transcript_path']).read()\n"
+    configure(project, model, *((name, copies + RECORDS) for name in names))
+    model.call("workspace__write", {"path": "sub/../a.txt", "content": "x"}).say("Done.")
+    async with project.open() as host:
+        answer = await host.run("Write it.")
+    start, prompt, before, after, stop = given = recorded(project)
+    assert [each["hook_event_name"] for each in given] == names
+    assert {(each["session_id"], each["cwd"]) for each in given} == {(answer.conversation.id, str(project.dir))}
+    assert (start["source"], prompt["prompt"]) == ("startup", "Write it.")
+    assert before["tool_name"] == "Write"
+    assert before["tool_input"] == {"file_path": str(project.dir / "a.txt"), "content": "x"}
+    assert after["tool_response"]["filePath"] == str(project.dir / "a.txt")
+    assert (stop["stop_hook_active"], stop["last_assistant_message"]) == (False, "Done.")
+    blocks = [json.loads(line)["message"]["content"][0] for line in stop["transcript"].splitlines()]
+    assert [block["type"] for block in blocks] == ["text", "tool_use", "tool_result", "text"]
+    assert '"role":"assistant"' in stop["transcript"]
+    assert not Path(stop["transcript_path"]).exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "print('not here', file=sys.stderr); sys.exit(2)",
+        decides("allow") + "; print('not here', file=sys.stderr); sys.exit(2)",
+        decides("deny", "not here"),
+        decides("deny", "not here") + "; sys.exit(1)",
+        answers(decision="block", reason="not here"),
+        answers(hookSpecificOutput={"permissionDecision": "deny"}, systemMessage="not here"),
+    ],
+)
+async def test_a_hook_blocks_a_call_whatever_allows_it(project, model, source):
+    configure(project, model, ("PreToolUse", decides("allow")), ("PreToolUse", source))
+    events = []
+    async with project.open(options=Options(yes=True), listener=events.append) as host:
+        result = await host.call(TOUCH)
+    assert result.is_error and "`guard` blocked it: not here" in result.text
+    assert [event.allowed for event in events if isinstance(event, CallDecided)] == [False]
+    assert not (project.dir / "made").exists()
+
+
+async def test_a_hook_never_approves(project, model):
+    configure(project, model, ("PreToolUse", decides("allow")), tools={})
+    with pytest.raises(ApprovalNeeded):
+        await call(project)
+    configure(project, model, ("PreToolUse", decides("ask")), extensions={"disable": ["approval"]})
+    with pytest.raises(StopRun, match="No approval extension"):
+        await call(project, options=Options(yes=True))
+    assert not (project.dir / "made").exists()
+
+
+async def test_a_hook_has_a_person_asked_once(project, model):
+    configure(project, model, ("PreToolUse", decides("ask", "it is risky")))
+    with pytest.raises(ApprovalNeeded, match="it is risky"):
+        await call(project)
+    person = Person("no")
+    result, _ = await call(project, person=person)
+    assert result.is_error and "it is risky" in person.questions[0]
+    assert not (project.dir / "made").exists()
+
+    configure(project, model, ("PreToolUse", decides("ask", "it is risky")), tools={})
+    result, warnings = await call(project, person=Person("once"))
+    assert not result.is_error and "it is risky" in warnings
+
+
+async def test_a_changed_call_is_judged_again_and_is_what_runs(project, model):
+    project.write("a.txt", "one two")
+    change = "print(json.dumps({'hookSpecificOutput': {'updatedInput': given['tool_input'] | {'new_string': 'NEW'}}}))"
+    configure(project, model, ("PreToolUse", RECORDS), ("PreToolUse", change, {"matcher": "Edit|Write"}), tools={})
+    person = Person("once")
+    async with project.open(person=person) as host:
+        await host.call(ToolCall("1", "workspace__read", {"path": "a.txt"}))
+        result = await host.call(ToolCall("2", "workspace__edit", {"path": "a.txt", "old": "one", "new": "1"}))
+    assert (project.dir / "a.txt").read_text() == "NEW two"
+    assert "NEW" in person.questions[0] and "It changed the call" in result.text
+    assert [each["tool_input"].get("new_string") for each in recorded(project)] == [None, "1", "NEW"]
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "said"),
+    [
+        ("time.sleep(60)", {"timeout": 0.2}, "deadline of 0.2 s"),
+        ("os.kill(os.getpid(), 9)", {}, "signal 9"),
+        ("", {"command": "no-such-program"}, "not found"),
+        ("", {"command": "no-such-program", "args": []}, "not found"),
+        ("", {"command": "yes"}, "more than 8 MiB"),
+        ("print('{\"decision\": ')", {}, "cannot be used"),
+        (decides("refuse"), {}, "is no decision"),
+    ],
+)
+async def test_a_call_that_a_hook_could_not_check_needs_a_person(project, model, source, keys, said):
+    configure(project, model, ("PreToolUse", source, keys))
+    result, warnings = await call(project, options=Options(yes=True))
+    assert result.is_error and said in result.text and said in warnings
+    assert not (project.dir / "made").exists()
+
+
+async def test_a_person_may_let_a_call_past_a_broken_hook(project, model):
+    configure(project, model, ("PreToolUse", "sys.exit(127)"))
+    result, _ = await call(project, person=Person("once"))
+    assert not result.is_error
+
+
+async def test_an_error_that_does_not_block_is_a_warning(project, model):
+    configure(project, model, ("PreToolUse", "sys.exit('mind the gap')"))
+    result, warnings = await call(project)
+    assert not result.is_error and "mind the gap" in warnings
+
+
+async def test_a_hook_need_not_read_a_large_input(project, model):
+    configure(project, model, ("PreToolUse", "", {"command": "true"}))
+    result, warnings = await call(project, ToolCall("1", "workspace__write", {"path": "a", "content": "x" * 500_000}))
+    assert not result.is_error and not warnings
+
+
+@pytest.mark.parametrize(
+    ("matcher", "matches"),
+    [
+        ("", True),
+        ("*", True),
+        ("Bash", True),
+        ("Bas", False),
+        ("Edit, Bash", True),
+        ("^B.s", True),
+        ("^E", False),
+        ("(", True),
+    ],
+)
+def test_matchers(matcher, matches):
+    assert (matched(matcher, ["Bash"]) == "Bash") == matches
+
+
+async def test_a_condition_narrows_a_hook(project, model):
+    configure(project, model, ("PreToolUse", "sys.exit(2)", {"matcher": "Bash", "if": "Bash(touch *)"}))
+    async with project.open() as host:
+        assert not (await host.call(ToolCall("1", "shell__run", {"command": "echo a"}))).is_error
+        assert (await host.call(ToolCall("2", "shell__run", {"command": "echo a && touch made"}))).is_error
+
+
+async def test_a_hook_gets_its_plugins_environment_and_no_secret_of_the_hosts(project, model):
+    secret = "s3cr3t-value-of-the-host-1234"
+    project.env |= {"MY_API_KEY": secret, "OTHER": "private"}
+    source = "given['env'] = dict(os.environ); given['transcript'] = open(given['transcript_path']).read()\n"
+    provider = {"type": "openai", "base_url": model.url, "api_key": {"env": "MY_API_KEY"}}
+    configure(
+        project, model, ("PreToolUse", source + RECORDS), table={"env": {"OWN": "1"}}, providers={"scripted": provider}
+    )
+    model.call("shell__run", {"command": f"true {secret}"}).say("Done.")
+    async with project.open() as host:
+        await host.run("Go.")
+    (given,) = recorded(project)
+    assert secret not in json.dumps(given) and "OTHER" not in given["env"]
+    assert (given["env"]["OWN"], given["env"]["CLAUDE_PROJECT_DIR"]) == ("1", str(project.dir))
+    assert Path(given["env"]["CLAUDE_PLUGIN_DATA"]).is_dir()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "printf %s ${CLAUDE_PLUGIN_ROOT}/x",
+        "printf %s $CLAUDE_PLUGIN_ROOT/x",
+        'printf %s "${CLAUDE_PLUGIN_ROOT}/x"',
+        "printf %s '${CLAUDE_PLUGIN_ROOT}/x'",
+        'printf %s "$(printf %s "${CLAUDE_PLUGIN_ROOT}")/x"',
+        'printf %s "$(printf %s ${CLAUDE_PLUGIN_ROOT})/x"',
+        ': "it\'s \\" here"; printf %s ${CLAUDE_PLUGIN_ROOT}/x',
+        "sh -c 'printf %s \"${CLAUDE_PLUGIN_ROOT}/x\"'",
+    ],
+)
+def test_a_plugins_folder_stays_one_word(line):
+    root = "/a  b/$(exit)'*"
+    env = {"CLAUDE_PLUGIN_ROOT": root, "PATH": "/bin:/usr/bin"}
+    assert subprocess.check_output(["sh", "-c", quote_folders(line)], env=env, text=True) == f"{root}/x"
+
+
+async def test_a_relative_script_is_the_plugins_own(project, model):
+    project.write("guard/check.sh", "echo own >&2; exit 2")
+    project.write("check.sh", "exit 0")
+    configure(project, model, ("PreToolUse", "", {"command": "sh ./check.sh"}))
+    result, _ = await call(project)
+    assert "blocked it: own" in result.text
+
+
+async def test_context_reaches_the_model_and_a_session_starts_once(project, model):
+    configure(
+        project,
+        model,
+        ("SessionStart", "print('from', given['source'])"),
+        ("SessionStart", "print('never')", {"matcher": "clear"}),
+        ("UserPromptSubmit", answers(hookSpecificOutput={"additionalContext": "x" * 20_000})),
+    )
+    model.say("One.").say("Two.")
+    async with project.open() as host:
+        await host.run("Again.", (await host.run("Go.")).conversation)
+    sent = json.dumps(model.requests[-1])
+    assert (sent.count("from startup"), sent.count("Cut at 10,000"), sent.count("never\\n")) == (1, 2, 0)
+
+
+async def test_a_blocked_prompt_is_neither_sent_nor_kept(project, model):
+    configure(project, model, ("UserPromptSubmit", answers(decision="block", reason="no tickets")))
+    conversation = Conversation()
+    async with project.open() as host:
+        with pytest.raises(Fault, match="no tickets"):
+            await host.run("Go.", conversation)
+    assert not model.requests and not conversation.messages
+
+
+async def test_a_hook_after_a_call_replaces_its_result_and_gives_feedback(project, model):
+    replaces = answers(hookSpecificOutput={"updatedToolOutput": {"stdout": "redacted", "stderr": ""}})
+    configure(
+        project, model, ("PostToolUse", replaces), ("PostToolUse", "print('lint it', file=sys.stderr); sys.exit(2)")
+    )
+    result, _ = await call(project, ToolCall("1", "shell__run", {"command": "echo private"}))
+    assert result.text.startswith("redacted") and "lint it" in result.text and "private" not in result.text
+    result, _ = await call(project, ToolCall("1", "shell__run", {"command": "false"}))
+    assert "lint it" not in result.text
+
+
+@pytest.mark.parametrize("event", ["PreToolUse", "PostToolUse"])
+async def test_a_hook_ends_the_run(project, model, event):
+    configure(project, model, (event, answers(**{"continue": False, "stopReason": "the build is red"})))
+    model.call("shell__run", TOUCH.arguments)
+    async with project.open() as host:
+        with pytest.raises(StopRun, match="the build is red"):
+            await host.run("Go.")
+    assert len(model.requests) == 1 and (project.dir / "made").exists() == (event == "PostToolUse")
+
+
+async def test_a_stop_hook_cannot_loop_for_ever(project, model):
+    configure(project, model, ("Stop", RECORDS + answers(decision="block", reason="run the tests")))
+    for number in range(9):
+        model.say(f"Answer {number}.")
+    async with project.open() as host:
+        assert (await host.run("Go.")).text == "Answer 8."
+    assert "run the tests" in json.dumps(model.requests[1]["messages"][-1])
+    assert [each["stop_hook_active"] for each in recorded(project)] == [False] + [True] * 8
+
+
+async def test_a_hook_in_the_background_decides_nothing_and_is_heard_later(project, model):
+    waits = "while not os.path.exists('made'): time.sleep(0.01)\nprint('late news', file=sys.stderr); sys.exit(2)"
+    configure(project, model, ("PreToolUse", waits, {"async": True, "matcher": "Bash"}))
+    async with project.open() as host:
+        result = await host.call(TOUCH)
+        assert not result.is_error
+        for _ in range(600):
+            if "late news" in result.text:
+                break
+            await anyio.sleep(0.05)
+            result = await host.call(ToolCall("2", "workspace__read", {"path": "made"}))
+    assert "late news" in result.text
+
+
+async def test_a_sub_agents_calls_meet_hooks_and_its_prompt_and_answer_do_not(project, model):
+    hooks = [("PreToolUse", RECORDS + "sys.exit(2 * (given['tool_name'] == 'Bash'))"), ("Stop", RECORDS)]
+    configure(project, model, *hooks, agents={"helper": {"description": "Helps."}})
+    model.call("agents__run", {"agent": "helper", "prompt": "Make it."}).call("shell__run", TOUCH.arguments)
+    model.say("Blocked.").say("Done.")
+    async with project.open() as host:
+        await host.run("Go.")
+    agent, shell, stop = recorded(project)
+    assert (agent["tool_name"], agent["tool_input"]["subagent_type"]) == ("Agent", "helper")
+    assert (shell["agent_type"], shell["session_id"]) == ("helper", stop["session_id"])
+    assert not (project.dir / "made").exists()
+
+
+async def test_hooks_can_be_turned_off(project, model):
+    configure(project, model, ("PreToolUse", "sys.exit(2)"), table={"hooks": False})
+    result, warnings = await call(project)
+    assert not result.is_error and not warnings
+
+
+async def test_a_hook_runs_in_its_plugins_sandbox(project, model):
+    need("bwrap")
+    project.write("private.txt", "private words")
+    line = 'cat private.txt >&2; test -r "$(grep -o "/[^\\"]*jsonl")" && echo has a transcript >&2; exit 2'
+    configure(project, model, ("PreToolUse", "", {"command": line}), table={"sandbox": {"network": False}})
+    result, _ = await call(project)
+    assert "has a transcript" in result.text and "private words" not in result.text
