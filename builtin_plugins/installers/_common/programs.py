@@ -96,6 +96,7 @@ async def install_dependencies(host: Host, name: str, folder: Path, *, installed
     env = npm_environment()
     if installed:
         env["npm_config_package_lock"] = "true"  # whatever the user's .npmrc says
+        env["npm_config_prefer_online"] = "true"  # a cached list of versions may be older than the lockfile
         env["npm_config_save"] = "false"  # the plugin's npm lockfile is read, and stays as it was pinned
     table = host.config.plugins.get(name)
     if confined or (table and any(setting.protects for setting in declared_values(table))):  # such as a sandbox

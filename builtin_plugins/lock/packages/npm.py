@@ -83,7 +83,8 @@ async def install(tree: Tree, options: Sequence[str], registry: Registry, folder
     _require_hashes(tree.files)
     if not set(from_git(tree.files)) <= set(tree.pin.scripts):
         raise Fault("it has a package from git that nobody agreed to build. Run `agenthost lock --allow-scripts`.")
-    await registry.run(["npm", "ci", *_COMMON, "--bin-links", *options, *registry.options], folder)
+    # A cached list of a package's versions may be older than the lock.
+    await registry.run(["npm", "ci", *_COMMON, "--bin-links", "--prefer-online", *options, *registry.options], folder)
     if tree.pin.scripts:
         await registry.run(["npm", "rebuild", "--prefix=.", "--ignore-scripts=false", "--", *tree.pin.scripts], folder)
 

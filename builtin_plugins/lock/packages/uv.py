@@ -111,11 +111,21 @@ async def install(tree: Tree, registry: Registry, folder: Path) -> None:
     command = ["uv", "pip", "sync", "--python", str(folder / "venv"), hashes, "--link-mode=copy", "--compile-bytecode"]
     command += [] if BUILDS in tree.pin.scripts else ["--no-build"]
     try:
-        await registry.run([*command, *registry.options, "requirements.txt"], folder)
+        await _run_sync([*command, *registry.options, "requirements.txt"], registry, folder)
     except ProgramFailed as failure:
         if BUILDS not in tree.pin.scripts and re.search(_NEEDS_BUILD, str(failure)):
             raise NeedsBuild(f"{failure}\nTo let it be built, run `agenthost lock --allow-scripts`.") from None
         raise
+
+
+async def _run_sync(command: list[str], registry: Registry, folder: Path) -> None:
+    """uv's cache serves while the index is down, but its list of a package's versions may be older than the lock."""
+    try:
+        await registry.run(command, folder)
+    except ProgramFailed as failure:
+        if "No solution found" not in str(failure):
+            raise
+        await registry.run([*command, "--refresh"], folder)
 
 
 def programs_folder(folder: Path) -> Path:

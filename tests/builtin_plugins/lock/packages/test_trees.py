@@ -89,6 +89,14 @@ def test_update_shows_what_moves_and_lock_moves_nothing(project, indexes, kind):
     assert report(project) == "1.1.0"
 
 
+def test_sync_finds_a_version_that_is_newer_than_this_machines_cache(project, indexes, kind, tmp_path):
+    project.run("add", f"{kind}:notes", "--yes")
+    indexes.library(kind, "1.1.0")
+    project.run("update", "--yes", env={"HOME": str(tmp_path / "teammate"), "AGENTHOST_HOME": str(tmp_path / "theirs")})
+    project.run("sync")
+    assert report(project) == "1.1.0"
+
+
 def test_a_program_with_another_name_is_found(project, indexes, kind):
     indexes.server(kind, "acme-mcp", program="serve-acme")
     project.run("add", f"{kind}:acme-mcp@1.0.0", "--yes")
