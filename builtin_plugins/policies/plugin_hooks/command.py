@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -140,3 +140,10 @@ async def run_hook(host: Host, entry: PluginEntry, hook: PluginHook, given: Json
     if status is None:
         return unanswered(entry.id, hook.event, f"was ended at its deadline of {seconds:g} s")
     return read_outcome(entry.id, hook.event, status, output.decode("utf-8-sig", errors="replace"), complaints)
+
+
+class Runner:
+    """What runs a host's hooks. `agenthost test` puts its own `run` in place, to record and replay them."""
+
+    def __init__(self, host: Host) -> None:
+        self.run: Callable[[PluginEntry, PluginHook, Json], Awaitable[Outcome]] = functools.partial(run_hook, host)

@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.builtin_plugins.policies.plugin_hooks import shapes
-from agenthost.builtin_plugins.policies.plugin_hooks.command import run_hook
+from agenthost.builtin_plugins.policies.plugin_hooks.command import Runner
 from agenthost.builtin_plugins.policies.plugin_hooks.matching import matched, name_for
 from agenthost.builtin_plugins.policies.plugin_hooks.objections import SAID
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
@@ -104,7 +104,7 @@ class Hooks:
 
     async def _run_one(self, run: Run, job: Job) -> Outcome:
         entry, hook, fields = job
-        outcome = await run_hook(self._host, entry, hook, self._common_fields(run, hook.event) | fields)
+        outcome = await self._host.shared(Runner).run(entry, hook, self._common_fields(run, hook.event) | fields)
         if outcome.error:
             run.warn(
                 f"its {hook.event} hook {outcome.error.rstrip('.')}. "
