@@ -82,6 +82,17 @@ def test_the_trust_record_holds_for_nothing_else(stored, file, old, new, subject
     assert [line.strip() for line in refusal.splitlines() if line.endswith("(changed)")] == [f"{subject} (changed)"]
 
 
+def test_the_trust_record_holds_without_turning_hooks_on(stored):
+    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": "echo guarded >&2; exit 2"}]}]}
+    stored.write("plugins/notes/.claude-plugin/plugin.json", {"name": "notes"})
+    stored.write("plugins/notes/hooks/hooks.json", {"hooks": hooks})
+    stored.run("disable", "demo", trusted=False)
+    assert "its hooks are off" in stored.run("tools", trusted=False).stderr
+    assert "hooks of notes (new)" in stored.run("trust", "--yes", trusted=False).stdout
+    done = stored.run("call", "notes__echo", '{"text": "x"}', trusted=False, code=None)
+    assert "blocked it: guarded" in done.stdout + done.stderr
+
+
 def test_the_oauth_tokens(stored):
     def place(origin):
         url = f"{origin}/mcp"

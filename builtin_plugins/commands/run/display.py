@@ -1,5 +1,6 @@
 """What every way of showing a run shares. Above all, nothing is written over a question."""
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
@@ -22,6 +23,7 @@ from agenthost.hookspecs import (
     Log,
     MessageAdded,
     Person,
+    Question,
     RequestFinished,
     Usage,
 )
@@ -130,10 +132,17 @@ class _Asker:
     display: Display
     person: Person
 
+    def _name_agent(self, question: str) -> None:
+        agents = agents_of(question.conversation) if isinstance(question, Question) else []
+        if agents:
+            print(f"From the sub-agent {agents[-1]}:", file=self.display.person_at or sys.stderr, flush=True)
+
     async def choose(self, question: str, choices: Sequence[str]) -> str:
         async with self.display.asking():
+            self._name_agent(question)
             return await self.person.choose(question, choices)
 
     async def enter(self, question: str, *, secret: bool = False) -> str:
         async with self.display.asking():
+            self._name_agent(question)
             return await self.person.enter(question, secret=secret)
