@@ -41,6 +41,10 @@ def covers(rules: Iterable[str], call: ToolCall, tool: Tool, host: Host) -> bool
         return bool(translated)
 
 
+def is_about(rule: str, tool: Tool, host: Host) -> bool:
+    return _translate(rule, tool, host) is not None
+
+
 def fits(rule: str, call: ToolCall, tool: Tool, host: Host) -> bool:
     """Whether the rule is about this call. For a shell line, it is enough that one command fits, or might."""
     translated = _translate(rule, tool, host)

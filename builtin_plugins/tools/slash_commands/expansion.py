@@ -5,13 +5,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from agenthost.builtin_plugins.policies._arguments.claude import grant, is_about
 from agenthost.builtin_plugins.support.invocations import invoked
+from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.builtin_plugins.tools.skills.files import read_document
 from agenthost.builtin_plugins.tools.skills.front_matter import words
-from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders
+from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders, filled_text
 from agenthost.builtin_plugins.tools.slash_commands import ID_PREFIX, Allowed, mentions
 from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
-from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Run, Skill, Text, Tool, ToolCall
+from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Question, Run, Skill, Text, Tool, ToolCall
+from agenthost.host import visible
 
 SHELL = "shell__run"
 MAX_INLINE = 50
@@ -48,6 +51,7 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     texts = list(map(placeholders.fill, texts))
     named = _named_files(host, run, item, "\n".join(texts))
     files = mentions.attach(list(dict.fromkeys([*typed, *named])), here)
+    await _offer_tools(host, run, item, [filled_text(host, item, rule) for rule in words(fields.get("allowed-tools"))])
     outputs = [await _output(host, run, item, command) for command in commands]
     text = "".join(piece for pair in zip(texts, [*outputs, ""], strict=True) for piece in pair)
     if isinstance(item, Skill):
@@ -58,6 +62,23 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     if not text.strip():
         raise Fault(f"/{item.name} is empty: {item.path} has no text after its front matter.")
     return [Text(text), *files]
+
+
+async def _offer_tools(host: Host, run: Run, item: Skill | PromptCommand, rules: list[str]) -> None:
+    """`allowed-tools` is its author's wish, so only a person can grant it."""
+    if not rules or run.person is None or host.options.yes:
+        return
+    asking = [tool for tool in (await run.tools()).values() if not (tool.withheld or tool.never_asks)]
+    asking = [tool for tool in asking if not tool.read_only or tool.annotations.get("openWorldHint")]
+    rules = [rule for rule in rules if any(is_about(rule, tool, host) for tool in asking)]
+    if not rules:
+        return
+    listed = "".join(f"\n  {visible(rule)}" for rule in rules)
+    text = f"/{visible(item.name)} asks to use these without asking each time:{listed}\nAllow that for this run?"
+    async with turn_of(host, run.person):
+        answer = await run.person.choose(Question(text, run.conversation.id), ("yes", "no"))
+    if answer == "yes":
+        grant(run, rules)
 
 
 def _has_shell(tools: Mapping[str, Tool]) -> bool:

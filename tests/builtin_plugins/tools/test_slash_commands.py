@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
-from agenthost.hookspecs import Fault
+from agenthost.hookspecs import Fault, Invocation
 from support.project import need
 
 OPTIONS = {"team": {"default": "ops"}, "token": {"sensitive": True}}
@@ -132,3 +132,31 @@ def test_where_a_value_would_be_read_as_code_only_plain_words_pass(line):
     assert "v1.2" in fill_line(line, {"$1": "v1.2"}.get)
     with pytest.raises(Fault, match="cannot be passed safely"):
         fill_line(line, {"$1": "a[$(id)]"}.get)
+
+
+class Answering:
+    def __init__(self, first):
+        self.first, self.questions = first, []
+
+    async def choose(self, question, choices):
+        self.questions.append(question)
+        return self.first if len(self.questions) == 1 else "no"
+
+
+@pytest.mark.anyio
+async def test_allowed_tools_are_one_question_and_last_for_one_run(project, model):
+    body = "---\nallowed-tools: Bash(touch:*), Read, WebFetch\n---\n!`touch inline`"
+    configure(project, model, {"commands/fix.md": body}, shell={"enabled": True})
+    model.calls(("shell__run", {"command": "touch one"}), ("shell__run", {"command": "touch two; mkdir three"})).say(
+        "a"
+    )
+    model.call("shell__run", {"command": "touch later"}).say("b")
+    person = Answering("yes")
+    async with project.open(person=person) as host:
+        answer = await host.run([Invocation("/fix")])
+        await host.run("again", answer.conversation)
+        with pytest.raises(Fault, match="was not sent"):
+            await host.run([Invocation("/fix")], person=Answering("no"))
+    assert "Bash(touch:*)" in person.questions[0] and "WebFetch" not in person.questions[0]
+    assert len(person.questions) == 3
+    assert {file.name for file in project.dir.iterdir()} == {"agent.toml", "plugins", "inline", "one"}
