@@ -28,7 +28,7 @@ def read(path: Path) -> Iterator[Json]:
                     raise Fault(f"{path} has format version {record['version']}. Upgrade agenthost to read it.")
                 message = record.get("message")
                 if message:
-                    record["message"] = decode_message(message)
+                    record["message"] = decode_message({"notes": record.get("message_notes"), **message})
                     record["usage"] = Usage(**record["usage"])
                 elif "notes" in record:
                     record["notes"], record["usage"] = dict(record["notes"]), Usage(**record["usage"])

@@ -128,7 +128,10 @@ class FileStore(ConversationStore):
 
     def add_message(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
         if message.role != "tool":  # its results were stored one by one
-            self._append(conversation, message=encode_message(message), usage=vars(usage))
+            data = encode_message(message)
+            # Beside the message, since the first reader of this format refuses an unknown key inside one.
+            beside = {"message_notes": data.pop("notes")} if "notes" in data else {}
+            self._append(conversation, message=data, usage=vars(usage), **beside)
 
     def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
         self._append(conversation, notes=message.notes, usage=vars(usage))

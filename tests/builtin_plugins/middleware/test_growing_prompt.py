@@ -61,6 +61,9 @@ def test_bound_thinking_survives_searches_a_new_process_and_a_new_server(project
     last = json.dumps(claude.turns[-1]["messages"])
     assert (last.count('"signature"'), last.count('"tool_reference"')) == (7, 4)
     assert "- b (1)" in last
+    [file] = project.state.rglob("conversations/*.jsonl")
+    records = [json.loads(line) for line in file.read_bytes().splitlines()]
+    assert {key for record in records for key in record.get("message", ())} == {"role", "parts", "provider"}
 
 
 def test_bound_thinking_is_never_refused_through_compaction_and_resume(project, model):
