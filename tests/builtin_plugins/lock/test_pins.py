@@ -112,7 +112,7 @@ def test_locked_needs_a_lock_that_is_in_step_and_enforced(project, model):
     for tables, cause in (
         ({"servers": servers | {"t": plain_server()}}, "`t` is not pinned"),
         ({}, "`s` is pinned, but is gone"),
-        ({"servers": servers, "extensions": {"disable": ["pins"]}}, "no loaded extension checks the tools"),
+        ({"servers": servers, "extensions": {"disable": ["pins"]}}, "`pins` is pinned as on, but is off"),
     ):
         project.configure(model, **tables)
         assert cause in project.run("run", "go", "--locked", code=1).stderr
@@ -146,7 +146,7 @@ def test_lock_is_stable_and_free_of_secrets(project):
     assert b"s3cret" not in first
 
 
-@pytest.mark.parametrize("text", ["<<<<<<< HEAD", "version = 2", "version = 1\ntools = 3"])
+@pytest.mark.parametrize("text", ["<<<<<<< HEAD", "version = 3", "version = 1\ntools = 3"])
 def test_a_lock_that_cannot_be_read_stops_the_run(project, model, text):
     project.configure(model, servers={"s": plain_server()})
     project.write("agent.lock", text)
@@ -181,7 +181,8 @@ async def pin(project, **tools):
     plugin_with(project, *tools)
     async with open_host(project.config, extensions=[Servers(**tools)], options=Options(refresh=True)) as host:
         await host.start()
-        write_lock(host.config, {"tools": {key: tool_pins.definitions(it) for key, it in host.servers.items()}})
+        tools = {key: tool_pins.definitions(server) for key, server in host.servers.items()}
+        write_lock(host.config, {"tools": tools, "extensions": {"without": []}})
 
 
 async def review(project, locked=False, **tools):
