@@ -28,6 +28,14 @@ def lock_path(config: Config, owner: str = "") -> Path:
     return _path(config, local=bool(owner) and config.is_personal(owner))
 
 
+def make_local_lock(config: Config) -> Path:
+    """agent.local.lock, written with no pins if it is absent."""
+    path = _path(config, local=True)
+    if not path.exists():
+        _write(path, _LOCAL_HEADER, {})
+    return path
+
+
 def _path(config: Config, *, local: bool) -> Path:
     return config.path.with_name(f"{config.path.name.removesuffix('.toml')}{'.local' if local else ''}.lock")
 

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path, write_lock
+from agenthost.builtin_plugins.lock._lockfile import lock_path, make_local_lock, write_lock
 from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
 from agenthost.builtin_plugins.policies.sandbox.home import private_home
 from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
 from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
+from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX, DESKTOP_VARIABLES
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.hookspecs import Fault, Host
@@ -171,8 +172,12 @@ def _protect_project(host: Host, view: FileView) -> None:
         with host.editing():
             if not lock.exists():
                 write_lock(config, {})
-    if view.access(config.local_path) == "write" and not config.local_path.exists():
-        config.local_path.touch(0o600)
+    if view.access(config.local_path) == "write":
+        ignore_local_files(config)
+        if not config.local_path.exists():
+            config.local_path.touch(0o600)
+        if config.layers.get("local"):  # only then is its lock read
+            view.protect(make_local_lock(config))
     roots = [config.resolve(root) for root in config.discovery.roots or ()]
     for root in roots:
         if view.access(root) == "write" and not root.exists():
