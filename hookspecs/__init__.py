@@ -35,6 +35,7 @@ from agenthost.hookspecs.errors import (
 from agenthost.hookspecs.events import (
     CallDecided,
     CallFinished,
+    CallOutput,
     CallProgress,
     CallStarted,
     Compacted,
@@ -78,7 +79,15 @@ from agenthost.hookspecs.plugins import (
     Report,
     ServerSpec,
 )
-from agenthost.hookspecs.run import ApprovalRequest, ConversationStore, Listener, Person, Question, Run
+from agenthost.hookspecs.run import (
+    ApprovalRequest,
+    ConversationStore,
+    Listener,
+    Person,
+    Question,
+    Run,
+    StoredConversation,
+)
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import (
     Connection,
@@ -100,6 +109,7 @@ __all__ = [
     "Bindings",
     "CallDecided",
     "CallFinished",
+    "CallOutput",
     "CallProgress",
     "CallStarted",
     "Candidate",
@@ -182,6 +192,7 @@ __all__ = [
     "SourceRequest",
     "Staged",
     "StopRun",
+    "StoredConversation",
     "Stream",
     "SubAgent",
     "Table",

@@ -128,6 +128,15 @@ class CallProgress:
 
 
 @dataclass(frozen=True)
+class CallOutput:
+    """The end of what a running call has printed so far. It replaces the call's earlier one."""
+
+    call_id: str
+    text: str
+    conversation: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
 class CallFinished:
     """Follows each `CallStarted` exactly once, on cancellation too."""
 
@@ -152,5 +161,6 @@ Event = (
     | CallStarted
     | CallDecided
     | CallProgress
+    | CallOutput
     | CallFinished
 )

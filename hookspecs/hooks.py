@@ -158,6 +158,7 @@ def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Messag
 
     Called once for each run that has a prompt, before any of it is stored. The functions are awaited in order, each
     with the prompt's last message as the one before left it. A `Fault` ends the run, and nothing is stored.
+    It is also called for each of the run's `follow_ups`. There a `Fault` is reported, and the run goes on without it.
     """
 
 

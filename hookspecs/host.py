@@ -1,6 +1,6 @@
 """The host, as an extension or an embedding program sees it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -252,6 +252,7 @@ class Host(Project, Protocol):
         max_turns: int | None = None,
         person: Person | EllipsisType | None = ...,
         listener: Listener | None = None,
+        follow_ups: Callable[[], Iterable[Message]] | None = None,
     ) -> Answer:
         """Ask the model, and run its calls, until it answers. However it ends, the conversation can go on.
 
@@ -260,4 +261,5 @@ class Host(Project, Protocol):
 
         The other arguments hold for this run alone. `tools` are names or globs, and can only narrow the host's.
         `person=None` means that nobody can answer. `listener` gets this run's events, as the host's listener does too.
+        `follow_ups` is called between turns, and gives further prompts that join before the next request.
         """

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Protocol, Self, TypeVar
 
 from agenthost.hookspecs.events import Event
@@ -89,6 +91,13 @@ class Run(Protocol):
         """As `Host.tools`, with those withheld that this run may not use."""
 
 
+@dataclass(frozen=True)
+class StoredConversation:
+    id: str
+    updated: datetime
+    title: str  # one line
+
+
 class ConversationStore(ABC):
     """Keeps conversations between commands. Secrets are masked in all that it is given."""
 
@@ -109,6 +118,10 @@ class ConversationStore(ABC):
 
     def add_typed(self, conversation: Conversation, line: str) -> None:  # noqa: B027
         """A line as it was typed in the chat."""
+
+    def recent(self) -> Sequence[StoredConversation]:
+        """What a bare `--resume` offers: the project's conversations, the latest first."""
+        return ()
 
     def typed(self) -> Sequence[str]:
         """What the chat's Up key recalls, oldest first."""

@@ -1,6 +1,7 @@
 """The kernel's public API, for programs that embed the host and for extensions."""
 
 from agenthost.host.cli.command import CommandLine, host_command
+from agenthost.host.cli.line_editor import LineEditor
 from agenthost.host.cli.terminal import echo, echo_exact, echo_json, notice, terminal_person
 from agenthost.host.core import open_host
 from agenthost.host.errors import explain, root_cause, ungrouped
@@ -25,6 +26,7 @@ from agenthost.host.security.trust import review as review_project
 
 __all__ = [
     "CommandLine",
+    "LineEditor",
     "accept_project",
     "convert",
     "declared_hooks",

@@ -1,6 +1,6 @@
 """The host: a project at work, with its servers, models and runs."""
 
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -255,6 +255,7 @@ class AgentHost(OpenProject):
         max_turns: int | None = None,
         person: Person | EllipsisType | None = ...,
         listener: Listener | None = None,
+        follow_ups: Callable[[], Iterable[Message]] | None = None,
     ) -> Answer:
         conversation = conversation or Conversation()
         if isinstance(tools, str) or (max_turns is not None and max_turns < 1):
@@ -266,7 +267,7 @@ class AgentHost(OpenProject):
             asked = self.person if isinstance(person, EllipsisType) else person
             run = AgentRun(self, conversation, asked, listener, self.current_run, tools, model)
             with run.as_current():
-                return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt))
+                return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt), follow_ups)
 
     async def compact(self, conversation: Conversation, focus: str = "") -> str:
         async with self._model_for(conversation, None) as opened:

@@ -1,6 +1,5 @@
 """`agenthost history`."""
 
-from datetime import datetime
 from pathlib import Path
 
 import click
@@ -9,8 +8,8 @@ from agenthost.builtin_plugins.history import records
 from agenthost.builtin_plugins.history.store import FileStore, id_of
 from agenthost.builtin_plugins.support.json_events import message_json
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
-from agenthost.builtin_plugins.support.wording import call_text, one_line
-from agenthost.hookspecs import Conversation, Fault, Host, Json, Media, Text, ToolCall, ToolResult, UsageFault
+from agenthost.builtin_plugins.support.wording import call_text
+from agenthost.hookspecs import Conversation, Media, Text, ToolCall, ToolResult, UsageFault
 from agenthost.host import CommandLine, echo, echo_json, host_command, notice
 
 
@@ -28,7 +27,7 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
     async with cli.host() as host:
         store = FileStore(host)
         if action == "list" and not ids:
-            _list(host, store.paths(every_project=every_project), every_project, as_json)
+            _list(store, every_project, as_json)
         elif action == "show" and len(ids) == 1 and not every_project:
             path = store.find(ids[0])
             _show(records.load(path, ids[0]), [id_of(each) for each in store.agents(path)], as_json)
@@ -40,22 +39,11 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
             raise UsageFault("Use `history [--all]`, `history show ID` or `history delete ID...`.")
 
 
-def _summary(path: Path) -> Json:
-    lines = records.read(path)
-    header = next(lines, {})
-    prompt = next((record["message"].text for record in lines if "message" in record), "")
-    title = one_line(prompt.strip().partition("\n")[0], 60)
-    updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone().isoformat(timespec="seconds")
-    return {"id": id_of(path), "updated": updated, "project": header.get("project", ""), "title": title}
-
-
-def _list(host: Host, paths: list[Path], every_project: bool, as_json: bool) -> None:
-    found = []
-    for path in paths:
-        try:
-            found.append(_summary(path))
-        except Fault as fault:
-            host.warn(str(fault))
+def _list(store: FileStore, every_project: bool, as_json: bool) -> None:
+    found = [
+        {"id": each.id, "updated": each.updated.isoformat(timespec="seconds"), "project": project, "title": each.title}
+        for each, project in store.summaries(store.paths(every_project=every_project))
+    ]
     if as_json:
         return echo_json(found)
     keys = ["id", "updated", "project", "title"] if every_project else ["id", "updated", "title"]

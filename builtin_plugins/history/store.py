@@ -3,8 +3,10 @@
 import json
 import os
 import weakref
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
@@ -12,12 +14,14 @@ from urllib.parse import quote, unquote
 from agenthost.builtin_plugins.history import records
 from agenthost.builtin_plugins.support.lineage import parent_of, root_of
 from agenthost.builtin_plugins.support.platforms import try_lock
+from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import (
     Conversation,
     ConversationStore,
     Fault,
     Host,
     Message,
+    StoredConversation,
     ToolResult,
     Usage,
     UsageFault,
@@ -28,6 +32,7 @@ from agenthost.host import explain, private_folder
 
 MAX_OPEN = 32  # a program that embeds the host may have any number of conversations
 RECALLED = 50  # conversations
+OFFERED = 500  # by a bare --resume
 
 
 def id_of(path: Path) -> str:
@@ -79,6 +84,23 @@ class FileStore(ConversationStore):
         folders = set(self._folders()) if every_project else [self._folder]
         found = (path for folder in folders for path in folder.glob("*.jsonl"))
         return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
+
+    def summaries(self, paths: Iterable[Path]) -> Iterator[tuple[StoredConversation, str]]:
+        """Each with its project's folder. One that cannot be read is a warning."""
+        for path in paths:
+            try:
+                lines = records.read(path)
+                header = next(lines, {})
+                prompt = next((record["message"].text for record in lines if "message" in record), "")
+            except Fault as fault:
+                self._host.warn(str(fault))
+                continue
+            updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+            title = one_line(prompt.strip().partition("\n")[0], 60)
+            yield StoredConversation(id_of(path), updated, title), header.get("project", "")
+
+    def recent(self) -> list[StoredConversation]:
+        return [each for each, _ in self.summaries(self.paths()[:OFFERED])]
 
     def find(self, id: str) -> Path:
         for folder in self._folders():

@@ -1,15 +1,20 @@
 """Printing, and asking the person at the terminal."""
 
 import json
+import os
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TextIO
 
 import anyio
+import click
 
 from agenthost.hookspecs import ApprovalRequest, Diagnostic, Event, Interrupted, Log, Person
+from agenthost.host.cli.line_editor import LineEditor
 from agenthost.host.escaping import printable
 
 TYPING_PAUSE = 0.3  # seconds without a key, which a question waits for
@@ -53,6 +58,22 @@ def show_problems(event: Event, *, verbose: bool, show: Callable[[str], None] = 
         show(f"[{event.source}] {event.line}")
 
 
+def _laid_out(question: str) -> str:
+    """An approval ends with a sentence, which is wrapped. Its diff is indented, and coloured from the first hunk on."""
+    from prompt_toolkit.utils import is_dumb_terminal
+
+    if not isinstance(question, ApprovalRequest):
+        return printable(question)
+    effect, newline, sentence = printable(question).rpartition("\n")
+    text = effect + newline + textwrap.fill(sentence, shutil.get_terminal_size().columns, break_on_hyphens=False)
+    if os.environ.get("NO_COLOR") or is_dumb_terminal():
+        return text
+    before, header, hunks = text.partition("\n  @@ ")
+    colours = {"  +": "green", "  -": "red", "  @": "cyan"}
+    lines = (header + hunks).split("\n")
+    return before + "\n".join(click.style(line, colours[line[:3]]) if line[:3] in colours else line for line in lines)
+
+
 class TerminalPerson:
     def __init__(self, screen: TextIO) -> None:
         self._screen = screen
@@ -61,18 +82,15 @@ class TerminalPerson:
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[Callable[[str, bool], Awaitable[str]]]:
         """Yields a function that reads a line. Keys typed before the question is shown never reach it."""
-        from prompt_toolkit import PromptSession
         from prompt_toolkit.input import create_input, typeahead
-        from prompt_toolkit.output import create_output
 
         keys = create_input(sys.stdin if sys.stdin and sys.stdin.isatty() else self._screen)
 
         async def read(label: str, secret: bool) -> str:
-            session: PromptSession[str] = PromptSession(input=keys, output=create_output(self._screen))
+            editor = LineEditor(keys, self._screen, is_password=secret)
+            editor.cancel_on_escape()
             try:
-                return await session.prompt_async(
-                    printable(label), is_password=secret, handle_sigint=False, set_exception_handler=False
-                )
+                return await editor.read(printable(label))
             except EOFError:
                 return ""
             except KeyboardInterrupt:
@@ -86,13 +104,13 @@ class TerminalPerson:
                     ahead = keys.read_keys() + keys.flush_keys()
                     if not ahead:
                         break
-                    if any(press.key == "c-c" for press in ahead):
+                    if any(press.key == "c-c" for press in ahead) or ahead[-1].key == "escape":
                         raise Interrupted("Interrupted.")
                 yield read
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
         async with self._asking() as read:
-            print(printable(question), file=self._screen, flush=True)
+            print(_laid_out(question), file=self._screen, flush=True)
             while True:
                 line = (await read(f"[{' / '.join(choices)}] ", False)).strip()
                 refusal = re.fullmatch(r"(?is)no?[\s,:.]+([^\s,:.].*)", line)

@@ -1,14 +1,16 @@
 """The agent loop: ask the model, run its calls, and ask again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from agenthost.hookspecs import (
     AgentSettings,
     Answer,
+    Fault,
     Incomplete,
     Invocation,
     Json,
+    Log,
     Message,
     MessageAdded,
     Model,
@@ -101,11 +103,22 @@ class Loop:
             messages.pop()
             await self._run_calls(messages[-1].calls, finished)
 
-    async def _prepared(self, prompt: Sequence[Message]) -> list[Message]:
-        messages = list(prompt)
+    async def _add_prompt(self, prompt: Sequence[Message]) -> None:
+        messages, names = list(prompt), set[str]()
         for prepare in self._host.hook.prepare_prompt(run=self._run, host=self._host) if prompt else ():
             messages[-1] = await prepare(messages[-1])
-        return [_without_invocations(message) for message in messages]
+        for message in messages:
+            self._add(self._run.state(MaskGuard).mask(self._host.secrets, _without_invocations(message), names))
+        self._warn_of_masks("The prompt", names)
+
+    async def _add_follow_ups(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            try:
+                await self._add_prompt([message])
+            except StopRun:
+                raise
+            except Fault as fault:
+                self._run.emit(Log("host", f"The message was not sent. {fault}", urgent=True))
 
     async def _objections(self, answer: str) -> str:
         reasons = [await review(answer) for review in self._host.hook.review_answer(run=self._run, host=self._host)]
@@ -117,17 +130,17 @@ class Loop:
         request = replace(await self._next_request(), compact=focus)
         return (await self._model.reply(request, EventStream(self._run, self._host.secrets))).message.text
 
-    async def answer(self, prompt: Sequence[Message]) -> Answer:
-        secrets, guard, names = self._host.secrets, self._run.state(MaskGuard), set[str]()
+    async def answer(self, prompt: Sequence[Message], follow_ups: Callable[[], Iterable[Message]] | None) -> Answer:
+        secrets, guard = self._host.secrets, self._run.state(MaskGuard)
         guard.resume(self._conversation)
-        for message in await self._prepared(prompt):
-            self._add(guard.mask(secrets, message, names))
-        self._warn_of_masks("The prompt", names)
+        await self._add_prompt(prompt)
         if not prompt:
             await self._go_on()
         text, turns = "", self._agent.max_turns
-        for _ in range(turns):
-            stream, names = EventStream(self._run, secrets), set()
+        for turn in range(turns):
+            if turn and follow_ups:
+                await self._add_follow_ups(follow_ups())
+            stream, names = EventStream(self._run, secrets), set[str]()
             reply = await self._model.reply(await self._next_request(), stream)
             stream.flush()
             earlier = text if self._conversation.messages[-1].role == "tool" else ""

@@ -13,10 +13,11 @@ from agenthost.builtin_plugins.commands.run.lines import Lines
 from agenthost.builtin_plugins.support.invocations import as_typed
 from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.builtin_plugins.support.wording import usage_text
-from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
+from agenthost.hookspecs import Conversation, ConversationStore, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
 from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
 
 _STATUSES = {0: "ok", 2: "usage_error", 3: "incomplete", 4: "approval_needed", 130: "interrupted"}
+_PICK = "\0"  # for a bare --resume. No argument can hold it, whereas an unset variable gives an empty one
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -41,7 +42,9 @@ class _RunCommand(click.Command):
 @click.argument("prompt", required=False)
 @click.option("--model", metavar="PROVIDER/MODEL", help="Use this model.")
 @click.option("--continue", "latest", is_flag=True, help="Go on with this project's latest conversation.")
-@click.option("--resume", metavar="ID", help="Go on with this conversation.")
+@click.option(
+    "--resume", metavar="[ID]", is_flag=False, flag_value=_PICK, help="Go on with this conversation, or pick one."
+)
 @click.option("--attach", type=_FILE, multiple=True, help="Add this text file, image or PDF to the prompt.")
 @click.option("--schema", type=_FILE, help="Answer with JSON that fits this JSON Schema.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, and the result last.")
@@ -73,10 +76,11 @@ async def run(
         if host.store is None:
             raise UsageFault("No loaded extension stores conversations. Take `history` out of `extensions.disable`.")
         await host.require_trust()  # a store may be a service that agent.toml names
-        return await host.store.resume(resume)
+        return await host.store.resume(await _picked(host.store) if resume == _PICK else resume)
 
     to_terminal = sys.stdout.isatty() and not (as_json or schema)
-    if prompt is None and to_terminal and sys.stdin and sys.stdin.isatty():
+    is_interactive = to_terminal and sys.stdin and sys.stdin.isatty()
+    if prompt is None and is_interactive:
         from agenthost.builtin_plugins.commands.run.chat.session import chat
 
         return await chat(cli, conversation_for, [attachment(path) for path in attach], options)
@@ -84,6 +88,11 @@ async def run(
     lines = Lines(cli, stream=to_terminal, as_json=as_json)
     code, outcome = 130, dict[str, Any](error="Interrupted.")
     try:
+        if resume == _PICK and not is_interactive:
+            raise UsageFault(
+                "--resume needs an ID here: picking one takes a terminal, and no --json or --schema. "
+                "`agenthost history` lists them, and --continue takes the latest."
+            )
         async with lines.open(**options) as host:
             outcome |= await _answer(host, conversation_for, prompt or "", attach, schema)
         code = 0
@@ -99,6 +108,18 @@ async def run(
             echo_exact(outcome["text"])
         if lines.usage != Usage():
             notice(f"{usage_text(lines.usage)} · conversation {lines.conversation}")
+
+
+async def _picked(store: ConversationStore) -> str:
+    from agenthost.builtin_plugins.commands.run.picker import Picker
+
+    conversations = store.recent()
+    if not conversations:
+        raise UsageFault(
+            "This project has no conversation to pick. Leave out --resume to start one, or give an ID from "
+            "`agenthost history --all`."
+        )
+    return await Picker(conversations).pick()
 
 
 async def _answer(

@@ -12,8 +12,10 @@ import anyio
 
 from agenthost.builtin_plugins.support.lineage import agents_of, parent_of
 from agenthost.hookspecs import (
+    ApprovalRequest,
     CallDecided,
     CallFinished,
+    CallOutput,
     CallProgress,
     CallStarted,
     Compacted,
@@ -36,7 +38,7 @@ def compacted_text(event: Compacted) -> str:
 
 def is_shown(event: Event) -> bool:
     """Of a sub-agent, only calls and problems are. Its text would pass for the answer."""
-    always = isinstance(event, CallStarted | CallProgress | CallFinished | Diagnostic | Log)
+    always = isinstance(event, CallStarted | CallProgress | CallOutput | CallFinished | Diagnostic | Log)
     return always or parent_of(event.conversation) is None
 
 
@@ -44,6 +46,13 @@ def nesting(conversation: str) -> str:
     """What goes before a line about a call: for a sub-agent's, an indent and its name."""
     agents = agents_of(conversation)
     return f"{'  ' * len(agents)}{agents[-1]} " if agents else ""
+
+
+def _is_older_output(event: Event, latest: CallOutput) -> bool:
+    return isinstance(event, CallOutput) and (event.conversation, event.call_id) == (
+        latest.conversation,
+        latest.call_id,
+    )
 
 
 class Display(ABC):
@@ -56,6 +65,7 @@ class Display(ABC):
         self.conversation: str | None = None
         self.model: str | None = None  # the last that answered
         self.approved_at: dict[tuple[str, str], float] = {}  # by conversation and call
+        self.asked_about: set[tuple[str, str]] = set()  # likewise
         self._question = anyio.Lock()
         self._held: list[Event] | None = None  # a list while a question is open
 
@@ -110,6 +120,8 @@ class Display(ABC):
             event = replace(event, seconds=time.monotonic() - began)  # less the time that the person took
         if self._held is None:
             self.show(event)
+        elif isinstance(event, CallOutput):  # a question may stay open for long, and only the latest counts
+            self._held[:] = [each for each in self._held if not _is_older_output(each, event)] + [event]
         else:
             self._held.append(event)
 
@@ -138,6 +150,8 @@ class _Asker:
             print(f"From the sub-agent {agents[-1]}:", file=self.display.person_at or sys.stderr, flush=True)
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
+        if isinstance(question, ApprovalRequest):
+            self.display.asked_about.add((question.conversation, question.call.id))
         async with self.display.asking():
             self._name_agent(question)
             return await self.person.choose(question, choices)

@@ -1,5 +1,6 @@
 """Running one command for shell__run."""
 
+import codecs
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,10 +11,12 @@ from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.support.platforms import describe_exit, shell_command
 from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
-from agenthost.hookspecs import Fault, Host, ToolCall, ToolResult
+from agenthost.hookspecs import CallOutput, Fault, Host, Secrets, ToolCall, ToolResult
 
 KEPT_BYTES = 512 << 10  # from each end of each stream
 _SEAM = 8 << 10  # dropped beside a cut, which may have split a secret so that masking misses it
+SHOWN_CHARACTERS = 2000  # of each stream's end, while the command runs
+_REPORT_SECONDS = 0.2
 _DRAIN_SECONDS = 1  # how long a process in the background may hold the pipes after the shell has exited
 
 
@@ -23,6 +26,7 @@ class _Output:
     def __init__(self) -> None:
         self._kept = bytearray()
         self._dropped = 0
+        self.changed_at = 0.0
 
     async def read(self, stream: ByteReceiveStream) -> None:
         with suppress(anyio.ClosedResourceError):
@@ -31,6 +35,13 @@ class _Output:
                 excess = max(0, len(self._kept) - 2 * KEPT_BYTES)
                 del self._kept[KEPT_BYTES : KEPT_BYTES + excess]
                 self._dropped += excess
+                self.changed_at = anyio.current_time()
+
+    def tail(self, secrets: Secrets) -> str:
+        """What may be the start of a secret, or half of a character, is held back."""
+        window = self._kept[-8 * _SEAM :]
+        safe, _ = secrets.split_safe(codecs.getincrementaldecoder("utf-8")("replace").decode(window))
+        return safe[_SEAM if len(window) < len(self._kept) else 0 :][-SHOWN_CHARACTERS:]
 
     def text(self, mask: Callable[[str], str]) -> str:
         if not self._dropped:
@@ -39,6 +50,18 @@ class _Output:
             mask(half.decode(errors="replace")) for half in (self._kept[:KEPT_BYTES], self._kept[KEPT_BYTES:])
         )
         return f"{start[:-_SEAM]}\n[About {self._dropped + 2 * _SEAM} bytes are left out here.]\n{end[_SEAM:]}"
+
+
+async def _report(host: Host, call: ToolCall, *streams: _Output) -> None:
+    """The streams are masked apart, as one may cut into a secret in the other. The one that spoke last comes last."""
+    reported_at = 0.0
+    while True:
+        await anyio.sleep(_REPORT_SECONDS)
+        ordered = sorted(streams, key=lambda stream: stream.changed_at)
+        if ordered[-1].changed_at > reported_at:
+            reported_at = ordered[-1].changed_at
+            tails = (stream.tail(host.secrets).removesuffix("\n") for stream in ordered)
+            host.emit(CallOutput(call.id, "\n".join(filter(None, tails))))
 
 
 async def run_command(host: Host, call: ToolCall) -> ToolResult:
@@ -58,13 +81,16 @@ async def run_command(host: Host, call: ToolCall) -> ToolResult:
 
     output, errors, status = _Output(), _Output(), None
     with anyio.move_on_after(settings.call_timeout) as deadline:
-        async with spawn(command, env=env, cwd=cwd) as process, anyio.create_task_group() as readers:
+        async with spawn(command, env=env, cwd=cwd) as process, anyio.create_task_group() as reporter:
             assert process.stdin and process.stdout and process.stderr
-            readers.start_soon(output.read, process.stdout)
-            readers.start_soon(errors.read, process.stderr)
-            await process.stdin.aclose()
-            status = await process.wait()
-            deadline.deadline = anyio.current_time() + _DRAIN_SECONDS
+            reporter.start_soon(_report, host, call, output, errors)
+            async with anyio.create_task_group() as readers:
+                readers.start_soon(output.read, process.stdout)
+                readers.start_soon(errors.read, process.stderr)
+                await process.stdin.aclose()
+                status = await process.wait()
+                deadline.deadline = anyio.current_time() + _DRAIN_SECONDS
+            reporter.cancel_scope.cancel()
 
     sections = [output.text(host.secrets.mask)]
     complaints = errors.text(host.secrets.mask)

@@ -154,7 +154,3 @@ def _unused_field_problems(fields: Mapping[str, Any]) -> Iterator[str]:
     metadata = fields.get("metadata") or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         yield "`metadata` should map each key to text."
-
-
-def skill_text(skill: Skill) -> str:
-    return read_document(skill)[1]

@@ -101,3 +101,11 @@ def test_ctrl_c_cancels_the_innermost_block_and_then_the_next(project):
 def test_json_output_has_null_for_numbers_that_json_lacks(capsys):
     echo_json({"numbers": [1.5, float("nan"), float("-inf")]}, indent=None)
     assert capsys.readouterr().out == '{"numbers": [1.5, null, null]}\n'
+
+
+def test_a_dumb_terminal_gets_no_escape_code_and_no_secret(project):
+    window = asking(project, "echo((await person.enter('Token', secret=True)).upper())", shell='TERM=dumb "$@"')
+    window.see("Token:")
+    window.press("hunter22\x7f\r")
+    assert window.exit_code() == 0
+    assert window.lines == ["Token: *******", "HUNTER2"] and "\x1b" not in window.raw

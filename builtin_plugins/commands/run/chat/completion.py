@@ -1,4 +1,4 @@
-"""Completing slash commands. It starts no server."""
+"""Completing slash commands and `@` paths. It starts no server."""
 
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
@@ -7,8 +7,11 @@ import anyio
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-from agenthost.builtin_plugins.commands.run.chat.slash import COMMANDS, model_names
+from agenthost.builtin_plugins.commands.run.chat.invoking import skills
+from agenthost.builtin_plugins.commands.run.chat.paths import MENTION, Paths
+from agenthost.builtin_plugins.commands.run.chat.slash import COMMANDS, model_names, prompt_commands
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Fault
 from agenthost.host import printable
@@ -16,26 +19,42 @@ from agenthost.host import printable
 PATIENCE = 2.0  # seconds, for a running server's list of prompts
 
 
-class SlashCompleter(Completer):
+class ChatCompleter(Completer):
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
+        self.paths = Paths()
 
-    def _choices(self, before: list[str]) -> Mapping[str, str]:
+    def hint(self, text: str) -> str:
+        """A command's arguments, until the first of them is typed."""
+        if not (text.startswith("/") and text.endswith(" ")):
+            return ""
+        command, found = COMMANDS.get(text[1:].strip()), invoked(self._chat.host, text)
+        if command:
+            return command.arguments
+        return printable(one_line(found[0].argument_hint)) if found and not found[1] else ""
+
+    def _commands(self, word: str) -> dict[str, str]:
+        """Each is offered once: as PLUGIN:NAME where the word does not fit NAME."""
+        known = {f"/{name}": command.summary for name, command in COMMANDS.items()}
+        for name, item in prompt_commands(self._chat.host).items():
+            about = " · ".join(filter(None, (one_line(item.argument_hint, 30), item.description)))
+            is_qualified = item.plugin and ":" not in name and not f"/{name}".startswith(word)
+            known[f"/{item.plugin}:{name}" if is_qualified else f"/{name}"] = about
+        return known
+
+    def _choices(self, before: list[str], word: str) -> Mapping[str, str]:
         """What may follow these words, each with a description."""
         host = self._chat.host
-        skills = {name: skill.description for name, skill in host.skills.items()}
         match before:
             case []:
-                shortcuts = {name: about for name, about in skills.items() if name not in COMMANDS}
-                known = {name: command.summary for name, command in COMMANDS.items()} | shortcuts
-                return {f"/{name}": about for name, about in known.items()}
+                return self._commands(word)
             case ["/enable" | "/disable" | "/restart" as command]:
                 wanted = command != "/enable"
                 return {id: entry.plugin.description for id, entry in host.plugins.items() if entry.enabled == wanted}
             case ["/model"]:
                 return dict.fromkeys(model_names(self._chat), "")
             case ["/skill"]:
-                return skills
+                return {name: skill.description for name, skill in skills(self._chat).items()}
             case ["/prompt"]:
                 return dict.fromkeys(host.servers, "")
             case ["/prompt", server]:
@@ -54,13 +73,22 @@ class SlashCompleter(Completer):
             yield from PathCompleter(expanduser=True).get_completions(path, complete_event)
         elif text.startswith("/"):
             *before, word = text.split(" ")
-            for choice, about in self._choices(before).items():
-                if choice.startswith(word):
+            for choice, about in self._choices(before, word).items():
+                if choice.startswith(word) or (not before and f":{word[1:]}" in choice):
                     yield Completion(printable(choice), -len(word), display_meta=printable(one_line(about, 60)))
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent
     ) -> AsyncGenerator[Completion, None]:
+        mention = MENTION.search(document.current_line_before_cursor)
+        if mention:
+            for completion in self.paths.nearby(mention[1]):
+                yield completion
+            if mention[1] and not mention[1].startswith(("/", "~", "./", "../")):
+                await self.paths.load()
+                for completion in self.paths.anywhere(mention[1]):
+                    yield completion
+            return
         match document.text_before_cursor.split(" "):
             case ["/prompt", key, _, *_] if key not in self._chat.prompts_seen:
                 server = self._chat.host.servers.get(key)

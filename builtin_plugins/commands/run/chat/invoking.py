@@ -2,25 +2,38 @@
 
 import shlex
 
-from agenthost.builtin_plugins.commands.run.chat.screen import styled
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.commands.run.chat.styling import styled
+from agenthost.builtin_plugins.support.invocations import invocable, invoked
 from agenthost.builtin_plugins.support.wording import one_line
-from agenthost.builtin_plugins.tools.skills.files import skill_text
-from agenthost.hookspecs import Fault, Media, Message, Prompt, Text
+from agenthost.hookspecs import Fault, Media, Message, Prompt, Skill, Text
 from agenthost.host import nearest
 
 
+def skills(chat: Chat) -> dict[str, Skill]:
+    return {name: item for name, item in invocable(chat.host).items() if isinstance(item, Skill)}
+
+
 async def skill(chat: Chat, rest: str) -> None:
-    skills = chat.host.skills
+    known = skills(chat)
     if not rest:
-        rows = [[styled((name, "bold")), styled(one_line(skill.description))] for name, skill in skills.items()]
+        rows = [
+            [
+                styled((name, "bold"), f" {one_line(item.argument_hint, 40)}".rstrip()),
+                styled(one_line(item.description)),
+            ]
+            for name, item in known.items()
+        ]
         return chat.screen.table(rows, "No skills.")
-    name, *request = rest.split(maxsplit=1)
-    if name not in skills:
-        raise Fault(f"There is no skill `{name}`.{nearest(name, skills)} /skill lists them.")
-    found = skills[name]
-    instructions = f'<skill name="{name}" folder="{found.path}">\n{skill_text(found)}\n</skill>'
-    await chat.send(Text(" ".join([f"Follow the skill {name}.", *request])), Text(instructions))
+    found = invoked(chat.host, f"/{rest}")
+    if found is None:
+        name = rest.split()[0]
+        raise Fault(f"There is no skill `{name}`.{nearest(name, known)} /skill lists them.")
+    item, arguments = found
+    if not isinstance(item, Skill):  # a command has taken the plain name
+        twin = next((name for name, each in known.items() if each.name == item.name), None)
+        rest = f"{twin} {arguments}" if twin else rest
+    await chat.send(chat.invocation(f"/{rest}"))
 
 
 def signature(prompt: Prompt) -> str:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from rich.text import Text
 
-from agenthost.builtin_plugins.commands.run.chat.screen import styled
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.commands.run.chat.styling import styled
 from agenthost.builtin_plugins.support.config_edits import set_enabled
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.wording import one_line
@@ -38,7 +38,12 @@ def _row(chat: Chat, entry: PluginEntry) -> list[Text]:
     ]
     state = next(state for state in _STYLES if state in states)
     counts = Counter(
-        tool=sum(len(server.tools) for server in servers), skill=len(plugin.skills), provider=len(plugin.providers)
+        tool=sum(len(server.tools) for server in servers),
+        skill=len(plugin.skills),
+        command=len(plugin.commands),
+        agent=len(plugin.agents),
+        hook=len(plugin.hooks),
+        provider=len(plugin.providers),
     )
     has = ", ".join(counted(count, noun) for noun, count in (+counts).items())
     about = styled((" · ".join(filter(None, (plugin.version, has))), "dim"))

@@ -14,12 +14,15 @@ from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
-from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard, run_above_prompt
+from agenthost.builtin_plugins.commands.run.chat import calls
+from agenthost.builtin_plugins.commands.run.chat.keyboard import PROMPT, Keyboard, run_above_prompt
 from agenthost.builtin_plugins.commands.run.chat.markdown import Markdown, split_finished
+from agenthost.builtin_plugins.commands.run.chat.styling import styled, unwrapped
 from agenthost.builtin_plugins.commands.run.display import Display, compacted_text, is_shown, nesting
 from agenthost.builtin_plugins.support import wording
 from agenthost.hookspecs import (
     CallFinished,
+    CallOutput,
     CallProgress,
     CallStarted,
     Compacted,
@@ -43,17 +46,6 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THEME = {"markdown.code": "cyan", "markdown.link": "none", "markdown.link_url": "underline"}
 
 
-def styled(*pieces: str | tuple[str, str]) -> Text:
-    """Each piece is text, or text and a style. None of it is read as markup or reaches the terminal as a code."""
-    pairs = ((piece, "") if isinstance(piece, str) else piece for piece in pieces)
-    return Text.assemble(*((printable(text), style) for text, style in pairs))
-
-
-def _cut(text: Text) -> Text:
-    text.no_wrap, text.overflow = True, "ellipsis"
-    return text
-
-
 class Screen(Display):
     def __init__(self, cli: CommandLine, keyboard: Keyboard) -> None:
         super().__init__(cli)
@@ -67,7 +59,9 @@ class Screen(Display):
         self._busy_since: float | None = None
         self._last_kind = ""
         self._warned: set[Diagnostic] = set()
-        self._calls: dict[tuple[str, str], tuple[ToolCall, str]] = {}  # by conversation and id, with its progress
+        self._calls: dict[
+            tuple[str, str], tuple[ToolCall, list[Text]]
+        ] = {}  # by conversation and id, with its progress
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
         self._streamed = self._awaiting_model = self._summarising = False
@@ -81,6 +75,10 @@ class Screen(Display):
     def note(self, text: str, style: str = "dim") -> None:
         self._finish_answer()
         self.print(styled((text, style)))
+
+    def joined(self, line: str) -> None:
+        """A message that was typed during the run, as the prompt would have shown it."""
+        self.print(styled((PROMPT, "bold cyan"), line.replace("\n", "\n  ")), "joined")
 
     def answer(self, text: str) -> None:
         lines = self._rendered(text)
@@ -171,32 +169,33 @@ class Screen(Display):
         for (conversation, _), (call, progress) in self._calls.items():
             began = self.approved_at.get((conversation, call.id), now)
             status.append(self._call_line(conversation, spinner, call, f"{now - began:.0f} s"))
-            if progress:
-                status.append(styled((f"  {progress}", "dim")))
+            status += [styled(" " * (len(nesting(conversation)) + 2)) + line for line in progress]
         starting = self.starting
         if starting:
             status.append(styled(spinner, (f" Starting {', '.join(starting)} · {seconds:.0f} s", "dim")))
         elif not status:
             waiting = "Summarising" if self._summarising else "Working"
             doing = "Thinking" if self._reasoning and not self._streamed else waiting
-            status.append(styled(spinner, (f" {doing} · {seconds:.0f} s · Ctrl-C cancels", "dim")))
+            status.append(styled(spinner, (f" {doing} · {seconds:.0f} s · Esc interrupts", "dim")))
             if doing == "Thinking":
                 thought = " ".join(self._reasoning.split())[4 - self._console.width :]
                 status.append(styled((f"  {thought}", "dim italic")))
-        typed = wording.one_line(self._keyboard.typed_ahead)
-        if typed:
-            status.append(styled((f"Next: {typed}", "dim")))
+        *waiting_messages, unsent = self._keyboard.typed_ahead
+        status += [styled((f"Next: {wording.one_line(text)}", "dim")) for text in waiting_messages if text.strip()]
+        if unsent.strip():
+            status.append(styled(("Typing: ", "dim"), " ".join(unsent.split())[10 - self._console.width :]))
+        del status[: 3 - max(4, self._console.height)]  # lines that scroll out of the window could not be redrawn
         room = max(1, self._console.height - len(status) - 4)
         source = self._pending.split("\n")
         del source[2 : -3 * room]  # a block's first lines say what kind it is, and only its end fits the window
         lines = self._rendered("\n".join(source))[-room:]
         above: list[RenderableType] = [Text(), SegmentLines(lines, new_lines=True)] if lines else []
         gap = [] if self._calls and self._last_kind == "call" else [Text()]
-        return Group(*above, *gap, *map(_cut, status))
+        return Group(*above, *gap, *map(unwrapped, status))
 
     def _call_line(self, conversation: str, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
         nested, name = (nesting(conversation), "dim"), (wording.one_line(call.name), "bold")
-        line = styled(nested, mark, " ", name, (f" {wording.arguments_text(call)}", "dim"))
+        line = styled(nested, mark, " ", name, (f" {calls.subject(call)}", "dim"))
         line.rstrip()
         line.truncate(max(10, self._console.width - len(duration) - 4), overflow="ellipsis")
         return line + styled((f" · {duration}", "dim"))
@@ -245,17 +244,19 @@ class Screen(Display):
             case ContextMeasured():
                 self.context = event
             case CallStarted(call):
-                self._calls[conversation, call.id] = call, ""
+                self._calls[conversation, call.id] = call, []
             case CallProgress(id) if (conversation, id) in self._calls:
-                self._calls[conversation, id] = self._calls[conversation, id][0], wording.progress_text(event)
+                self._calls[conversation, id][1][:] = [styled((wording.progress_text(event), "dim"))]
+            case CallOutput(id, text) if (conversation, id) in self._calls:
+                self._calls[conversation, id][1][:] = calls.last_lines(text)
             case CallFinished(call, result, seconds):
                 self._calls.pop((conversation, call.id), None)
                 mark = ("✗", "red") if result.is_error else ("✓", "green")
                 self.print(self._call_line(conversation, mark, call, wording.duration_text(seconds)), "call")
-                text = wording.result_text(result)
-                if text:
-                    outcome = styled((text, "red")) if result.is_error else _cut(styled((text, "dim")))
-                    self.print(Padding.indent(outcome, len(nesting(conversation)) + 2), "call")
+                lines = calls.outcome(call, result, (conversation, call.id) in self.asked_about)
+                self.asked_about.discard((conversation, call.id))
+                if lines:
+                    self.print(Padding.indent(Group(*lines), len(nesting(conversation)) + 2), "call")
             case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again
                 self._warned.add(event)
                 self.cli.show_problems(event, partial(self._interject, style="yellow", wrap=True))

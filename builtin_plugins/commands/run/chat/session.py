@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from agenthost.builtin_plugins.commands.run.chat.completion import SlashCompleter
+from agenthost.builtin_plugins.commands.run.chat.completion import ChatCompleter
 from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard
-from agenthost.builtin_plugins.commands.run.chat.screen import Screen, styled
+from agenthost.builtin_plugins.commands.run.chat.screen import Screen
 from agenthost.builtin_plugins.commands.run.chat.slash import handle
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.commands.run.chat.styling import styled
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.wording import one_line, usage_text
 from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
@@ -25,25 +26,28 @@ async def chat(
     keyboard = Keyboard()
     screen = Screen(cli, keyboard)
     async with screen.open(**options) as host:
-        chat, store = Chat(host, screen, await conversation_for(host), attached), host.store
+        chat, store = Chat(host, screen, keyboard, await conversation_for(host), attached), host.store
         with screen.busy():
             await chat.use_model()
             await host.start()
         await _greet(chat)
-        keyboard.start(SlashCompleter(chat), store.typed() if store else ())
+        completer = ChatCompleter(chat)
+        keyboard.start(completer, completer.hint, store.typed() if store else ())
         with suppress(EOFError):
             while True:
                 screen.before_prompt()
+                completer.paths.forget()
                 line = await keyboard.read()
                 if line is None:
                     screen.note("Ctrl-D or /exit leaves the chat.")
                 elif line.strip():
-                    measured = screen.context
+                    measured, chat.typed = screen.context, [line]
                     await _act(cli, chat, line)
                     if screen.context is not measured:
                         screen.show_gauge()
                     if store and chat.conversation.messages:
-                        store.add_typed(chat.conversation, host.secrets.mask(line))
+                        for typed in chat.typed:
+                            store.add_typed(chat.conversation, host.secrets.mask(typed))
         if chat.conversation.messages:
             screen.note(usage_text(screen.usage))
             if store:
@@ -57,6 +61,8 @@ async def _greet(chat: Chat) -> None:
         "plugin": sum(entry.enabled for entry in host.plugins.values()),
         "tool": sum(not (tool.withheld or tool.never_asks) for tool in (await host.tools()).values()),
         "skill": len(host.skills),
+        "command": len(host.commands),
+        "agent": len(host.agents),
     }
     has = ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "no tools"
     screen.print(styled(("agenthost", "bold"), f" · {chat.model}\n", (f"{has} · /help", "dim")), "greeting")
@@ -72,6 +78,7 @@ async def _greet(chat: Chat) -> None:
 async def _act(cli: CommandLine, chat: Chat, line: str) -> None:
     try:
         with cli.interruptible() as scope, chat.screen.busy():
+            chat.keyboard.on_escape = scope.cancel  # unlike a second Ctrl-C, a second Esc does not end the chat
             await handle(chat, line)
         if scope.cancelled_caught:
             raise Interrupted

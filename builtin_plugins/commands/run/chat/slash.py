@@ -8,22 +8,29 @@ from functools import partial
 from pathlib import Path
 
 from agenthost.builtin_plugins.commands.run.chat import invoking, panel
-from agenthost.builtin_plugins.commands.run.chat.screen import styled
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
+from agenthost.builtin_plugins.commands.run.chat.styling import styled
 from agenthost.builtin_plugins.commands.run.inputs import attachment
-from agenthost.builtin_plugins.support.wording import usage_text
-from agenthost.hookspecs import Conversation, Fault, Text
-from agenthost.host import nearest
+from agenthost.builtin_plugins.support.invocations import invocable, invoked
+from agenthost.builtin_plugins.support.wording import one_line, usage_text
+from agenthost.builtin_plugins.tools.workspace.changes import undo
+from agenthost.hookspecs import Conversation, Fault, Host, PromptCommand, Skill
+from agenthost.host import nearest, visible
 
-_COMMAND = re.compile(r"/([\w.-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
+_COMMAND = re.compile(r"/([\w.:-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
 _FAMILIAR = {
     "clear": "new",
     "quit": "exit",
     "mcp": "plugins",
     "skills": "skill",
     "context": "usage",
+    "rewind": "undo",
 }  # from other hosts
-KEYS = "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. Up recalls. Ctrl-C cancels. Ctrl-D leaves."
+KEYS = (
+    "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. @ attaches a file. Up recalls. Esc interrupts. "
+    "What you send while the agent works joins its next turn. Ctrl-D leaves."
+)
+MAX_IN_HELP = 30  # commands and skills
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,35 @@ def model_names(chat: Chat) -> list[str]:
     ]
 
 
+def prompt_commands(host: Host) -> dict[str, Skill | PromptCommand]:
+    """Commands and skills, by what to type after the slash. The chat's own commands keep their names."""
+    return {
+        name if name not in COMMANDS else f"{item.plugin}:{name}" if item.plugin else f"skill {name}": item
+        for name, item in invocable(host).items()
+    }
+
+
 async def _help(chat: Chat, _: str) -> None:
-    rows = [
-        [styled((f"/{name}", "bold"), f" {command.arguments}"), styled(command.summary)]
-        for name, command in COMMANDS.items()
+    others = list(prompt_commands(chat.host).items())
+    entries = [(name, command.arguments, command.summary) for name, command in COMMANDS.items()]
+    entries += [
+        (name, one_line(item.argument_hint, 20), one_line(item.description, panel.SUMMARY))
+        for name, item in others[:MAX_IN_HELP]
     ]
-    chat.screen.table(rows)
+    chat.screen.table([[styled((f"/{name}", "bold"), f" {hint}"), styled(about)] for name, hint, about in entries])
+    if len(others) > MAX_IN_HELP:
+        chat.screen.note(f"And {len(others) - MAX_IN_HELP} more. Type / to see them all.")
     chat.screen.print(styled((KEYS, "dim")), "keys")
+
+
+async def _undo(chat: Chat, _: str) -> None:
+    changes = undo(chat.conversation, chat.host)
+    if not changes:
+        return chat.screen.note("There is nothing to undo. Only the workspace's edits in this chat can be undone.")
+    # A file's first change says what it is like again.
+    for name, before in {change.name: change.before for change in reversed(changes)}.items():
+        chat.screen.note(f"{'Removed' if before is None else 'Restored'} {visible(name)}", "")
+    chat.screen.note("The model is told with your next message. What shell commands did is not undone.")
 
 
 async def _model(chat: Chat, name: str) -> None:
@@ -101,6 +130,7 @@ COMMANDS = {
     "usage": Slash("", "Tokens used, and how full the context is", _usage),
     "compact": Slash("[TEXT]", "Summarise the conversation now, stressing TEXT", _compact),
     "attach": Slash("FILE", "Add a file or an image to the next message", _attach),
+    "undo": Slash("", "Take back the file edits of the last message that made any", _undo),
     "new": Slash("", "Start a new conversation", _new),
     "help": Slash("", "Commands and keys", _help),
     "exit": Slash("", "Leave the chat", _exit),
@@ -109,17 +139,15 @@ COMMANDS = {
 
 async def handle(chat: Chat, line: str) -> None:
     """Run a slash command, or send a message."""
-    match = _COMMAND.fullmatch(line)
-    if not match:
-        return await chat.send(Text(line))
+    match, found = _COMMAND.fullmatch(line), invoked(chat.host, line)
+    is_plugins = found and line.rstrip().removesuffix(found[1]).strip()[1:] not in COMMANDS
+    if is_plugins or not match:
+        return await chat.send(chat.invocation(line))
     name, rest = match[1] or "help", (match[2] or "").strip()
-    command = COMMANDS.get(name if name in chat.host.skills else _FAMILIAR.get(name, name))
-    if command:
-        if not command.arguments.startswith("[") and bool(rest) != bool(command.arguments):
-            raise Fault(f"Write it as /{name} {command.arguments}".rstrip())
-        await command.run(chat, rest)
-    elif name in chat.host.skills:
-        await invoking.skill(chat, f"{name} {rest}")
-    else:
-        hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *chat.host.skills)], 0.7)
+    command = COMMANDS.get(_FAMILIAR.get(name, name))
+    if command is None:
+        hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *prompt_commands(chat.host))], 0.7)
         raise Fault(f"There is no command /{name}.{hint} See /help. To send it as a message, put a space first.")
+    if not command.arguments.startswith("[") and bool(rest) != bool(command.arguments):
+        raise Fault(f"Write it as /{name} {command.arguments}".rstrip())
+    await command.run(chat, rest)

@@ -1,20 +1,26 @@
 """One chat: its conversation, its model, and a turn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard
 from agenthost.builtin_plugins.commands.run.chat.screen import Screen
 from agenthost.builtin_plugins.support.prompts import user_message
-from agenthost.hookspecs import Conversation, Host, Media, Message, Prompt, Text
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.builtin_plugins.tools.slash_commands.mentions import mentioned
+from agenthost.hookspecs import Conversation, Host, Invocation, Media, Message, Prompt, Text
 
 
 @dataclass
 class Chat:
     host: Host
     screen: Screen
+    keyboard: Keyboard
     conversation: Conversation
     attached: list[Text | Media]  # goes with the next message
     model: str = ""
+    typed: list[str] = field(default_factory=list)  # this turn's lines, to be stored after it
     prompts_seen: dict[str, Sequence[Prompt]] = field(default_factory=dict)  # by server
 
     async def use_model(self, chosen: str | None = None) -> None:
@@ -24,9 +30,33 @@ class Chat:
     async def send(self, *pieces: Text | Media, earlier: Sequence[Message] = ()) -> None:
         await self.use_model()
         await self.host.start()
-        messages, self.attached = [*earlier, user_message([*pieces, *self.attached])], []
-        if not (await self.host.run(messages, self.conversation)).text.strip():
+        messages, known = [*earlier, user_message([*pieces, *self.attached])], len(self.conversation.messages)
+        try:
+            answer = await self.host.run(messages, self.conversation, follow_ups=self._follow_ups)
+        finally:
+            if len(self.conversation.messages) > known:  # a prompt that was refused leaves them for the next
+                self.attached = []
+        made_calls = any(message.calls for message in self.conversation.messages[known:])
+        if not (answer.text.strip() or made_calls):
             self.screen.note("The model's answer was empty.")
+
+    def invocation(self, line: str) -> Invocation:
+        """Says which files go with the line, since a mistyped `@name` is only text."""
+        names = [path.name for path in mentioned(line, Path.cwd())]
+        if names:
+            self.screen.note(f"Attaching {one_line(', '.join(names))}")
+        return Invocation(line)
+
+    def _follow_ups(self) -> Iterator[Message]:
+        """A command waits for the end of the run, and so does all that was typed after it."""
+        while True:
+            line = self.keyboard.take(lambda text: not text.startswith("/"))
+            if line is None:
+                return
+            if line.strip():
+                self.typed.append(line)
+                self.screen.joined(line)
+                yield Message("user", (self.invocation(line),))
 
     async def rescan(self) -> None:
         self.prompts_seen.clear()

@@ -16,21 +16,6 @@ from support.window import PROMPT, Window, talkative_server
 SKILL = "---\nname: haiku\ndescription: Write [red]verse\n---\nUse three lines."
 
 
-@pytest.fixture
-def chat(project):
-    windows = []
-
-    def open_chat(*args, **options):
-        windows.append(Window(project.at_terminal("run", *args, **options)))
-        windows[-1].ready()
-        return windows[-1]
-
-    yield open_chat
-    for window in windows:
-        window.child.close(force=True)
-        assert "Traceback" not in window.raw
-
-
 def said(model):
     return [message["content"] for message in model.requests[-1]["messages"] if message["role"] != "system"]
 
@@ -92,7 +77,7 @@ def test_keys_typed_ahead_never_answer_a_question_and_no_output_covers_one(proje
         exchange.reply(completion(calls=[("t__work", {"until": str(done)}), ("s__write", {"path": str(out)})]))
 
     project.configure(model, servers={"s": plain_server(parallel=True), "t": talkative_server(parallel=True)})
-    model.then(when_told).say("Refused, then.").say("Queued.").say("Queued too.")
+    model.then(when_told).say("Queued.")
     window = chat("-v")
     window.press("go\ronce\r")
     window.see("Working")
@@ -110,7 +95,7 @@ def test_keys_typed_ahead_never_answer_a_question_and_no_output_covers_one(proje
     window.see("Queued.")
     assert not out.exists()
     assert "✓ t__work" in window.text and "✗ s__write" in window.text and "Working" not in question
-    assert said(model)[-1] == "always"
+    assert said(model)[-1].endswith("always") and "once" in str(said(model)[-2:])
 
 
 def test_a_servers_question_is_answered_in_mid_call(project, model, chat):

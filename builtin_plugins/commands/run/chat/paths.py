@@ -1,0 +1,67 @@
+"""Completing the path after `@`."""
+
+import heapq
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from prompt_toolkit.completion import Completion
+
+from agenthost.builtin_plugins.tools.workspace import ripgrep
+from agenthost.hookspecs import Fault
+
+MENTION = re.compile(r"(?<![^\s(])@((?:\\ |\S)*)\Z")  # one that is being typed
+MAX_OFFERED = 50  # from the folder, and as many from a search
+PATIENCE = 3.0  # seconds, for the list of all files
+
+
+def _in_folder(typed: str) -> list[str]:
+    """What the folder that has been typed so far holds. Folders end in a slash."""
+    folder, slash, start = typed.rpartition("/")
+    folder += slash
+    names = []
+    with suppress(OSError, ValueError), os.scandir(os.path.expanduser(folder) or ".") as entries:
+        fitting = (entry.name for entry in entries if entry.name.startswith(start))
+        names = heapq.nsmallest(MAX_OFFERED, (name for name in fitting if start or not name.startswith(".")))
+    paths = (folder + name for name in names)
+    return [f"{path}/" if os.path.isdir(os.path.expanduser(path)) else path for path in paths]
+
+
+def _completions(paths: list[str], written: str) -> Iterator[Completion]:
+    for path in filter(str.isprintable, paths):
+        yield Completion(path.replace(" ", "\\ "), -len(written), display=path)
+
+
+class Paths:
+    def __init__(self) -> None:
+        self._files: dict[str, str] | None = None  # each with its lower case
+
+    def forget(self) -> None:
+        """A turn may have added files."""
+        self._files = None
+
+    async def load(self) -> None:
+        """List the files that git does not ignore. Where that takes too long, completion goes folder by folder."""
+        if self._files is None:
+            found = []
+            with anyio.move_on_after(PATIENCE), suppress(Fault, OSError):
+                found = await ripgrep.list_files(Path.cwd(), ".", ["--files"])
+            self._files = {file: file.lower() for file in found}
+
+    def nearby(self, written: str) -> Iterator[Completion]:
+        return _completions(_in_folder(written.replace("\\ ", " ")), written)
+
+    def anywhere(self, written: str) -> Iterator[Completion]:
+        """The other files whose path has the typed text. Those whose name starts with it, or has it, come first."""
+        typed = written.replace("\\ ", " ")
+        wanted, nearby = typed.lower(), set(_in_folder(typed))
+
+        def rank(file: str) -> tuple[bool, bool, int, str]:
+            name = file.rpartition("/")[2].lower()
+            return not name.startswith(wanted), wanted not in name, len(file), file
+
+        found = (file for file, lower in (self._files or {}).items() if wanted in lower and file not in nearby)
+        return _completions(heapq.nsmallest(MAX_OFFERED, found, key=rank), written)

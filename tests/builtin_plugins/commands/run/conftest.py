@@ -1,0 +1,18 @@
+import pytest
+
+from support.window import Window
+
+
+@pytest.fixture
+def chat(project):
+    windows = []
+
+    def open_chat(*args, **options):
+        windows.append(Window(project.at_terminal("run", *args, **options)))
+        windows[-1].ready()
+        return windows[-1]
+
+    yield open_chat
+    for window in windows:
+        window.child.close(force=True)
+        assert "Traceback" not in window.raw
