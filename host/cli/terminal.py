@@ -129,7 +129,10 @@ class TerminalPerson:
 
     async def enter(self, question: str, *, secret: bool = False) -> str:
         async with self._asking() as read:
-            return await read(f"{question}: ", secret)
+            text, _, label = question.rpartition("\n")
+            if text:  # a prompt is redrawn at each key, and has to fit the screen
+                print(printable(text), file=self._screen, flush=True)
+            return await read(f"{label}: ", secret)
 
 
 def terminal_person(screen: TextIO | None = None) -> Person | None:

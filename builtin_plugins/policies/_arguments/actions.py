@@ -132,13 +132,13 @@ def _shell_rule(pattern: str) -> str:
     return f"{SHELL}({'command=' if re.match(r'[A-Za-z_][A-Za-z0-9_-]* *=', pattern) else ''}{pattern})"
 
 
-def _command_patterns(pattern: str) -> set[str]:
+def _command_patterns(pattern: str, requote: bool = True) -> set[str]:
     """`git *` and `git:*` also fit `git` alone. Quotes may be written in any way that the shell takes."""
     from agenthost.builtin_plugins.policies._arguments.shell import quote
 
     forms = {pattern, re.sub(r":\*$", " *", pattern)}
     with suppress(ValueError):
-        forms |= {" ".join(map(quote, shlex.split(form))) for form in forms}
+        forms |= {" ".join(map(quote, shlex.split(form))) for form in forms if requote}
     return forms | {form.removesuffix(" *") for form in forms}
 
 
@@ -176,7 +176,9 @@ class CommandAction(Action):
         names = [assignment.partition("=")[0] for assignment in self._command.assignments]
         if not all(f"{name}=" in rule.pattern for name in names):
             return False
-        return any(values.text_covers(form, self._command.text) for form in _command_patterns(rule.pattern))
+        # `rm '*'` is not `rm *`.
+        requote = not any(word.expands for word in self._command.words)
+        return any(values.text_covers(form, self._command.text) for form in _command_patterns(rule.pattern, requote))
 
     def touched_by(self, rule: Rule) -> bool | None:
         words, patterns = self._command.words, _command_patterns(rule.pattern.casefold())
@@ -196,10 +198,11 @@ class CommandAction(Action):
 
     def suggestion(self) -> str:
         words = [word.text for word in self._command.words]
-        if self._line.doubt or "\0" in self._command.text:
-            return self._line.suggestion()
-        if words[:2] in _ANY_ARGUMENTS and not self._command.assignments:
+        if words[:2] in _ANY_ARGUMENTS and not (self._command.assignments or self._line.doubt):
             return _shell_rule(f"{words[0]} {words[1]} *")
+        quotes_wildcard = any(not word.expands and escape(word.text) != word.text for word in self._command.words)
+        if self._line.doubt or quotes_wildcard or "\0" in self._command.text:
+            return self._line.suggestion()
         return _shell_rule(escape(self._command.text))
 
     def identity(self) -> str:

@@ -51,7 +51,7 @@ class PathPattern:
 
     def touches(self, path: str) -> bool:
         """A folder stands for all that is in it, and a bare name for that name at any depth. Case is ignored."""
-        inside = "/" + path.removeprefix(self._root)
+        inside = "/" + f"{path}/".removeprefix(self._root).rstrip("/")
         return any(fnmatchcase(path.casefold(), form) for form in self._wide) or any(
             fnmatchcase(inside.casefold(), form) for form in self._anywhere
         )

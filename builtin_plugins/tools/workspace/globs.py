@@ -40,6 +40,8 @@ def _parts(pattern: str) -> list[str]:
 
 
 def _folder_fits(parts: list[str], folder: str) -> bool:
+    if parts and set(parts) == {"**"}:
+        return True
     names = folder.split("/") if folder else []
     reached = {0}  # how many of the names the parts so far can stand for
     for part in parts:
@@ -61,12 +63,17 @@ def matcher(pattern: str) -> Callable[[str], bool]:
     if any(".." in parts for parts in patterns):
         raise Fault("A glob cannot hold `..`. Give the folder as `path`.")
 
+    by_folder = [(parts[:-1], fnmatch.translate(parts[-1])) for parts in patterns]
+    # Looking for a piece of plain text rules most paths out more quickly.
+    plain = max(re.split(r"(?s)\[.*\]|[*?]", patterns[0][-1]), key=len) if len(patterns) == 1 else ""
+
     @functools.cache
     def names_in(folder: str) -> re.Pattern[str]:
-        names = [fnmatch.translate(parts[-1]) for parts in patterns if _folder_fits(parts[:-1], folder)]
-        return re.compile("|".join(names) or "(?!)")
+        return re.compile("|".join(name for parts, name in by_folder if _folder_fits(parts, folder)) or "(?!)")
 
     def matches(path: str) -> bool:
+        if plain not in path:
+            return excludes
         folder, _, name = path.rpartition("/")
         return (names_in(folder).match(name) is None) == excludes
 

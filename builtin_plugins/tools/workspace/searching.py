@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,15 +43,15 @@ def _target(root: Path, arguments: Json) -> tuple[Path, str]:
     return path, name
 
 
-def _matching(files: Sequence[str], pattern: str, root: Path, folder: str) -> list[str]:
+def _matching(files: Iterable[str], pattern: str, root: Path, folder: str) -> Iterator[str]:
     """The pattern may start at the folder or at the workspace."""
     if os.path.isabs(pattern) and not pattern.startswith(f"{root}{os.sep}"):
         raise Fault(f"{pattern} is outside the workspace, {root}. Use a pattern that is relative to it.")
     matches = matcher(pattern.replace(f"{root}{os.sep}", "./", 1) if os.path.isabs(pattern) else pattern)
     if folder == ".":
-        return list(filter(matches, files))
+        return filter(matches, files)
     either = all if pattern.startswith("!") else any
-    return [file for file in files if either((matches(file.removeprefix(f"{folder}/")), matches(file)))]
+    return (file for file in files if either((matches(file.removeprefix(f"{folder}/")), matches(file))))
 
 
 def _listing(call: ToolCall, found: Iterator[str], limit: int, nothing: str) -> ToolResult:
@@ -67,7 +67,7 @@ async def glob(run: Run, host: Host, call: ToolCall) -> ToolResult:
     with _deadline():
         files = await ripgrep.list_files(root, name, ["--files"])
     restrictions = Restrictions(host, root, GLOB, path)
-    found = sorted(_matching(files, arguments["pattern"], root, name))
+    found = _matching(sorted(files), arguments["pattern"], root, name)
     shown = (visible(file) for file in found if not restrictions.by_rule(root / file))
     return _listing(call, shown, MAX_FILES, "No file matches.")
 
@@ -106,7 +106,7 @@ async def grep(run: Run, host: Host, call: ToolCall) -> ToolResult:
     with _deadline():
         files = await ripgrep.list_files(root, name, ["--files-with-matches", *search])
         if arguments.get("glob"):
-            files = _matching(files, arguments["glob"], root, name)
+            files = list(_matching(files, arguments["glob"], root, name))
         shown = (file for file in sorted(files) if file == name or not restrictions.hides(root / file))
         if arguments.get("files_only"):
             return _listing(call, map(visible, shown), MAX_FILES, "No file has a match.")

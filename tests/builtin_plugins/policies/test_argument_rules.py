@@ -126,9 +126,9 @@ def test_bash_runs_nothing_that_a_fully_read_line_does_not_show(tmp_path):
     script = (
         'ok() { :; }; bad() { printf "%q\\n" "$line" >&3; }; PATH=; for line; do (eval "$line"; wait); done 3>&1 >&2'
     )
-    done = subprocess.run(["bash", "-c", script, "-", *lines], cwd=tmp_path, capture_output=True, input=b"")
+    done = subprocess.run(["bash", "-c", script, "-", *lines, "bad"], cwd=tmp_path, capture_output=True, input=b"")
     assert len(lines) > 200
-    assert done.stdout.decode() == ""
+    assert done.stdout.decode() == "bad\n"  # the last line alone, which shows that a run would be seen
 
 
 async def test_on_powershell_nothing_is_judged(project, monkeypatch):
@@ -199,14 +199,16 @@ async def test_a_lasting_answer_is_narrow(project, answer):
     assert await outcomes(project, map(shell, ["ls *.py", "ls a.py"])) == [later, "asks"]
 
 
-@pytest.mark.parametrize("line", ["make a | tee 'b c'", "a=1 make > out", 'echo "$X" (', "x=1", "ls [a]*\nls )"])
+@pytest.mark.parametrize(
+    "line", ["make a | tee 'b c'", "a=1 make > out", 'echo "$X" (', "x=1", "make '*'", "ls [a]*\nls )"]
+)
 async def test_the_advice_permits_that_line_and_no_other(project, line):
     project.configure()
     async with open_host(project.config, extensions=[Toolbox(SHELL)]) as host:
         with pytest.raises(ApprovalNeeded) as stop:
             await host.call(shell(line))
     project.configure(tools=tomllib.loads(str(stop.value).splitlines()[-1]))
-    assert await outcomes(project, [shell(line), shell(f"{line}; rm x"), shell("make b")]) == ["runs", "asks", "asks"]
+    assert await outcomes(project, [shell(line), shell(f"{line}; rm x"), shell("make *")]) == ["runs", "asks", "asks"]
 
 
 async def test_an_ask_rule_outranks_allow_and_earlier_answers(project):
