@@ -91,14 +91,16 @@ def learn_secrets(host: Project) -> None:
     host.shared(EnvFiles).read_changed()
 
 
-def _folders_under(root: Path) -> Iterator[Path]:
-    waiting = [root]
-    for folder in waiting:
-        yield folder
+def _env_files_under(root: Path) -> Iterator[Path]:
+    waiting = [str(root)]
+    for folder in islice(waiting, MAX_FOLDERS):
         with suppress(OSError), os.scandir(folder) as entries:
-            waiting += [
-                Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED
-            ]
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name not in _SKIPPED:
+                        waiting.append(entry.path)
+                elif _ENV_FILE.fullmatch(entry.name):
+                    yield Path(entry)
 
 
 class EnvFiles:
@@ -114,8 +116,8 @@ class EnvFiles:
         project = self._host.config.project
         if not self._searched:
             self._searched = True
-            for folder in islice(_folders_under(project), MAX_FOLDERS):
-                self._list(folder)
+            for path in _env_files_under(project):
+                self._stamps.setdefault(path, None)
         for text in (str(leaf) for _, leaf, _ in _leaves("", call.arguments)):
             for word in (text, *re.split(r"""[\s"';|&<>=]+""", text)) if len(text) < 4096 else ():
                 if _ENV_FILE.fullmatch(os.path.basename(word)):
