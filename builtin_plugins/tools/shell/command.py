@@ -10,7 +10,9 @@ from anyio.abc import ByteReceiveStream
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.support.platforms import describe_exit, shell_command
 from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
+from agenthost.builtin_plugins.tools.workspace.settings import SETTINGS as WORKSPACE
 from agenthost.hookspecs import CallOutput, Fault, Host, Secrets, ToolCall, ToolResult
 
 KEPT_BYTES = 512 << 10  # from each end of each stream
@@ -65,7 +67,9 @@ async def _report(host: Host, call: ToolCall, *streams: _Output) -> None:
 
 
 async def run_command(host: Host, call: ToolCall) -> ToolResult:
-    script, settings, cwd = call.arguments.get("command"), SETTINGS.get(host.config), str(host.config.project)
+    script, settings = call.arguments.get("command"), SETTINGS.get(host.config)
+    # A path must mean the same to a command as to the workspace's tools.
+    cwd = str(workspace_root(host.config) if WORKSPACE.get(host.config).enabled else host.config.project)
     if not isinstance(script, str) or not script.strip():
         raise Fault("`command` should be the text of a command line.")
     command = shell_command(script)

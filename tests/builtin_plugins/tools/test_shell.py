@@ -8,7 +8,7 @@ import pytest
 
 from agenthost.builtin_plugins.tools.shell.command import KEPT_BYTES
 from agenthost.hookspecs import Options, ToolCall
-from agenthost.host import open_host
+from agenthost.host import open_host, user_config
 from support.project import REPOSITORY, need, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are bash's")
@@ -30,6 +30,16 @@ def has_ended(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("workspace", [True, False])
+async def test_the_users_own_file_runs_it_in_the_workspace_if_that_is_on(project, monkeypatch, workspace):
+    project.write(user_config(), f"shell.enabled = true\nworkspace.enabled = {json.dumps(workspace)}\n")
+    monkeypatch.chdir(project.dir)
+    async with open_host(user_config(), options=Options(yes=True)) as host:
+        result = await host.call(ToolCall("1", "shell__run", {"command": "pwd -P"}))
+    assert result.text == str((project.dir if workspace else user_config().parent).resolve())
 
 
 def test_it_is_off_by_default(project, model):
