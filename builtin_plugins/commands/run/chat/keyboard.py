@@ -141,7 +141,7 @@ class Keyboard:
             self._editor.session.history.append_string(text)
         return text
 
-    def _unsend(self) -> None:
+    def unsend(self) -> None:
         """After an interruption, what was typed is at the prompt, and nothing starts by itself."""
         kept = (press for press in self._ahead if press.key != Keys.Escape)
         self._ahead = [KeyPress(" ") if press.key in (*_ENTER, Keys.ControlD) else press for press in kept]
@@ -153,14 +153,12 @@ class Keyboard:
 
         def after_pause() -> None:
             if any(press.key == Keys.Escape for press in self._input.flush_keys()):
-                self._unsend()
                 self.on_escape()
 
         def keep() -> None:
             nonlocal timer
             for press in self._input.read_keys():
                 if press.key == Keys.ControlC:
-                    self._unsend()
                     signal.raise_signal(signal.SIGINT)
                 elif press.key != Keys.CPRResponse:
                     self._ahead.append(press)

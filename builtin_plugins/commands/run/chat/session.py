@@ -83,6 +83,7 @@ async def _act(cli: CommandLine, chat: Chat, line: str) -> None:
         if scope.cancelled_caught:
             raise Interrupted
     except Interrupted:
+        chat.keyboard.unsend()
         chat.screen.note("Interrupted. The conversation is kept.", "yellow")
     except EOFError:
         raise

@@ -75,10 +75,11 @@ def test_esc_interrupts_a_call_or_a_question_and_leaves_typed_text_unsent(projec
     window.press("\x1b\x1b")
     window.see(f"{PROMPT} later")
     assert len(model.requests) == 1
-    window.press("\r")
+    window.press("\rlast\r")
     window.see("[once /")
     window.press("\x1b")
-    window.ready()
+    window.see(f"{PROMPT} last")
+    assert len(model.requests) == 2
     assert window.text.count("Interrupted. The conversation is kept.") == 2
     assert not (project.dir / "made").exists()
 
