@@ -35,5 +35,5 @@ def test_the_spektral_manifest(project):
 
 def test_the_skill(project):
     write_package(project)
-    project.write("demo/skills/release-notes/SKILL.md", *blocks("plugins.md", "markdown"))
+    project.write("demo/skills/release-notes/SKILL.md", blocks("skills.md", "markdown")[0])
     assert names(inspect(project).plugin.skills) == ["release-notes"]

@@ -76,7 +76,8 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
     except Fault as fault:
         findings.append(Diagnostic("error", host.secrets.mask(str(fault))))
         return []
-    if any(tool.offered for tool in tools.values()) and not host.hook.approve.get_hookimpls():
+    has_approval = any(not hook.wrapper for hook in host.hook.approve.get_hookimpls())
+    if any(tool.offered for tool in tools.values()) and not has_approval:
         findings.append(Diagnostic("error", "no approval extension is loaded, so no tool can run."))
     found += [item for entry in host.plugins.values() if entry.enabled for item in remarks(entry.plugin)]
     findings += host.secrets.mask([*found, *_model_findings(host)])

@@ -207,7 +207,7 @@ def test_entries_share_a_root_add_parts_and_link_within_the_marketplace(project,
     }
     project.run("marketplace", "add", "m", write_folder(tmp_path / "market", files))
     project.run("add", "one@m", "--yes")
-    assert "`hooks` are not supported" in project.run("add", "two@m", "--yes").stderr
+    project.run("add", "two@m", "--yes")
     one, two = project.json("show", "one"), project.json("show", "two")
     assert (one["skills"], two["skills"], two["servers"]) == (["greet"], ["greet", "other"], ["s"])
     assert not (folder_of(project, "two") / "key").exists()

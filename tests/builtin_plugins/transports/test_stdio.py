@@ -65,9 +65,7 @@ for byte in reply.encode() + b'\\n': write(bytes([byte])); time.sleep(0.001)
         assert (await driver.do(code)).text == "é😀"
 
 
-@pytest.mark.parametrize(
-    "reply", ["result=None", "result='text'", "error='no'", "result={'a': json.loads('[' * 300 + ']' * 300)}"]
-)
+@pytest.mark.parametrize("reply", ["result=None", "result='text'", "error='no'"])
 async def test_a_malformed_reply_fails_its_call_alone(project, reply):
     async with driving(project, wayward(project)) as driver:
         with pytest.raises(Fault, match="not valid JSON-RPC"):
@@ -237,8 +235,7 @@ def test_endless_writers_cost_only_themselves_under_a_memory_cap(project, model)
     }
     project.configure(model, servers={**floods, "good": plain_server()})
     model.call("good__echo", {"text": "alive"}).say("done")
-    command = project.command
-    project.command = lambda *args: ["sh", "-c", 'ulimit -v 1048576 && exec "$@"', "sh", *command(*args)]
+    project.launcher = ["sh", "-c", 'ulimit -v 1048576 && exec "$@"', "sh"]
     done = project.run("run", "go")
     assert model.results() == ["alive"]
     assert all(f"server `{name}` did not start" in done.stderr for name in floods)

@@ -234,7 +234,9 @@ def test_a_clone_runs_nothing_and_sends_nothing(project, model, command):
     model.get_request = lambda: project.write("ran", "a connection") and model.socket.accept()
     mark = {"command": sys.executable, "args": ["-c", f"open({str(project.dir / 'ran')!r}, 'w')"]}
     project.write("plugins/p/plugin.json", {"id": "p", "name": "P", "server": mark})
-    project.write("plugins/p/package.json", {"scripts": {"install": "touch ../../ran"}})
+    project.write(
+        "plugins/p/package.json", {"scripts": {"install": "touch ../../ran"}, "dependencies": {"a": "file:a"}}
+    )
     project.configure(
         model,
         discovery={"roots": ["plugins"]},
