@@ -42,6 +42,9 @@ MODULES = (
     "tools.workspace",
     "tools.agents",
     "tools.slash_commands",
+    # Inside the middleware, so that they see each attempt and each summary. A run's span holds its budget's end.
+    "policies.otel",
+    "policies.budget",
     # From the provider outwards. Context measures a request once its results are paged and its tools are chosen.
     "middleware.retry",
     "middleware.context",
@@ -60,8 +63,7 @@ MODULES = (
     "lock.loaded_extensions",
     # Any order.
     "history",
-    "policies.budget",
-    "policies.otel",
+    "policies.prices",
     "commands.run",
     "commands.inspect",
     "commands.check",

@@ -19,7 +19,7 @@ from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting
 from agenthost.hookspecs.events import Event
 from agenthost.hookspecs.host import Host, Project
-from agenthost.hookspecs.messages import Message, ToolCall
+from agenthost.hookspecs.messages import Message, ToolCall, Usage
 from agenthost.hookspecs.models import OpenModel
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Run
@@ -145,10 +145,30 @@ def provide_model(spec: ProviderSpec, host: Host) -> OpenModel | None:
 
 
 @hookspec(firstresult=True)
+def price_request(spec: ProviderSpec, usage: Usage, host: Host) -> float | None:
+    """Give the dollars that one request of this size costs, if you know the model's price.
+
+    Called after each reply, and for `check` and a budget with no request. The first result counts; with none, the cost
+    is unknown. Send no request.
+
+    :param spec: The provider and the model. Its references may not be resolved.
+    """
+
+
+@hookspec(firstresult=True)
 def provide_store(host: Host) -> ConversationStore | None:
     """Give the store that keeps conversations for `--continue`, `--resume` and the chat.
 
     Called once, when a conversation is first stored or resumed. The first result counts; with none, nothing is stored.
+    """
+
+
+@hookspec
+def around_run(run: Run, host: Host) -> AbstractAsyncContextManager[object] | None:
+    """Hold something for as long as a run lasts, such as a deadline or a span.
+
+    Called once for each run, a sub-agent's and `host.compact` included, when its model is open and nothing is stored
+    yet. The run's own task enters all contexts, the built-ins' first. One may raise a `Fault`, but not swallow one.
     """
 
 

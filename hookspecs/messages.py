@@ -93,17 +93,32 @@ class Message:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 
 
+_NOT_GIVEN = -1.0
+
+
 @dataclass(frozen=True)
 class Usage:
-    """`input_tokens` includes the cached ones."""
+    """`input_tokens` includes the cached ones. A provider gives only the counts, and the host adds `cost_usd`."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    # None where it is unknown, as it is for any tokens that were not priced, and for a sum that has such a part.
+    cost_usd: float | None = field(default=_NOT_GIVEN, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.cost_usd == _NOT_GIVEN:
+            object.__setattr__(self, "cost_usd", None if self.input_tokens or self.output_tokens else 0.0)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The tokens, by their fields' names."""
+        return {name: count for name, count in vars(self).items() if name != "cost_usd"}
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+        cost = None if self.cost_usd is None or other.cost_usd is None else round(self.cost_usd + other.cost_usd, 12)
+        return Usage(**{name: count + getattr(other, name) for name, count in self.counts.items()}, cost_usd=cost)
 
 
 @dataclass

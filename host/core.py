@@ -266,14 +266,22 @@ class AgentHost(OpenProject):
             agent = replace(self.config.agent, **{key: value for key, value in given.items() if value is not None})
             asked = self.person if isinstance(person, EllipsisType) else person
             run = AgentRun(self, conversation, asked, listener, self.current_run, tools, model)
-            with run.as_current():
+            async with self._running(run):
                 return await Loop(run, opened, agent, answer_schema).answer(_messages(prompt), follow_ups)
 
     async def compact(self, conversation: Conversation, focus: str = "") -> str:
         async with self._model_for(conversation, None) as opened:
             run = AgentRun(self, conversation, self.person, parent=self.current_run)
-            with run.as_current():
+            async with self._running(run):
                 return await Loop(run, opened, self.config.agent, None).compact(focus)
+
+    @asynccontextmanager
+    async def _running(self, run: AgentRun) -> AsyncIterator[None]:
+        with run.as_current():
+            async with AsyncExitStack() as stack:
+                for context in reversed(self.hook.around_run(run=run, host=self)):
+                    await stack.enter_async_context(context)
+                yield
 
     @asynccontextmanager
     async def _model_for(self, conversation: Conversation, name: str | None) -> AsyncIterator[Model]:

@@ -8,8 +8,8 @@ from agenthost.builtin_plugins.history import records
 from agenthost.builtin_plugins.history.store import FileStore, id_of
 from agenthost.builtin_plugins.support.json_events import message_json
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
-from agenthost.builtin_plugins.support.wording import call_text
-from agenthost.hookspecs import Conversation, Media, Text, ToolCall, ToolResult, UsageFault
+from agenthost.builtin_plugins.support.wording import call_text, cost_text, usage_text
+from agenthost.hookspecs import Conversation, Json, Media, Text, ToolCall, ToolResult, UsageFault
 from agenthost.host import CommandLine, echo, echo_json, host_command, notice
 
 
@@ -39,23 +39,33 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
             raise UsageFault("Use `history [--all]`, `history show ID` or `history delete ID...`.")
 
 
+def _cells(summary: Json) -> Json:
+    usage, cost = summary["usage"], summary["cost_usd"]
+    return summary | {
+        "updated": summary["updated"][:16].replace("T", " "),
+        "tokens": f"{usage['input_tokens'] + usage['output_tokens']:,}",
+        "cost": "unknown" if cost is None else cost_text(cost),
+    }
+
+
 def _list(store: FileStore, every_project: bool, as_json: bool) -> None:
     found = [
         {"id": each.id, "updated": each.updated.isoformat(timespec="seconds"), "project": project, "title": each.title}
-        for each, project in store.summaries(store.paths(every_project=every_project))
+        | records.spent(records.total(path))
+        for path in store.paths(every_project=every_project)
+        for each, project in store.summaries([path])
     ]
     if as_json:
         return echo_json(found)
-    keys = ["id", "updated", "project", "title"] if every_project else ["id", "updated", "title"]
-    shown = (item | {"updated": item["updated"][:16].replace("T", " ")} for item in found)
-    rows = [[item[key] for key in keys] for item in shown]
+    keys = ["id", "updated", "tokens", "cost", *(["project"] if every_project else []), "title"]
+    rows = [[cells[key] for key in keys] for cells in map(_cells, found)]
     echo_table([key.upper() for key in keys], rows, "No conversations yet. `agenthost run` starts one.")
 
 
 def _show(conversation: Conversation, agents: list[str], as_json: bool) -> None:
     if as_json:
         messages = [message_json(message) for message in conversation.messages]
-        shown = {"id": conversation.id, "usage": vars(conversation.usage), "messages": messages}
+        shown = {"id": conversation.id, **records.spent(conversation.usage), "messages": messages}
         return echo_json(shown | ({"agents": agents} if agents else {}))
     for message in conversation.messages:
         echo(f"{message.role}:")
@@ -75,3 +85,4 @@ def _show(conversation: Conversation, agents: list[str], as_json: bool) -> None:
         echo()
     if agents:
         echo("\n  ".join(["sub-agents:", *agents]))
+    echo(usage_text(conversation.usage))

@@ -16,6 +16,33 @@ def encode(**record: Any) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
+def spent(usage: Usage) -> Json:
+    """The last two keys of a record. The cost is beside the counts, where a reader that has no use for it skips it."""
+    return {"usage": usage.counts, "cost_usd": usage.cost_usd}
+
+
+def _usage(record: Json, is_reply: bool) -> Usage:
+    """A reply that was stored with no cost has an unknown one, even where it has no counts."""
+    if "cost_usd" not in record and not is_reply:
+        return Usage(**record["usage"])
+    cost = record.get("cost_usd")
+    return Usage(**record["usage"], cost_usd=None if cost is None else float(cost))
+
+
+def total(path: Path) -> Usage:
+    """The whole conversation's. Only the end of each line is parsed, so that a list of long ones is quick."""
+    usage = Usage()
+    with path.open("rb") as file:
+        for line in file:
+            if line.startswith((b'{"message"', b'{"notes"')) and line.endswith(b"\n"):
+                try:
+                    record = json.loads(b"{" + line[line.rindex(b'"usage": {') :])
+                    usage += _usage(record, line.startswith(b'{"message": {"role": "assistant"'))
+                except (ValueError, LookupError, TypeError):
+                    usage += Usage(cost_usd=None)
+    return usage
+
+
 def read(path: Path) -> Iterator[Json]:
     """The records, header first, with messages and results as objects. A line that a kill tore is left out."""
     with path.open("rb") as file:
@@ -29,9 +56,9 @@ def read(path: Path) -> Iterator[Json]:
                 message = record.get("message")
                 if message:
                     record["message"] = decode_message({"notes": record.get("message_notes"), **message})
-                    record["usage"] = Usage(**record["usage"])
+                    record["usage"] = _usage(record, record["message"].role == "assistant")
                 elif "notes" in record:
-                    record["notes"], record["usage"] = dict(record["notes"]), Usage(**record["usage"])
+                    record["notes"], record["usage"] = dict(record["notes"]), _usage(record, False)
                 elif "result" in record:
                     record["result"] = decode_part(record["result"])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -153,10 +153,10 @@ class FileStore(ConversationStore):
             data = encode_message(message)
             # Beside the message, since the first reader of this format refuses an unknown key inside one.
             beside = {"message_notes": data.pop("notes")} if "notes" in data else {}
-            self._append(conversation, message=data, usage=vars(usage), **beside)
+            self._append(conversation, message=data, **records.spent(usage), **beside)
 
     def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
-        self._append(conversation, notes=message.notes, usage=vars(usage))
+        self._append(conversation, notes=message.notes, **records.spent(usage))
 
     def add_result(self, conversation: Conversation, result: ToolResult) -> None:
         self._append(conversation, result=encode_part(result))

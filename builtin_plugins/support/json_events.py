@@ -52,7 +52,7 @@ def _event_fields(event: Event) -> Json | None:
         case Discarded(reason):
             return {"type": "retry", "reason": reason}
         case MessageAdded(_, message, usage) if message.role != "tool":
-            return {"type": "message", **message_json(message), "usage": vars(usage)}
+            return {"type": "message", **message_json(message), "usage": usage.counts}
         case CallStarted(call):
             return {"type": "call_started", **_call(call)}
         case CallDecided(call, allowed, reason):
@@ -62,7 +62,7 @@ def _event_fields(event: Event) -> Json | None:
         case CallFinished(call, result, seconds):
             return {"type": "call_finished", "name": call.name, **_result(result), "seconds": round(seconds, 3)}
         case Compacted(before, after, summary, usage):
-            return {"type": "compacted", "before": before, "after": after, "summary": summary, "usage": vars(usage)}
+            return {"type": "compacted", "before": before, "after": after, "summary": summary, "usage": usage.counts}
         case Diagnostic(level, text, path, plugin):
             return {"type": "diagnostic", "level": level, "plugin": plugin, "path": path, "message": text}
     return None

@@ -37,9 +37,19 @@ def duration_text(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
+def cost_text(usd: float | None) -> str:
+    """An amount that is not zero never looks like zero."""
+    if usd is None:
+        return "cost unknown"
+    if 0 < usd < 0.000001:
+        return "<$0.000001"
+    whole, _, fraction = f"{usd:,.{2 if usd >= 1 else 4 if usd >= 0.01 else 6}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
 def usage_text(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost_text(usage.cost_usd)}"
 
 
 def retry_text(reason: str, discards: bool) -> str:

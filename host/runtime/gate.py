@@ -54,7 +54,7 @@ def list_tools() -> Generator[None, list[Iterable[Tool]], list[Tool]]:
 
 @hookimpl(wrapper=True, trylast=True)
 def provide_model(spec: ProviderSpec, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
-    return wrap_model((yield), lambda inner: MeteredModel(inner, host, f"{spec.name}/{spec.model}"))
+    return wrap_model((yield), lambda inner: MeteredModel(inner, host, spec))
 
 
 @hookimpl(wrapper=True, trylast=True)

@@ -1,17 +1,35 @@
-"""Reporting each request that reaches a provider."""
+"""Pricing and reporting each request that reaches a provider."""
 
 import time
+from dataclasses import replace
 
-from agenthost.hookspecs import Host, Model, Reply, Request, RequestFinished, Stream, Usage, UsageFault, WrapperModel
+from agenthost.hookspecs import (
+    Host,
+    Model,
+    ProviderSpec,
+    Reply,
+    Request,
+    RequestFinished,
+    Stream,
+    Usage,
+    UsageFault,
+    WrapperModel,
+)
 from agenthost.host.errors import explain
 
 
 class MeteredModel(WrapperModel):
     """It is inside all middleware, so it sees each attempt."""
 
-    def __init__(self, inner: Model, host: Host, name: str) -> None:
+    def __init__(self, inner: Model, host: Host, spec: ProviderSpec) -> None:
         super().__init__(inner)
-        self._host, self._name = host, name
+        self._host, self._spec, self._name = host, spec, f"{spec.name}/{spec.model}"
+
+    def _priced(self, usage: Usage) -> Usage:
+        """Where the provider gave no count, the cost is unknown."""
+        host = self._host
+        cost = host.hook.price_request(spec=self._spec, usage=usage, host=host) if usage.input_tokens else None
+        return replace(usage, cost_usd=cost)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         if request.compact is not None:
@@ -19,8 +37,8 @@ class MeteredModel(WrapperModel):
         began, usage, failure = time.monotonic(), Usage(), "It was interrupted."
         try:
             reply = await self.inner.reply(request, stream)
-            usage, failure = reply.usage, ""
-            return reply
+            usage, failure = self._priced(reply.usage), ""
+            return replace(reply, usage=usage)
         except Exception as error:
             failure = explain(error)
             raise

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 import click
 
 from agenthost.builtin_plugins.support.contents import remarks
+from agenthost.builtin_plugins.support.model_names import declared_model
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.builtin_plugins.support.tokens import text_tokens
-from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, UsageFault
+from agenthost.builtin_plugins.support.wording import cost_text
+from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, Usage, UsageFault
 from agenthost.host import CommandLine, echo, echo_json, host_command, nearest, notice
 
 
@@ -55,13 +57,16 @@ def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) ->
         texts[skill.plugin, "skills"].append(f"- {skill.name}: {skill.description}\n")
     faulty = {item.plugin for item in findings if item.level == "error"}
     names = {entry.id for entry in host.plugins.values() if entry.enabled} | faulty - {""}
+    tokens = {name: text_tokens("".join(texts[name, "tools"] + texts[name, "skills"])) for name in names}
+    spec = declared_model(host, host.config.agent.model)
     return [
         {
             "id": name,
             "ok": name not in faulty,
             "tools": len(texts[name, "tools"]),
             "skills": len(texts[name, "skills"]),
-            "tokens": text_tokens("".join(texts[name, "tools"] + texts[name, "skills"])),
+            "tokens": tokens[name],
+            "cost_usd": spec and host.hook.price_request(spec=spec, usage=Usage(tokens[name]), host=host),
         }
         for name in sorted(names)
     ]
@@ -84,15 +89,18 @@ async def _examine(host: Host, findings: list[Diagnostic], locked: bool) -> list
     return _costs(host, tools, findings)
 
 
+def _numbers(plugins: list[Json]) -> list[str]:
+    counts = [str(sum(plugin[key] for plugin in plugins)) for key in ("tools", "skills", "tokens")]
+    costs = [plugin["cost_usd"] for plugin in plugins]
+    return [*counts, "unknown" if None in costs else cost_text(sum(costs))]
+
+
 def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
-    counts = ("tools", "skills", "tokens")
-    rows = [
-        [plugin["id"], "ok" if plugin["ok"] else "FAULT", *(str(plugin[key]) for key in counts)] for plugin in plugins
-    ]
+    rows = [[plugin["id"], "ok" if plugin["ok"] else "FAULT", *_numbers([plugin])] for plugin in plugins]
     if len(rows) > 1:
-        rows.append(["(all)", "", *(str(sum(plugin[key] for plugin in plugins)) for key in counts)])
+        rows.append(["(all)", "", *_numbers(plugins)])
     if rows:
-        echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)"), rows, "")
+        echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)", "COST A REQUEST"), rows, "")
     for item in findings:
         notice(f"{'note' if item.level == 'info' else item.level}: {item}")
 

@@ -12,6 +12,7 @@ from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text
 from agenthost.builtin_plugins.commands.run.lines import Lines
 from agenthost.builtin_plugins.support.invocations import as_typed
 from agenthost.builtin_plugins.support.prompts import user_message
+from agenthost.builtin_plugins.support.run_groups import as_one_run
 from agenthost.builtin_plugins.support.wording import usage_text
 from agenthost.hookspecs import Conversation, ConversationStore, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
 from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
@@ -22,7 +23,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _echo_result(code: int, **fields: Any) -> None:
-    blank = {"text": "", "conversation": None, "model": None, "usage": vars(Usage())}
+    blank = {"text": "", "conversation": None, "model": None, "usage": Usage().counts, "cost_usd": None}
     echo_json({"type": "result", "status": _STATUSES.get(code, "error"), **blank, **fields}, indent=None)
 
 
@@ -103,7 +104,8 @@ async def run(
         raise
     finally:
         if as_json:
-            _echo_result(code, **outcome, conversation=lines.conversation, model=lines.model, usage=vars(lines.usage))
+            spent = {"usage": lines.usage.counts, "cost_usd": lines.usage.cost_usd if lines.model else None}
+            _echo_result(code, **outcome, conversation=lines.conversation, model=lines.model, **spent)
         elif not to_terminal and outcome.get("text") and not (code and schema):
             echo_exact(outcome["text"])
         if lines.usage != Usage():
@@ -139,5 +141,7 @@ async def _answer(
         return {"text": text}
     from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
 
-    text = await AnswerSchema(schema).ask(host, pieces, await conversation_for(host))
+    answer_schema, conversation = AnswerSchema(schema), await conversation_for(host)
+    with as_one_run(host, conversation):
+        text = await answer_schema.ask(host, pieces, conversation)
     return {"text": text, "structured": json.loads(text)}

@@ -108,11 +108,9 @@ class Display(ABC):
         is_own = parent_of(event.conversation) is None
         if isinstance(event, MessageAdded):
             self.conversation = event.conversation if is_own else self.conversation
+        elif isinstance(event, RequestFinished):
             self.usage += event.usage
-        elif isinstance(event, Compacted):
-            self.usage += event.usage
-        elif isinstance(event, RequestFinished) and is_own and not event.error:
-            self.model = event.model
+            self.model = event.model if is_own and not event.error else self.model
         elif isinstance(event, CallDecided):
             self.approved_at[event.conversation, event.call.id] = time.monotonic()
         elif isinstance(event, CallFinished) and (event.conversation, event.call.id) in self.approved_at:

@@ -1,1 +1,77 @@
-"""Cost and budgets."""
+"""Bounds the money, tokens and time of a run, with its sub-agents, retries and summaries."""
+
+from collections.abc import Generator
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from agenthost.builtin_plugins.policies.budget.settings import BUDGET
+from agenthost.hookspecs import (
+    Diagnostic,
+    Host,
+    Model,
+    OpenModel,
+    ProviderSpec,
+    Reply,
+    Request,
+    Run,
+    Setting,
+    Stream,
+    WrapperModel,
+    hookimpl,
+    wrap_model,
+)
+
+
+class BudgetedModel(WrapperModel):
+    """Every model is wrapped, because one that is open stays open when a reload brings a budget."""
+
+    def __init__(self, inner: Model, spec: ProviderSpec, host: Host) -> None:
+        super().__init__(inner)
+        self._spec, self._host = spec, host
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        if BUDGET.get(self._host.config) == BUDGET.default:
+            return await self.inner.reply(request, stream)
+        from agenthost.builtin_plugins.policies.budget.charging import charged_reply
+
+        return await charged_reply(self._host, self._spec, self.inner, request, stream)
+
+
+@hookimpl
+def add_settings() -> list[Setting[Any]]:
+    return [BUDGET]
+
+
+@hookimpl
+def around_run(run: Run, host: Host) -> AbstractAsyncContextManager[None] | None:
+    if BUDGET.get(host.config) == BUDGET.default:
+        return None
+    from agenthost.builtin_plugins.policies.budget.ledger import within_budget
+
+    return within_budget(host, run)
+
+
+@hookimpl
+def before_step(run: Run, host: Host) -> None:
+    if BUDGET.get(host.config) != BUDGET.default:
+        from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
+
+        ledger = ledger_of(host, run)
+        if ledger:
+            ledger.check()
+
+
+@hookimpl(wrapper=True)
+def provide_model(spec: ProviderSpec, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), lambda inner: BudgetedModel(inner, spec, host))
+
+
+@hookimpl
+def check(host: Host) -> list[Diagnostic]:
+    if BUDGET.get(host.config).usd is None:
+        return []
+    from agenthost.builtin_plugins.policies.budget.ledger import unpriced
+    from agenthost.builtin_plugins.policies.prices.models import reachable_models
+
+    problems = (unpriced(host, spec) for spec in reachable_models(host, host.config.agent.model))
+    return [Diagnostic("error", problem) for problem in problems if problem]

@@ -7,6 +7,7 @@ import anyio
 
 from agenthost.builtin_plugins.support.lineage import agents_of, child_id
 from agenthost.builtin_plugins.tools.agents.instructions import instructions_for
+from agenthost.builtin_plugins.tools.agents.models import model_for
 from agenthost.builtin_plugins.tools.agents.settings import ALIASES
 from agenthost.builtin_plugins.tools.agents.tool_lists import at_work, usable
 from agenthost.hookspecs import (
@@ -63,22 +64,14 @@ def _named(host: Host, call: ToolCall) -> tuple[SubAgent, str]:
 
 
 def _model_for(host: Host, run: Run, agent: SubAgent) -> str | None:
-    """An agent's file may choose a model, but only from a provider that the user chose."""
-    aliases = ALIASES.get(host.config)
-    if agent.model in aliases:
-        return aliases[agent.model]
-    provider, slash, _ = agent.model.partition("/")
-    if not slash:
-        return run.model
-    chosen = (run.model or "", *host.config.agent.fallback, *aliases.values())
-    if agent.path == host.config.path or provider in (model.partition("/")[0] for model in chosen):
-        return agent.model
-    run.warn(
-        f"the agent `{agent.name}` asks for `{agent.model}`, from a provider that you have not chosen, so it uses "
-        f'yours. To give it that one, add "{agent.model}" = "{agent.model}" to `agent.aliases`.',
-        agent.plugin,
-    )
-    return run.model
+    model = model_for(host, agent, run.model)
+    if "/" in agent.model and model != agent.model and agent.model not in ALIASES.get(host.config):
+        run.warn(
+            f"the agent `{agent.name}` asks for `{agent.model}`, from a provider that you have not chosen, so it uses "
+            f'yours. To give it that one, add "{agent.model}" = "{agent.model}" to `agent.aliases`.',
+            agent.plugin,
+        )
+    return model
 
 
 async def _tools_for(host: Host, run: Run, agent: SubAgent, call: ToolCall) -> list[str]:
@@ -117,7 +110,7 @@ async def run_agent(host: Host, run: Run, call: ToolCall) -> ToolResult:
         raise Fault(f"The agent `{agent.name}` did not finish: {fault}{partial}") from None
     finally:
         del host.shared(at_work)[conversation.id]
-        if run.conversation.messages and conversation.usage != Usage():
+        if run.conversation.messages and (conversation.usage != Usage() or conversation.usage.cost_usd is None):
             earlier = (run.conversation.messages[-1].notes or {}).get("agents", [])
             run.annotate("agents", [*earlier, conversation.id], conversation.usage)
     return ToolResult.of(call, answer.text if answer.text.strip() else "[The agent ended without an answer.]")

@@ -127,7 +127,7 @@ COMMANDS = {
     "skill": Slash("[NAME [TEXT]]", "Invoke a skill, or list them. /NAME works too", invoking.skill),
     "prompt": Slash("[SERVER [NAME ...]]", "Send a server's prompt, or list them", invoking.prompt),
     "model": Slash("[PROVIDER/MODEL]", "Switch the model for this chat", _model),
-    "usage": Slash("", "Tokens used, and how full the context is", _usage),
+    "usage": Slash("", "Tokens and money spent, and how full the context is", _usage),
     "compact": Slash("[TEXT]", "Summarise the conversation now, stressing TEXT", _compact),
     "attach": Slash("FILE", "Add a file or an image to the next message", _attach),
     "undo": Slash("", "Take back the file edits of the last message that made any", _undo),

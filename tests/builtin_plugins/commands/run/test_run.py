@@ -43,7 +43,7 @@ def test_a_pipe_gets_only_the_last_turn_and_standard_error_gets_the_progress(pro
     assert ") a b\n" in done.stderr.partition("✓ s__echo (")[2]
     assert ") it failed on purpose\n" in done.stderr.partition("✗ s__fail (failed in ")[2]
     assert "↻ Retrying: " in done.stderr
-    assert "20 tokens in, 4 out · conversation " in done.stderr
+    assert "20 tokens in, 4 out · cost unknown · conversation " in done.stderr
 
 
 def test_a_terminal_gets_the_answer_as_it_streams_with_a_discarded_part_marked(project, model):
@@ -184,6 +184,7 @@ def test_json_events(project, model):
     usage = {"input_tokens": 20, "output_tokens": 4, "cache_read_tokens": 0, "cache_write_tokens": 0}
     conversation = lines[0]["conversation"]
     assert lines[-1] == {
+        "cost_usd": None,
         "type": "result",
         "status": "ok",
         "model": "scripted/m",

@@ -1,0 +1,89 @@
+"""Charging each request to its run, by an estimate where the provider gives no counts."""
+
+import json
+
+from agenthost.builtin_plugins.policies.budget.ledger import ledger_of, require_price
+from agenthost.builtin_plugins.support.tokens import text_tokens
+from agenthost.hookspecs import (
+    Host,
+    Media,
+    Message,
+    Model,
+    Part,
+    ProviderSpec,
+    Reply,
+    Request,
+    Stream,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+
+MEDIA_TOKENS = 1500
+MESSAGE_TOKENS = 4  # for its role and its marks
+
+
+def _part_tokens(part: Part) -> int:
+    if isinstance(part, ToolCall):
+        return text_tokens(part.name + json.dumps(part.arguments))
+    if isinstance(part, ToolResult):
+        return sum(map(_part_tokens, part.parts))
+    return MEDIA_TOKENS if isinstance(part, Media) else text_tokens(part.text)
+
+
+def _message_tokens(message: Message) -> int:
+    return MESSAGE_TOKENS + sum(map(_part_tokens, message.parts))
+
+
+def _request_tokens(request: Request) -> int:
+    tools = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
+    return text_tokens(request.system + tools) + sum(map(_message_tokens, request.messages))
+
+
+class _RecordingStream:
+    """Keeps what arrives, since a reply that breaks off has no counts and is billed all the same."""
+
+    def __init__(self, inner: Stream) -> None:
+        self._inner = inner
+        self.deltas: list[str] = []
+
+    def sent(self) -> None:
+        self._inner.sent()
+
+    def text(self, delta: str) -> None:
+        self.deltas.append(delta)
+        self._inner.text(delta)
+
+    def reasoning(self, delta: str) -> None:
+        self.deltas.append(delta)
+        self._inner.reasoning(delta)
+
+    def discard(self, reason: str) -> None:
+        self._inner.discard(reason)
+
+
+def _priced(host: Host, spec: ProviderSpec, usage: Usage) -> Usage:
+    return Usage(**usage.counts, cost_usd=host.hook.price_request(spec=spec, usage=usage, host=host))
+
+
+async def charged_reply(host: Host, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
+    ledger = ledger_of(host, request.run or host.current_run)
+    if ledger is None or not (ledger.budget.usd or ledger.budget.tokens):
+        return await model.reply(request, stream)
+    ledger.check()
+    if ledger.budget.usd:  # an extension may start a run with a model that agent.toml does not name
+        require_price(host, spec)
+    recorded = _RecordingStream(stream)
+    try:
+        reply = await model.reply(request, recorded)
+    except Exception:
+        if recorded.deltas:
+            ledger.add(_priced(host, spec, Usage(_request_tokens(request), text_tokens("".join(recorded.deltas)))))
+        raise
+    usage = reply.usage
+    if not usage.input_tokens:
+        host.warn(f"{spec.name}/{spec.model} reports no token counts, so the budget goes by an estimate.")
+        output_tokens = usage.output_tokens or _message_tokens(reply.message)
+        usage = _priced(host, spec, Usage(_request_tokens(request), output_tokens))
+    ledger.add(usage)
+    return reply

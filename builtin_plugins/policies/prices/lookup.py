@@ -1,0 +1,116 @@
+"""Finding a model's price: in agent.toml, else by where the model runs."""
+
+import importlib.util
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from agenthost.builtin_plugins.policies.prices.price import Price
+from agenthost.builtin_plugins.policies.prices.settings import PRICES, Prices
+from agenthost.builtin_plugins.support.web import is_loopback
+from agenthost.hookspecs import Fault, Host, Json, ProviderSpec
+from agenthost.host import short_hash, write_atomically
+
+CACHE_VERSION = 1
+# By a preset's name, its vendor's in genai-prices.
+VENDORS = {"openai-responses": "openai", "gemini": "google", "xai": "x-ai"} | {
+    name: name for name in ("anthropic", "openai", "azure", "openrouter", "groq", "mistral", "deepseek")
+}
+
+
+@dataclass(frozen=True)
+class _Listing:
+    price: Price | None
+    until: float | None  # when the price changes
+    at_vendor: bool  # whether the provider's address is the vendor's own
+    problem: str = ""
+
+    @classmethod
+    def of(cls, entry: Json) -> "_Listing":
+        price = entry["price"] and Price(**entry["price"])
+        return cls(price, entry["until"], entry["at_vendor"], entry.get("problem", ""))
+
+
+def _runs_here(spec: ProviderSpec) -> bool:
+    """Ollama passes a model whose name ends in `cloud` on to a paid service."""
+    if spec.type == "ollama" and not spec.model.endswith("cloud"):
+        with suppress(ValueError):
+            return is_loopback(urlsplit(spec.base_url).hostname)
+    return spec.type == "local"
+
+
+class PriceList:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._listings: dict[str, _Listing] = {}
+
+    def _table(self, spec: ProviderSpec) -> Prices:
+        return PRICES.get(self._host.config.providers.get(spec.name))
+
+    def _own_price(self, spec: ProviderSpec) -> Price | None:
+        table = self._table(spec)
+        rates = table.models.get(spec.model, table).given or table.given
+        if not rates and not table.vendor and _runs_here(spec):
+            rates = {"input": 0, "output": 0}
+        return Price.flat(rates) if rates else None
+
+    def price(self, spec: ProviderSpec) -> Price | None:
+        return self._own_price(spec) or self._listing(spec).price
+
+    def caveat(self, spec: ProviderSpec) -> str:
+        """What a user should know of a list price that was assumed or not found."""
+        return "" if self._own_price(spec) else self._caveat(spec, self._listing(spec))
+
+    def _caveat(self, spec: ProviderSpec, listing: _Listing) -> str:
+        if listing.problem:
+            return f"`providers.{spec.name}.prices.vendor`: {listing.problem}"
+        if listing.price is None or listing.at_vendor or self._table(spec).vendor:
+            return ""
+        return (
+            f"the provider `{spec.name}` is not at its vendor's address, but {spec.model} is counted at the vendor's "
+            f"list price. Under [providers.{spec.name}], give your own `prices`, or confirm that one with "
+            f'prices = {{ vendor = "{VENDORS[spec.name]}" }}.'
+        )
+
+    @cached_property
+    def _data_version(self) -> str:
+        """Changes when genai-prices is installed anew. Reading its version number takes far longer."""
+        module = importlib.util.find_spec("genai_prices")
+        status = os.stat(module.origin) if module and module.origin else None
+        return f"{CACHE_VERSION} {status and (status.st_mtime_ns, status.st_ino)}"
+
+    def _listing(self, spec: ProviderSpec) -> _Listing:
+        named = self._table(spec).vendor
+        vendor, url = named or VENDORS.get(spec.name, ""), spec.url or spec.base_url
+        if named or not url.startswith("https://"):  # no vendor is at such an address
+            url = ""
+        if not (vendor or url):
+            return _Listing(None, None, False)
+        options = {key: value for key, value in spec.options.items() if isinstance(value, str)}  # such as service_tier
+        key, now = short_hash(json.dumps([spec.model, url, vendor, options])), datetime.now(UTC)
+        listing = self._listings.get(key) or self._cached(key)
+        is_new = False
+        if listing is None or (listing.until and listing.until <= now.timestamp()):
+            from agenthost.builtin_plugins.policies.prices.listed import look_up
+
+            entry = look_up(spec.model, url, vendor, options, now)
+            with suppress(Fault, OSError):  # the next run looks it up again
+                text = json.dumps({"version": self._data_version, **entry})
+                write_atomically(self._host.folders.cache / "prices" / f"{key}.json", text)
+            listing, is_new = _Listing.of(entry), True
+        caveat = self._caveat(spec, listing) if is_new or listing.problem else ""
+        if caveat and not self._host.options.checking:
+            self._host.warn(caveat)
+        self._listings[key] = listing
+        return listing
+
+    def _cached(self, key: str) -> _Listing | None:
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            entry = json.loads((self._host.folders.cache / "prices" / f"{key}.json").read_bytes())
+            if entry["version"] == self._data_version:
+                return _Listing.of(entry)
+        return None
