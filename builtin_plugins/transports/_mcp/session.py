@@ -15,6 +15,7 @@ from mcp.client import MCPMessage, NotificationFilter, SendNext
 from mcp.client.subscriptions import SubscriptionLost
 from mcp_types import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry.trace import get_current_span
 from pydantic import ValidationError
 
 from agenthost.builtin_plugins.transports._mcp.channel import Channel, HandshakeFailed, fault_behind
@@ -242,6 +243,9 @@ class Session:
             on_progress(progress, total, message or "")
 
         arguments = json.loads(repaired(json.dumps(call.arguments).encode()))
+        # The conventions put these on the tool's span, if there is one. The SDK passes that span on in `_meta`.
+        about = {"mcp.method.name": "tools/call", "mcp.protocol.version": self.client.protocol_version}
+        get_current_span().set_attributes(about)
         with self._request():
             try:
                 await self.client.call_tool(call.name, arguments, progress_callback=progressed)

@@ -1,0 +1,56 @@
+"""The host's own tracer, which exports over OTLP/HTTP and never keeps a command waiting for long."""
+
+import os
+import threading
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
+from opentelemetry.trace import Tracer
+
+from agenthost.hookspecs import Host, UsageFault
+from agenthost.host import explain
+
+EXIT_SECONDS = 0.5
+
+
+class _Exporter(OTLPSpanExporter):
+    has_failed = False
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        result = super().export(spans)
+        self.has_failed = self.has_failed or result is SpanExportResult.FAILURE
+        return result
+
+
+def _shut_down(host: Host, provider: TracerProvider, exporter: _Exporter) -> None:
+    """The SDK's own shutdown waits out its retries, so it gets a thread that the process does not wait for."""
+    thread = threading.Thread(target=provider.shutdown, name="otel-shutdown", daemon=True)
+    thread.start()
+    thread.join(EXIT_SECONDS)
+    if thread.is_alive() or exporter.has_failed:
+        host.warn(
+            "traces may be lost: the collector refused them, or did not answer in time. "
+            "Check that OTEL_EXPORTER_OTLP_ENDPOINT names one that takes OTLP over HTTP. -v says more."
+        )
+
+
+def open_tracer(host: Host) -> Tracer:
+    """The global provider stays as it is, since the host may be part of a program that has its own."""
+    own = version("agenthost")
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if protocol and protocol != "http/protobuf":
+        host.warn(f"traces are sent as http/protobuf, not as {protocol}. Name the collector's HTTP port, often 4318.")
+    try:
+        resource = Resource.create({"service.name": "agenthost", "service.version": own})
+        provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
+        if os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() != "none":
+            exporter = _Exporter()
+            provider.add_span_processor(BatchSpanProcessor(exporter))
+            host.resources.callback(_shut_down, host, provider, exporter)
+    except (ValueError, OSError, RuntimeError) as error:
+        raise UsageFault(f"Tracing did not start: {explain(error).rstrip('.')}. Check the OTEL_* variables.") from None
+    return provider.get_tracer("agenthost", own)

@@ -1,0 +1,190 @@
+"""The spans, by OpenTelemetry's GenAI and MCP conventions.
+
+Each is the current span while it lasts. That gives its children their parent, and the MCP SDK its `params._meta`.
+"""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlsplit
+
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, get_current_span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from agenthost.builtin_plugins.policies.otel import content
+from agenthost.builtin_plugins.support.lineage import agents_of
+from agenthost.hookspecs import (
+    CallFinished,
+    Handler,
+    Host,
+    Json,
+    Model,
+    ProviderSpec,
+    Reply,
+    Request,
+    Run,
+    Stream,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+    WrapperModel,
+)
+from agenthost.host import explain, root_cause
+
+# Presets that the conventions know by another name.
+_PROVIDERS = {
+    "openai-responses": "openai",
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+_FINISH_REASONS = {"end": "stop", "length": "length", "refused": "content_filter"}
+
+
+class _Traced(set[str]):
+    """The ids of a conversation's calls that have a span, until they finish."""
+
+
+def _address(url: str) -> Json:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.hostname:
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            return {"server.address": parts.hostname, "server.port": port}
+    return {}
+
+
+def _usage(usage: Usage) -> Json:
+    if not (usage.input_tokens or usage.output_tokens):
+        return {}
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens or None,
+        # Backends know this count by one name or the other.
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+        "agenthost.cost_usd": usage.cost_usd,
+    }
+
+
+def _provider(name: str) -> Json:
+    return {"gen_ai.provider.name": _PROVIDERS.get(name, name)}
+
+
+def _call(call: ToolCall) -> Json:
+    return {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
+
+
+class Spans:
+    def __init__(self, host: Host, tracer: Tracer, has_content: Callable[[], bool]) -> None:
+        self._host, self._tracer, self._has_content = host, tracer, has_content
+        carrier = {name: os.environ.get(name.upper(), "") for name in ("traceparent", "tracestate")}
+        self._incoming = TraceContextTextMapPropagator().extract(carrier)
+
+    def _masked(self, attributes: Json) -> Json:
+        return self._host.secrets.mask({name: value for name, value in attributes.items() if value not in (None, "")})
+
+    def _fail(self, span: Span, kind: str, text: str) -> None:
+        """An error's text may quote a prompt or a result, so it is content."""
+        span.set_attribute("error.type", kind)
+        span.set_status(StatusCode.ERROR, content.cut(self._host.secrets.mask(text)) if self._has_content() else None)
+
+    @contextmanager
+    def _span(
+        self, operation: str, target: str, kind: SpanKind, run: Run | None, attributes: Json, began: int | None = None
+    ) -> Iterator[Span]:
+        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run and run.conversation.id}
+        with self._tracer.start_as_current_span(
+            self._host.secrets.mask(f"{operation} {target}".rstrip()),
+            None if get_current_span().get_span_context().is_valid else self._incoming,
+            kind,
+            self._masked(common | attributes),
+            start_time=began,
+            record_exception=False,  # it would be unmasked
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except BaseException as error:
+                self._fail(span, type(root_cause(error)).__name__, explain(error))
+                raise
+
+    @asynccontextmanager
+    async def of_run(self, run: Run) -> AsyncIterator[None]:
+        agents, (provider, _, model) = agents_of(run.conversation.id), (run.model or "").partition("/")
+        name = agents[-1] if agents else self._host.config.project.name
+        attributes = {"gen_ai.agent.name": name, "gen_ai.request.model": model, **_provider(provider)}
+        with self._span("invoke_agent", name, SpanKind.INTERNAL, run, attributes):
+            yield
+
+    def traced_model(self, spec: ProviderSpec, inner: Model) -> Model:
+        return _TracedModel(inner, spec, self)
+
+    async def traced_reply(self, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
+        secrets = self._host.secrets
+        attributes = {
+            "gen_ai.request.model": spec.model,
+            "gen_ai.request.max_tokens": request.max_tokens,
+            "gen_ai.request.stream": True,
+            "gen_ai.output.type": None if request.answer_schema is None else "json",
+            **_provider(spec.name),
+            **_address(spec.url or spec.base_url),
+        }
+        with self._span("chat", spec.model, SpanKind.CLIENT, request.run or self._host.current_run, attributes) as span:
+            has_content = self._has_content() and span.is_recording()
+            if has_content:
+                span.set_attribute("gen_ai.input.messages", content.input_messages(secrets, request.messages))
+            if has_content and request.system:
+                span.set_attribute("gen_ai.system_instructions", content.instructions(secrets, request.system))
+            reply = await model.reply(request, stream)
+            reason = "tool_call" if reply.stop == "end" and reply.message.calls else _FINISH_REASONS[reply.stop]
+            span.set_attributes(self._masked({"gen_ai.response.finish_reasons": [reason], **_usage(reply.usage)}))
+            if has_content:
+                span.set_attribute("gen_ai.output.messages", content.output_messages(secrets, reply.message, reason))
+            return reply
+
+    async def traced_call(self, handler: Handler, tool: Tool, run: Run, call: ToolCall) -> ToolResult:
+        run.state(_Traced).add(call.id)
+        server, attributes = self._host.servers.get(tool.server), _call(call)
+        if server:
+            url = str(server.spec.url or "")
+            attributes |= {"network.transport": "tcp" if url else "pipe", **_address(url)}
+        kind = SpanKind.CLIENT if server else SpanKind.INTERNAL
+        with self._span("execute_tool", tool.name, kind, run, attributes) as span:
+            self._add_arguments(span, call)
+            result = await handler(call)
+            self._add_result(span, result)
+            return result
+
+    def call_finished(self, event: CallFinished, run: Run) -> None:
+        """A call of an unknown or withheld tool is never routed, so its span is made afterwards."""
+        if event.call.id in run.state(_Traced):
+            run.state(_Traced).remove(event.call.id)
+            return
+        began = time.time_ns() - int(event.seconds * 1e9)
+        with self._span("execute_tool", event.call.name[:64], SpanKind.INTERNAL, run, _call(event.call), began) as span:
+            self._add_arguments(span, event.call)
+            self._add_result(span, event.result)
+
+    def _add_arguments(self, span: Span, call: ToolCall) -> None:
+        if self._has_content():
+            span.set_attribute("gen_ai.tool.call.arguments", content.arguments(self._host.secrets, call))
+
+    def _add_result(self, span: Span, result: ToolResult) -> None:
+        if result.is_error:
+            self._fail(span, "tool_error", result.text)
+        elif self._has_content():
+            span.set_attribute("gen_ai.tool.call.result", content.cut(self._host.secrets.mask(result.text)))
+
+
+class _TracedModel(WrapperModel):
+    def __init__(self, inner: Model, spec: ProviderSpec, spans: Spans) -> None:
+        super().__init__(inner)
+        self._spec, self._spans = spec, spans
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await self._spans.traced_reply(self._spec, self.inner, request, stream)
