@@ -18,6 +18,11 @@ _RESOLVE = (
     *("npm", "install", "--package-lock-only", "--package-lock", "--lockfile-version=3", "--prefer-online"),
     *("--omit-lockfile-registry-resolved", "--save", "--git=git", *_COMMON),
 )
+_INSTALL = (
+    *("npm", "ci", "--bin-links", *_COMMON),
+    "--prefer-online",  # a cached list of a package's versions may be older than the lock
+    "--before=9999-01-01",  # asks for the form of that list which `npx` caches, so that an offline cache serves
+)
 
 
 async def resolve(request: Request, registry: Registry, folder: Path) -> Tree:
@@ -83,8 +88,7 @@ async def install(tree: Tree, options: Sequence[str], registry: Registry, folder
     _require_hashes(tree.files)
     if not set(from_git(tree.files)) <= set(tree.pin.scripts):
         raise Fault("it has a package from git that nobody agreed to build. Run `agenthost lock --allow-scripts`.")
-    # A cached list of a package's versions may be older than the lock.
-    await registry.run(["npm", "ci", *_COMMON, "--bin-links", "--prefer-online", *options, *registry.options], folder)
+    await registry.run([*_INSTALL, *options, *registry.options], folder)
     if tree.pin.scripts:
         await registry.run(["npm", "rebuild", "--prefix=.", "--ignore-scripts=false", "--", *tree.pin.scripts], folder)
 
