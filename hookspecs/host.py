@@ -34,6 +34,8 @@ class Options:
     checking: bool = False  # for `check`: go on past what is broken, and leave reporting it to the `check` hook
     plugins: tuple[Path, ...] = ()
     plugin_roots: tuple[Path, ...] = ()
+    stand_in_model: bool = False  # an extension answers for every provider, so none is given its key or need exist
+    stand_in_tools: bool = False  # an extension answers for every tool and hook, so no server gets secrets or starts
     team_only: bool = False  # take only the restrictions of agent.local.toml, as `locked` does too
 
 

@@ -8,7 +8,7 @@ from agenthost.host.errors import explain, root_cause, ungrouped
 from agenthost.host.escaping import printable, visible, visible_json
 from agenthost.host.extensions import load_config
 from agenthost.host.project.binding import convert
-from agenthost.host.project.config import is_valid_id, load_toml, nearest
+from agenthost.host.project.config import is_valid_id, load_toml, nearest, validate_table
 from agenthost.host.project.folders import (
     make_data_folder,
     private_folder,
@@ -58,6 +58,7 @@ __all__ = [
     "terminal_person",
     "ungrouped",
     "user_config",
+    "validate_table",
     "visible",
     "visible_json",
     "write_atomically",

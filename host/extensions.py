@@ -150,18 +150,25 @@ class Extensions:
 
 
 def load_project(
-    named: str | Path | None, objects: Sequence[object] = (), *, locked: bool = False
+    named: str | Path | None,
+    objects: Sequence[object] = (),
+    *,
+    locked: bool = False,
+    select: Callable[[Files], Files] = dict,
 ) -> tuple[Config, Extensions]:
     """The agent.toml in effect, and its extensions, which say what keys it may have."""
     path, trusted = locate(named)
-    files = read_files(path)
+    files = select(read_files(path))
     extensions = Extensions(disabled_by(files, path, locked=locked), objects)
     return with_instructions(extensions.merge(files, path, trusted, locked=locked)), extensions
 
 
-def load_config(named: str | Path | None = None) -> Config:
-    """The file that is named, else the nearest agent.toml, else the user's own."""
-    return load_project(named)[0]
+def load_config(named: str | Path | None = None, *, select: Callable[[Files], Files] = dict) -> Config:
+    """The file that is named, else the nearest agent.toml, else the user's own.
+
+    `select` gets the tables of the layers "team", "local" and "user", and gives those to merge.
+    """
+    return load_project(named, select=select)[0]
 
 
 def _failure(info: ExtensionInfo) -> str:

@@ -143,7 +143,9 @@ class OpenProject:
         if self.options.plugins or self.options.plugin_roots:  # those are the user's choice, and need no consent
             own = OpenProject(self.config, self._loaded, Options(), self.person)
             self.resources.push(own.resources)
-        await trust.require(own)
+        # With nothing real to run, a file that was named need not be held to what tool calls may have done to it.
+        if not (self.config.trusted and self.options.stand_in_model and self.options.stand_in_tools):
+            await trust.require(own)
         learn_secrets(self)
         self._trusted = True
 

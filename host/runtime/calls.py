@@ -25,7 +25,7 @@ async def _find(run: AgentRun, name: str) -> Tool:
     entry = host.plugins.get(name.partition("__")[0])
     for server in host.servers.values():
         # It may have gained the tool since it last ran.
-        if server.entry == entry and server.state in ("idle", "starting"):
+        if server.entry == entry and server.state in ("idle", "starting") and not host.options.stand_in_tools:
             await server.start()
             return await _find(run, name)
     if entry and not any(tool.plugin == entry.id for tool in tools.values()):

@@ -47,7 +47,7 @@ class Fleet:
             for declared in entry.plugin.servers:
                 key = entry.server_key(declared)
                 try:
-                    spec = host.bind(entry, declared)
+                    spec = declared if host.options.stand_in_tools else host.bind(entry, declared)
                 except Fault as fault:
                     self.report(Diagnostic("warning", str(fault), plugin=entry.id, broken=True))
                     continue
@@ -58,7 +58,8 @@ class Fleet:
         await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
         host.hook.before_start(host=host)
         host.emit(Phase("starting"))
-        await _each(wanted.values(), self._start)
+        if not host.options.stand_in_tools:
+            await _each(wanted.values(), self._start)
 
     async def _start(self, server: SupervisedServer) -> None:
         options, settings = self._host.options, server.entry.settings

@@ -25,6 +25,9 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
         )
     provider, _, model = name.partition("/")
     spec = host.providers.get(provider)
+    if host.options.stand_in_model:
+        spec = spec or ProviderSpec(provider, provider)
+        return replace(spec, model=model or spec.default_model or next(iter(spec.models), ""), api_key=None)
     if spec is None:
         causes = "".join(f"\n{item}" for item in host.diagnostics if provider.startswith(f"plugin:{item.plugin}:"))
         raise UsageFault(

@@ -131,6 +131,8 @@ class SupervisedServer:
             self._set_state("failed", f"server `{self.key}` {verb}: {link.reason}{link.recent_log()}")
 
     async def _running(self) -> ServerLink:
+        if self.host.options.stand_in_tools:
+            raise Fault(f"server `{self.key}` is not started while an extension stands in for the tools.")
         if self._link and self._link.reason:
             await self._link.ended.wait()
             await anyio.sleep_until(self._not_before)

@@ -20,7 +20,7 @@ def validate(candidate: Candidate, report: Report) -> Plugin | None:
 def before_start(host: Host) -> None:
     for entry in host.plugins.values():
         bundles = [file for file in entry.plugin.files if file.suffix.lower() in SUFFIXES]
-        if entry.enabled and bundles:
+        if entry.enabled and bundles and not host.options.stand_in_tools:
             from agenthost.builtin_plugins.formats.mcpb.packed import unpack_bundles
 
             unpack_bundles(host, entry, bundles)

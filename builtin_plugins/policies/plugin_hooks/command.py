@@ -119,6 +119,8 @@ async def _read_errors(stream: ByteReceiveStream, kept: bytearray) -> None:
 
 async def run_hook(host: Host, entry: PluginEntry, hook: PluginHook, given: Json) -> Outcome:
     """`given` is its input. However it fails, that is an outcome."""
+    if host.options.stand_in_tools:
+        return unanswered(entry.id, hook.event, "is not run while an extension stands in for the tools")
     usual = PROMPT_SECONDS if hook.event == "UserPromptSubmit" else DEFAULT_SECONDS
     seconds = min(hook.timeout or usual, MAX_SECONDS)
     output, errors, status = bytearray(), bytearray(), None
