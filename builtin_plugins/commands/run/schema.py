@@ -44,7 +44,7 @@ class AnswerSchema:
             cause = _described(error) if isinstance(error, ValidationError) else error
             raise UsageFault(f"{path} is not a JSON Schema in UTF-8: {cause}. Correct the file.") from None
 
-    def _checked(self, text: str) -> Any:
+    def checked(self, text: str) -> Any:
         """The answer as data. Raises `ValueError` with what is wrong with it."""
         fenced = re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
         try:
@@ -66,7 +66,7 @@ class AnswerSchema:
             said = (message.text for message in reversed(conversation.messages[-3:]) if message.role == "assistant")
             unmasked = next(filter(str.strip, said), "") if answer.text else ""  # it may be beside the last call
             try:
-                return json.dumps(host.secrets.mask(self._checked(unmasked)))
+                return json.dumps(host.secrets.mask(self.checked(unmasked)))
             except ValueError as error:
                 problem = f"The answer does not fit the schema: {error}."
             if attempt == ATTEMPTS:

@@ -1,0 +1,124 @@
+"""Finding and reading cases."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agenthost.builtin_plugins.commands.testing.patterns import Pattern
+from agenthost.builtin_plugins.support.files import read_text
+from agenthost.hookspecs import Fault, Table, UsageFault
+from agenthost.host import load_toml, validate_table
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
+
+MAX_BYTES = 1 << 20
+MAX_KEY_PARTS = 100
+RECORDING_SUFFIX = ".recording.json"
+_EXAMPLE = 'prompt = "Say hello."\n\n[expect]\ncontains = ["hello"]'
+
+
+@dataclass(frozen=True)
+class ExpectedCall(Table):
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Expect(Table):
+    contains: tuple[str, ...] = ()
+    matches: tuple[str, ...] = ()
+    schema: str | None = None
+    calls: tuple[ExpectedCall, ...] = ()
+    never: tuple[str, ...] = ()
+    max_usd: float | None = field(default=None, metadata={"ge": 0, "allow_inf_nan": False})
+
+
+@dataclass(frozen=True)
+class _CaseFile(Table):
+    prompt: str | tuple[str, ...]
+    varies: tuple[str, ...] = ()
+    expect: Expect = Expect()
+
+
+@dataclass(frozen=True)
+class Case:
+    path: Path
+    prompts: tuple[str, ...]
+    expect: Expect
+    matches: tuple[Pattern, ...]
+    varies: tuple[Pattern, ...]
+    schema: "AnswerSchema | None"
+
+    @property
+    def recording(self) -> Path:
+        return self.path.with_suffix(RECORDING_SUFFIX)
+
+
+def _is_case(name: str) -> bool:
+    return name.lower().endswith(".toml") and not name.startswith(".")
+
+
+def find_cases(paths: list[Path], config: Path) -> list[Path]:
+    """`config` is the agent.toml, which is no case even where it is among them."""
+    found: list[Path] = []
+    for path in paths:
+        within = [path] if path.is_file() else []
+        if within and not _is_case(path.name):
+            raise UsageFault(f"{path} is not a case. Name a .toml file, or a folder of them.")
+        for parent, folders, files in os.walk(path):
+            folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
+            within += [Path(parent, name) for name in files if _is_case(name)]
+        within = [file for file in within if file not in (config, config.with_name("agent.local.toml"))]
+        if not within:
+            raise UsageFault(f"There is no case at {path}. A case is a .toml file such as:\n\n{_EXAMPLE}")
+        found += sorted(within)
+    return list(dict.fromkeys(found))
+
+
+def _patterns(path: Path, key: str, texts: tuple[str, ...]) -> tuple[Pattern, ...]:
+    patterns = []
+    for text in texts:
+        try:
+            patterns.append(Pattern(text))
+        except ValueError as error:
+            raise UsageFault(f"{path}: `{text}` in `{key}` is no usable pattern: {error}. Correct it.") from None
+    return tuple(patterns)
+
+
+def _require_checks(path: Path, expect: Expect) -> None:
+    if expect == Expect():
+        keys = ", ".join(f"`{key}`" for key in vars(expect))
+        raise UsageFault(f"{path}: it checks nothing. Under [expect], give at least one of {keys}.")
+    texts = {"contains": expect.contains, "matches": expect.matches, "never": expect.never}
+    for key, values in (texts | {"calls": tuple(call.name for call in expect.calls)}).items():
+        if "" in values:
+            raise UsageFault(f"{path}: `expect.{key}` has an empty text, which checks nothing. Fill it in.")
+
+
+def _schema(path: Path, name: str | None) -> "AnswerSchema | None":
+    if name is None:
+        return None
+    from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
+
+    try:
+        return AnswerSchema(path.parent / name)
+    except Fault as fault:
+        raise UsageFault(f"{path}: `expect.schema`: {fault}") from None
+
+
+def read_case(path: Path) -> Case:
+    try:
+        data = load_toml(read_text(path, MAX_BYTES), MAX_KEY_PARTS, MAX_BYTES)
+    except ValueError as error:
+        raise UsageFault(f"{path}: not valid TOML: {error}. Correct it and try again.") from None
+    except Fault as fault:
+        raise UsageFault(f"{path}: {fault}") from None
+    file = validate_table(data, _CaseFile, path)
+    prompts = (file.prompt,) if isinstance(file.prompt, str) else file.prompt
+    if not prompts or not all(map(str.strip, prompts)):
+        raise UsageFault(f"{path}: `prompt` is empty. Give a text, or a list of texts for several turns.")
+    _require_checks(path, file.expect)
+    matches, varies = _patterns(path, "expect.matches", file.expect.matches), _patterns(path, "varies", file.varies)
+    return Case(path, prompts, file.expect, matches, varies, _schema(path, file.expect.schema))

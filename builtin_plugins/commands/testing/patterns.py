@@ -1,0 +1,40 @@
+"""A case's regular expressions, none of which can take for ever."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agenthost.hookspecs import Fault
+
+SECONDS = 1
+MAX_REPEATS = 100_000  # the library unrolls counted repeats as it compiles, where no timeout applies
+
+
+class Pattern:
+    def __init__(self, text: str) -> None:
+        """Raises `ValueError`."""
+        import regex
+
+        self.text = text
+        if math.prod(int(count) or 1 for count in re.findall(r"\{\s*(\d+)", text)) > MAX_REPEATS:
+            raise ValueError(f"its counts multiply to over {MAX_REPEATS:,}")
+        try:
+            self._compiled = regex.compile(text)
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise ValueError(str(error)) from None
+
+    @contextmanager
+    def _in_time(self) -> Iterator[None]:
+        try:
+            yield
+        except (TimeoutError, MemoryError):
+            raise Fault(f"The pattern `{self.text}` took over {SECONDS} s. Make it simpler.") from None
+
+    def is_in(self, text: str) -> bool:
+        with self._in_time():
+            return self._compiled.search(text, timeout=SECONDS) is not None
+
+    def blanked(self, text: str) -> str:
+        with self._in_time():
+            return self._compiled.sub(lambda match: "<varies>" if match[0] else "", text, timeout=SECONDS)

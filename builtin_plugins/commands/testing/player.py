@@ -1,0 +1,229 @@
+"""The extension that answers from recordings, and stops a case where it departs from its own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+
+from agenthost.builtin_plugins.commands.testing.differences import content_text, difference, json_text
+from agenthost.builtin_plugins.commands.testing.portable import MASK, Machine
+from agenthost.builtin_plugins.commands.testing.recorder import Check, Recorder, RunHook
+from agenthost.builtin_plugins.commands.testing.recording import Call, Content, Spending, Turn
+from agenthost.builtin_plugins.commands.testing.stand_ins import FORMAT
+from agenthost.builtin_plugins.commands.testing.trials import Step, Track
+from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
+from agenthost.builtin_plugins.support.model_names import declared_model
+from agenthost.builtin_plugins.support.wording import call_text, one_line
+from agenthost.hookspecs import (
+    ApprovalNeeded,
+    Compacted,
+    Denied,
+    Fault,
+    Handler,
+    Host,
+    Message,
+    Model,
+    ModelLimits,
+    OpenModel,
+    Part,
+    Reasoning,
+    Reply,
+    Request,
+    RequestFinished,
+    StopRun,
+    Stream,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+    find_named,
+    hookimpl,
+)
+from agenthost.host import explain, root_cause
+
+# These only read the agent's own files, or start a conversation that is itself replayed.
+_COMPUTED = ("agents__run", "skills__load", "skills__read", "skills__search")
+# These need the middleware, which a replayed request does not pass, or a person.
+_NEVER_LIVE = ("results__read", "tools__search", "workspace__ask")
+
+
+class _NoModel:
+    limits = ModelLimits()
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        raise StopRun("An extension asked the model outside a case, and a replay has no answer for that.")
+
+
+def _named(call: Call) -> str:
+    return call_text(ToolCall("", call.name, call.final_arguments))
+
+
+def _as_sent(call: Call) -> str:
+    return content_text(call.sent or call.result or Content())
+
+
+class Player(Recorder):
+    """With real tools too, the model is given the recorded results, so that every recorded call is compared."""
+
+    _host: Host
+
+    @hookimpl(specname="before_start")
+    def before_start_playing(self, host: Host) -> None:
+        self._host = host
+
+    @hookimpl(tryfirst=True, specname="provide_model")
+    def provide_no_model(self) -> OpenModel:
+        return nullcontext(_NoModel())
+
+    def _difference(self, recorded: str, now: str, track: Track | None = None) -> str:
+        """With a `track`, what its case says may vary does not count."""
+        return difference(self._host.shared(Machine), recorded, now, track.trial.case.varies if track else ())
+
+    async def _tool_changes(self, track: Track, recorded: list[str], now: list[str]) -> list[str]:
+        trial, known = track.trial, await self._host.tools()
+        definitions = trial.recording.tools if trial.recording else {}
+        changes = [
+            f"The tool `{name}` is new{track.where.replace(' of ', ' to ')}." for name in now if name not in recorded
+        ]
+        for name in recorded:
+            if name not in now:
+                why = known[name].withheld if name in known else ""
+                changes.append(f"The tool `{name}` is no longer offered{f': {why}' if why else '.'}")
+            elif definitions.get(name) != trial.tools[name]:
+                pair = (definitions.get(name), trial.tools[name])
+                old, new = (f"{each.description}\n{json_text(each.input_schema)}" if each else "" for each in pair)
+                shown = self._difference(old, new)
+                changes += [f"The definition of the tool `{name}` has changed.\n{shown}"] if shown else []
+        return changes
+
+    async def _head_changes(self, track: Track, recorded: Turn) -> list[str]:
+        turn, changes = track.turn, []
+        if turn.model != recorded.model:
+            changes.append(f"The model{track.where} has changed.\n- {recorded.model}\n+ {turn.model}")
+        shown = self._difference(recorded.system or "", turn.system or "")
+        if shown:
+            changes.append(f"The instructions{track.where} have changed.\n{shown}")
+        if track.number > 1 and turn.tools is None and recorded.tools is not None:
+            return [*changes, "A server changed its tools during the recorded run, which a replay cannot follow."]
+        return changes + await self._tool_changes(track, recorded.tools or [], turn.tools or [])
+
+    def _message_changes(self, track: Track, recorded: Turn) -> Iterator[str]:
+        calls = track.transcript.turns[-2].calls if track.number > 1 else []
+        for old, new in zip(track.recorded_turn(track.number - 1).calls, calls, strict=True):
+            shown = self._difference(_as_sent(old), _as_sent(new))
+            if shown:
+                yield f"The model{track.where} would get another result for {_named(new)}\n{shown}"
+        before, now = ("\n\n".join(map(content_text, turn.user)) for turn in (recorded, track.turn))
+        shown = self._difference(before, now)
+        if shown:
+            yield f"The prompt{track.where} has changed.\n{shown}"
+
+    def _charge(self, spent: Spending) -> Usage:
+        """Price, report and budget a recorded request, as the wrappers that a replay does not reach would have."""
+        host, usage = self._host, Usage(**{str(name): count for name, count in spent.usage.items()})
+        if not spent.failed:
+            spec = declared_model(host, spent.model) if usage.input_tokens else None
+            cost = host.hook.price_request(spec=spec, usage=usage, host=host) if spec else None
+            usage = replace(usage, cost_usd=cost)
+        host.emit(RequestFinished(spent.model, usage, 0, "It failed when it was recorded." if spent.failed else ""))
+        ledger = ledger_of(host, host.current_run)
+        if ledger:
+            ledger.add(usage)
+        return usage
+
+    async def reply(self, track: Track, model: Model, request: Request, stream: Stream) -> Reply:
+        trial, recorded = track.trial, track.recorded_turn(track.number)
+        if recorded.stop is None:
+            asked = "".join(f"\n+ {one_line(content.text)}" for content in track.turn.user)
+            trial.stop_as_stale(f"The model{track.where} would be sent request {track.number}, which is new.{asked}")
+        head, messages = await self._head_changes(track, recorded), list(self._message_changes(track, recorded))
+        # After an update, the real servers' results are worth seeing even where a definition has changed.
+        if messages or (head and self._host.options.stand_in_tools):
+            trial.stop_as_stale(*head, *messages)
+        trial.stale += head
+        usages = [self._charge(spent) for spent in recorded.requests]
+        if recorded.summary:
+            self._host.emit(Compacted(0, 0, recorded.summary, Usage()))
+        parts: list[Part] = []
+        if recorded.reasoning:
+            stream.reasoning(recorded.reasoning)
+            parts.append(Reasoning(recorded.reasoning))
+        if recorded.text:
+            stream.text(recorded.text)
+            parts.append(Text(recorded.text))
+        for call in recorded.calls:
+            parts.append(ToolCall(f"call_{os.urandom(6).hex()}", call.name, call.arguments, call.malformed))
+        usage = usages[-1] if usages else Usage()
+        return Reply(Message("assistant", tuple(parts)), recorded.stop, usage, recorded.detail)
+
+    async def verdict(self, step: Step, check: Check) -> str | None:
+        recorded = step.recorded
+        if recorded and recorded.refused:
+            raise Denied(recorded.refused)
+        try:
+            return await check()
+        except ApprovalNeeded:
+            # A recording is a file that anyone can edit, so it approves nothing that really runs.
+            if recorded and recorded.approved and self._host.options.stand_in_tools:
+                return "it was approved when it was recorded"
+            if recorded and recorded.sent and not recorded.result:  # under --yes, a `deny` that may fit refuses
+                raise Fault(recorded.sent.text) from None
+            raise
+
+    def _is_computed(self, tool: Tool, call: ToolCall) -> bool:
+        if tool.plugin or tool.name not in _COMPUTED:
+            return False
+        skill = find_named(self._host.skills, str(call.arguments.get("name"))) if "skills" in tool.name else None
+        entry = self._host.plugins.get(skill.plugin) if skill else None
+        return not (entry and entry.plugin.format == FORMAT)
+
+    async def result(self, step: Step, handler: Handler, tool: Tool, call: ToolCall) -> ToolResult:
+        trial, recorded = step.track.trial, step.recorded
+        if self._is_computed(tool, call):
+            return await handler(call)
+        if recorded and recorded.sent and not recorded.result and MASK in json_text(call.arguments):
+            raise Fault(recorded.sent.text)  # the host kept a mask from being written, and a replay has no secret
+        if recorded is None or recorded.result is None:
+            then = f" The model was told: {one_line(recorded.sent.text)}" if recorded and recorded.sent else ""
+            trial.stop_as_stale(f"{_named(step.call)} would run, and did not when it was recorded.{then}")
+        old, new = (f"{each.name} {json_text(each.final_arguments)}" for each in (recorded, step.call))
+        shown = self._difference(old, new)
+        if shown:
+            trial.stop_as_stale(f"A call would run with other arguments.\n{shown}")
+        content = recorded.result
+        if not self._host.options.stand_in_tools and (tool.plugin or tool.name not in _NEVER_LIVE):
+            await self._compare_with_real(step, content, handler, call)
+        if recorded.raised:
+            raise Fault(content.text)
+        return ToolResult(call.id, (Text(content.text), *content.media), content.is_error, content.structured)
+
+    async def _compare_with_real(self, step: Step, recorded: Content, handler: Handler, call: ToolCall) -> None:
+        try:
+            result = await handler(call)
+            real = Content.of(result.parts, result.is_error)
+        except Exception as error:
+            if isinstance(root_cause(error), StopRun):
+                raise
+            real = Content(text=explain(error), is_error=True)
+        try:
+            shown = self._difference(content_text(recorded), content_text(real), step.track)
+        except Fault as fault:  # of a pattern, and so no result for the model
+            raise StopRun(str(fault)) from None
+        if shown:
+            advice = "If a part of it is meant to vary, give the case a pattern for that part in `varies`."
+            step.track.trial.problems.append(f"The result of {_named(step.call)} has changed.\n{shown}\n{advice}")
+
+    async def outcome(self, track: Track, recorded: Outcome | None, name: str, run_hook: RunHook) -> Outcome:
+        if recorded is None:
+            track.trial.stop_as_stale(f"There is no recorded run of {name} at this point.")
+        if self._host.options.stand_in_tools:
+            return recorded
+        real = await run_hook()
+        shown = self._difference(json_text(vars(recorded)), json_text(vars(real)), track)
+        if not shown:
+            return recorded
+        track.trial.problems.append(f"The answer of {name} has changed.\n{shown}")
+        objects = real.decision or real.stop or real.new_input or not real.has_answered
+        return real if objects else recorded  # the calls are real, so a guard keeps its say

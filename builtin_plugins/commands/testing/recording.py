@@ -1,0 +1,194 @@
+"""The format of a recording.
+
+It holds no id, time or duration, and each turn holds only what is new, so recording the same run again changes no line.
+A call holds its result, its hooks and its sub-agent, so the order in which calls finish leaves no trace.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PlainSerializer, ValidationError
+
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
+from agenthost.builtin_plugins.support.files import read_text
+from agenthost.hookspecs import (
+    ConfigField,
+    Fault,
+    Json,
+    Media,
+    Part,
+    PluginHook,
+    PromptCommand,
+    Skill,
+    SubAgent,
+    Text,
+    Tool,
+)
+from agenthost.host import write_atomically
+
+VERSION = 1
+MAX_BYTES = 64 << 20
+
+
+def _joined(value: object) -> object:
+    return "\n".join(value) if isinstance(value, list) and all(isinstance(line, str) for line in value) else value
+
+
+def _split(text: str) -> str | list[str]:
+    return text.split("\n") if "\n" in text else text
+
+
+# In the file, a text of several lines is an array of them, so that a diff shows the line that changed.
+Lines = Annotated[str, BeforeValidator(_joined), PlainSerializer(_split, when_used="json")]
+Count = Literal["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Content(Record):
+    """A user's message, or a call's result."""
+
+    text: Lines = ""
+    media: tuple[Media, ...] = ()
+    is_error: bool = False
+    structured: Any = None
+
+    @classmethod
+    def of(cls, parts: Sequence[Part], is_error: bool = False, structured: Any = None) -> Self:
+        text = "\n".join(part.text for part in parts if isinstance(part, Text))
+        media = tuple(part for part in parts if isinstance(part, Media))
+        return cls(text=text, media=media, is_error=is_error, structured=structured)
+
+
+class HookRun(Record):
+    hook: int  # its position among its plugin's hooks
+    outcome: Outcome
+
+
+class Call(Record):
+    name: str
+    arguments: Json = Field(default_factory=dict)
+    malformed: str = ""
+    hooks: list[HookRun] = Field(default_factory=list)
+    ran_with: Json | None = None  # where a repair or a hook changed the arguments
+    approved: bool = False  # the team's rules alone would not have let it run
+    refused: str = ""  # by a person
+    conversation: "Transcript | None" = None  # a sub-agent's
+    result: Content | None = None  # the tool's own. None if it did not run
+    raised: bool = False  # the result is a `Fault`'s message
+    sent: Content | None = None  # what the model got, where that is not the result
+
+    @property
+    def final_arguments(self) -> Json:
+        return self.arguments if self.ran_with is None else self.ran_with
+
+
+class Spending(Record):
+    """One request to a provider. A turn has several where there was a retry, a fallback or a summary."""
+
+    model: str
+    usage: dict[Count, NonNegativeInt] = Field(default_factory=dict)  # a price is not recorded, since it changes
+    failed: bool = False
+
+
+class Turn(Record):
+    """One request and its reply. A conversation's last turn has no `stop` if only hooks ran in it."""
+
+    hooks: list[HookRun] = Field(default_factory=list)
+    inline: list[Call] = Field(default_factory=list)  # calls that the model did not make, such as a command's
+    model: str | None = None  # these three are None while they stay as in the turn before
+    system: Lines | None = None
+    tools: list[str] | None = None
+    user: list[Content] = Field(default_factory=list)
+    summary: Lines = ""
+    reasoning: Lines = ""
+    text: Lines = ""
+    calls: list[Call] = Field(default_factory=list)
+    stop: Literal["end", "length", "refused"] | None = None
+    detail: str = ""
+    requests: list[Spending] = Field(default_factory=list)
+
+
+class Transcript(Record):
+    turns: list[Turn] = Field(min_length=1)
+
+    def calls(self, depth: int = 0) -> Iterator[tuple[Call, int]]:
+        """In the order in which they were asked for, with each sub-agent's after the call that started it."""
+        for turn in self.turns:
+            for call in (*turn.inline, *turn.calls):
+                yield call, depth
+                if call.conversation:
+                    yield from call.conversation.calls(depth + 1)
+
+
+class Definition(Record):
+    description: Lines = ""
+    input_schema: Json
+
+
+class Offer(Record):
+    """What a server offered, where agent.lock does not say."""
+
+    tools: list[Tool]
+    instructions: Lines = ""
+    has_resources: bool = False
+
+
+class PluginCopy(Record):
+    """As much of an installed plugin as a replay needs where it is not installed."""
+
+    digest: str
+    servers: list[str] = Field(default_factory=list)
+    several_servers: bool = False
+    config: list[ConfigField] = Field(default_factory=list)
+    skills: list[Skill] = Field(default_factory=list)
+    commands: list[PromptCommand] = Field(default_factory=list)
+    agents: list[SubAgent] = Field(default_factory=list)  # with instructions only where the agent ran
+    hooks: list[PluginHook] = Field(default_factory=list)
+    files: dict[str, Lines] = Field(default_factory=dict)  # of the commands and skills that became prompts
+
+
+class Recording(Record):
+    conversation: Transcript
+    setup: dict[str, str] = Field(default_factory=dict)
+    tools: dict[str, Definition] = Field(default_factory=dict)
+    unpinned: dict[str, Offer] = Field(default_factory=dict)
+    plugins: dict[str, PluginCopy] = Field(default_factory=dict)
+
+
+def _damaged(path: Path, cause: str) -> Fault:
+    advice = "Restore it from version control, or record it again with `agenthost test --record`."
+    return Fault(f"{path} is damaged: {cause}. {advice}")
+
+
+def read_recording(path: Path) -> Recording:
+    if not path.exists():
+        raise Fault(f"There is no recording at {path}. Make it with `agenthost test --record`.")
+    try:
+        data = json.loads(read_text(path, MAX_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is not JSON ({error})") from None
+    except Fault as fault:
+        raise Fault(f"{path}: {fault}") from None
+    version = data.pop("version", None) if isinstance(data, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged(path, "it has no `version`")
+    if version > VERSION:
+        raise Fault(f"{path} has version {version}, and this agenthost reads version {VERSION}. Upgrade agenthost.")
+    try:
+        return Recording.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise _damaged(path, f"at `{'.'.join(map(str, problem['loc'][:12]))}`: {problem['msg']}") from None
+
+
+def write_recording(path: Path, recording: Recording) -> None:
+    data = {"version": VERSION, **recording.model_dump(mode="json", exclude_defaults=True)}
+    text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+    if len(text.encode()) > MAX_BYTES:
+        raise Fault(f"The recording would be over {MAX_BYTES >> 20} MiB. Split the case, or ask for less.")
+    write_atomically(path, text, private=False)

@@ -1,0 +1,66 @@
+"""Running cases side by side on one host."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import anyio
+
+from agenthost.builtin_plugins.commands.testing.expectations import unmet
+from agenthost.builtin_plugins.commands.testing.trials import AS_RECORDED, TRIAL, Trial
+from agenthost.builtin_plugins.support.invocations import as_typed
+from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.prompts import user_message
+from agenthost.hookspecs import Conversation, Fault, Host, Interrupted, Listener
+from agenthost.host import explain, root_cause, ungrouped
+
+T = TypeVar("T")
+
+
+async def side_by_side(items: Sequence[T], work: Callable[[T], Awaitable[None]], jobs: int) -> None:
+    waiting = iter(items)
+
+    async def worker() -> None:
+        for item in waiting:
+            await work(item)
+            await anyio.lowlevel.checkpoint()  # a replay waits for nothing, and Ctrl-C must get its turn
+
+    with ungrouped():
+        async with anyio.create_task_group() as group:
+            for _ in range(min(jobs, len(items))):
+                group.start_soon(worker)
+
+
+def _note_unused_replies(trial: Trial) -> None:
+    for track in trial.tracks.values():
+        recorded = sum(turn.stop is not None for turn in track.recorded.turns) if track.recorded else 0
+        if recorded >= track.number:
+            requests = counted(track.number - 1, "request")
+            trial.stale.append(f"The model{track.where} was sent {requests}, and the recording has {recorded}.")
+
+
+async def run_trial(host: Host, trial: Trial, model: str | None = None, listener: Listener | None = None) -> None:
+    conversation, began, token = Conversation(), time.monotonic(), TRIAL.set(trial)
+    try:
+        for prompt in trial.case.prompts:
+            answer = await host.run(
+                user_message([as_typed(host, prompt)]), conversation, model=model, listener=listener
+            )
+        trial.answer = answer.text
+        _note_unused_replies(trial)
+    except Exception as error:
+        cause = root_cause(error)
+        if isinstance(cause, Interrupted) or not isinstance(cause, Fault):
+            raise
+        if AS_RECORDED not in str(cause):
+            trial.problems.append(f"The run ended early: {explain(error)}")
+    finally:
+        TRIAL.reset(token)
+    trial.seconds = time.monotonic() - began
+    for track in trial.tracks.values():
+        track.close()
+    if trial.answer is not None:
+        try:
+            trial.problems.extend(unmet(trial, trial.answer, await host.tools()))
+        except Fault as fault:
+            trial.problems.append(str(fault))

@@ -1,0 +1,145 @@
+"""Standing in for servers, and for plugins that are pinned but not installed."""
+
+import tempfile
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agenthost.builtin_plugins.commands.testing.portable import Machine, mark, restored
+from agenthost.builtin_plugins.commands.testing.recording import Offer, PluginCopy, Recording, Transcript
+from agenthost.builtin_plugins.commands.testing.setup import locked_offer, plugin_pins
+from agenthost.builtin_plugins.support.files import confined, read_text
+from agenthost.builtin_plugins.support.invocations import invoked
+from agenthost.hookspecs import (
+    Candidate,
+    Config,
+    Fault,
+    Host,
+    Plugin,
+    Project,
+    PromptCommand,
+    ServerDetails,
+    ServerSpec,
+    Skill,
+    SubAgent,
+    find_named,
+    hookimpl,
+)
+
+FORMAT = "recording"
+MAX_FILE_BYTES = 8 << 20
+
+
+def _used(host: Host, prompts: Sequence[str], transcript: Transcript) -> list[Skill | PromptCommand | SubAgent]:
+    """Those whose text reached the model in another way than as a call's result."""
+    used: list[Skill | PromptCommand | SubAgent | None] = []
+    for prompt in prompts:
+        found = invoked(host, prompt)
+        used.append(found[0] if found else None)
+    for call, _ in transcript.calls():
+        agent = find_named(host.agents, str(call.final_arguments.get("agent"))) if call.conversation else None
+        if agent:
+            skills = (f"{agent.plugin}:{name}" for name in agent.skills)
+            used += [agent, *(find_named(host.skills, name) for name in (*skills, *agent.skills))]
+    return [item for item in used if item]
+
+
+def plugin_copies(host: Host, prompts: Sequence[str], transcript: Transcript) -> dict[str, PluginCopy]:
+    used, copies = _used(host, prompts, transcript), {}
+    paths = {item.path for item in used}
+    files = {item.path / "SKILL.md" if isinstance(item, Skill) else item.path for item in used}
+    files -= {item.path for item in used if isinstance(item, SubAgent)}
+    for name, pin in sorted(plugin_pins(host.config).items()):
+        entry = host.plugins.get(name)
+        if entry is None:
+            continue
+        plugin, root = entry.plugin, entry.candidate.path
+        copies[name] = PluginCopy(
+            digest=pin.digest,
+            servers=[spec.name for spec in plugin.servers],
+            several_servers=plugin.several_servers,
+            config=[field for field in plugin.config if field.type != "password" or field.default is None],
+            skills=list(plugin.skills),
+            commands=list(plugin.commands),
+            agents=[agent if agent.path in paths else replace(agent, instructions="") for agent in plugin.agents],
+            hooks=list(plugin.hooks),
+            files={
+                file.relative_to(root).as_posix(): read_text(file, MAX_FILE_BYTES)
+                for file in sorted(files)
+                if file.is_relative_to(root)
+            },
+        )
+    return copies
+
+
+def _merged(copies: Sequence[PluginCopy]) -> PluginCopy:
+    """Each case has the parts that it used."""
+    used = {agent.name: agent for copy in copies for agent in copy.agents if agent.instructions}
+    files = {name: text for copy in copies for name, text in copy.files.items()}
+    agents = [used.get(agent.name, agent) for agent in copies[0].agents]
+    return copies[0].model_copy(update={"agents": agents, "files": files})
+
+
+def _unpacked(name: str, copy: PluginCopy, root: Path) -> Plugin:
+    copy = restored(copy, {mark(f"plugin:{name}"): str(root)})
+    items: list[Skill | PromptCommand | SubAgent] = [*copy.skills, *copy.commands, *copy.agents]
+    for path in (*(item.path for item in items), *(skill.root or root for skill in copy.skills)):
+        confined(path, root)
+    for relative, text in copy.files.items():
+        file = confined(root / relative, root)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text.encode(errors="replace"))
+    return Plugin(
+        name,
+        FORMAT,
+        servers=tuple(ServerSpec(server, "stdio") for server in copy.servers),
+        several_servers=copy.several_servers,
+        config=tuple(copy.config),
+        skills=tuple(copy.skills),
+        commands=tuple(copy.commands),
+        agents=tuple(copy.agents),
+        hooks=tuple(copy.hooks),
+    )
+
+
+class StandIns:
+    """An extension, for recordings that agree on what the unpinned servers offer."""
+
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        self._recordings = recordings
+        self._plugins: dict[Path, tuple[str, PluginCopy]] = {}
+
+    @hookimpl(wrapper=True)
+    def discover(self, config: Config, host: Project) -> Generator[None, list[Iterable[Any]], list[Iterable[Any]]]:
+        found = [item for items in (yield) for item in items]
+        installed = {item.id for item in found if isinstance(item, Candidate)}
+        for name, pin in plugin_pins(config).items():
+            copies = [each.plugins[name] for each in self._recordings if name in each.plugins]
+            copies = [copy for copy in copies if copy.digest == pin.digest]
+            if copies and name not in installed:
+                root = Path(host.resources.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-"))).resolve()
+                self._plugins[root] = name, _merged(copies)
+                found.append(Candidate(root, pin.origin or pin.source, id=name, installed=True))
+        return [found]
+
+    @hookimpl(tryfirst=True)
+    def validate(self, candidate: Candidate) -> Plugin | None:
+        if candidate.path not in self._plugins:
+            return None
+        try:
+            return _unpacked(*self._plugins[candidate.path], candidate.path)
+        except Fault:
+            raise Fault("a recording names a file outside this plugin. Record the case again.") from None
+
+    @hookimpl
+    def before_start(self, host: Host) -> None:
+        machine = Machine(host)
+        recorded: Mapping[str, Offer] = self._recordings[0].unpinned
+        for key, server in host.servers.items():
+            locked = locked_offer(host, server)
+            if locked:
+                server.defer(locked[0], details=locked[1])
+            elif key in recorded:
+                offer = machine.restored(recorded[key])
+                server.defer(offer.tools, details=ServerDetails(offer.instructions, offer.has_resources))

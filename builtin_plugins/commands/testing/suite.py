@@ -1,0 +1,171 @@
+"""The four ways to test: replay, replay with real tools, run for real, and record."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from agenthost.builtin_plugins.commands.testing import setup
+from agenthost.builtin_plugins.commands.testing.cases import Case
+from agenthost.builtin_plugins.commands.testing.layers import team_config
+from agenthost.builtin_plugins.commands.testing.player import Player
+from agenthost.builtin_plugins.commands.testing.portable import Machine, changed
+from agenthost.builtin_plugins.commands.testing.recorder import Recorder
+from agenthost.builtin_plugins.commands.testing.recording import Recording, write_recording
+from agenthost.builtin_plugins.commands.testing.results import Attempt, Result, attempt_of
+from agenthost.builtin_plugins.commands.testing.running import run_trial, side_by_side
+from agenthost.builtin_plugins.commands.testing.stand_ins import StandIns, plugin_copies
+from agenthost.builtin_plugins.commands.testing.trials import Trial
+from agenthost.hookspecs import Config, Fault, Host, Listener, Options, Person
+from agenthost.host import explain, open_host
+
+# These write files, install packages or send traces, and change nothing that the model is sent.
+_OFF_IN_REPLAY = ("audit", "history", "lazy-start", "otel", "packages", "relink")
+
+
+@dataclass
+class Entry:
+    case: Case
+    result: Result
+    recording: Recording | None = None
+
+
+@dataclass
+class Suite:
+    own: Config  # with the person's own files. Whatever is real needs it to have been trusted
+    options: Options
+    jobs: int
+    person: Person | None = None
+    listener: Listener | None = None
+    on_result: Callable[[Result], None] = lambda result: None
+
+    @cached_property
+    def _team(self) -> Config:
+        return team_config(self.own.path, lend=False)
+
+    @asynccontextmanager
+    async def _real_host(self, extension: type[Recorder]) -> AsyncIterator[Host]:
+        """Every server starts, so that a test never rests on cached definitions, or goes without a server."""
+        options = replace(self.options, refresh=True, stand_in_model=extension is Player)
+        config, extensions = team_config(self.own.path, lend=True), [extension(self._team, self.own)]
+        async with open_host(
+            config, options=options, extensions=extensions, person=self.person, listener=self.listener
+        ) as host:
+            if not options.stand_in_model:
+                await host.use_model()
+            await host.start()
+            for key in setup.server_keys(host):
+                if key not in host.servers or host.servers[key].state != "ready":
+                    raise Fault(f"No case ran, because the server `{key}` did not start. See `agenthost check`.")
+            yield host
+
+    @asynccontextmanager
+    async def _replaying_host(self, recordings: Sequence[Recording]) -> AsyncIterator[Host]:
+        team = self._team
+        off = [*team.extensions.get("disable", ()), *_OFF_IN_REPLAY]
+        async with open_host(
+            replace(team, extensions=team.extensions | {"disable": off}),
+            options=replace(self.options, stand_in_model=True, stand_in_tools=True),
+            extensions=[Player(team, team), StandIns(recordings)],
+            listener=self.listener,
+        ) as host:
+            await host.require_trust()  # which asks nothing here, and learns the secrets to mask
+            yield host
+
+    async def _play(self, host: Host, today: dict[str, str], case: Case, recording: Recording) -> Trial:
+        trial = Trial(case, host.shared(Machine).restored(recording))
+        changes = setup.changes(recording.setup, today)
+        # They are what --live-tools is run for. A replay goes on too, to show what they do to the definitions.
+        (trial.stale if host.options.stand_in_tools else trial.notes).extend(changes)
+        model = host.options.model or host.config.agent.model or recording.conversation.turns[0].model
+        await run_trial(host, trial, model)
+        return trial
+
+    async def _play_all(self, host: Host, entries: Sequence[Entry], done: Callable[[Entry, Attempt], None]) -> None:
+        today = {key: host.shared(Machine).portable(value) for key, value in setup.describe(host).items()}
+
+        async def play(entry: Entry) -> None:
+            assert entry.recording
+            trial = await self._play(host, today, entry.case, entry.recording)
+            entry.result.notes += [note for note in trial.notes if note not in entry.result.notes]
+            done(entry, attempt_of(trial, host.secrets))
+
+        await side_by_side(entries, play, self.jobs)
+
+    async def _replay(self, entries: Sequence[Entry], done: Callable[[Entry, Attempt], None]) -> None:
+        """One host serves all the recordings that agree on what the unpinned servers offer."""
+        groups = defaultdict(list)
+        for entry in entries:
+            assert entry.recording
+            groups[entry.recording.model_dump_json(include={"unpinned"})].append(entry)
+        for group in groups.values():
+            async with self._replaying_host([entry.recording for entry in group if entry.recording]) as host:
+                await self._play_all(host, group, done)
+
+    def _finish(self, entry: Entry, attempt: Attempt) -> None:
+        entry.result.attempts.append(attempt)
+        self.on_result(entry.result)
+
+    async def replay(self, entries: Sequence[Entry]) -> None:
+        await self._replay(entries, self._finish)
+
+    async def replay_with_tools(self, entries: Sequence[Entry]) -> None:
+        async with self._real_host(Player) as host:
+            await self._play_all(host, entries, self._finish)
+
+    async def run_live(self, entries: Sequence[Entry], repeat: int) -> None:
+        async with self._real_host(Recorder) as host:
+
+            async def run(entry: Entry) -> None:
+                trial = Trial(entry.case)
+                await run_trial(host, trial)
+                entry.result.notes = trial.notes
+                entry.result.attempts.append(attempt_of(trial, host.secrets))
+                if len(entry.result.attempts) == repeat:
+                    self.on_result(entry.result)
+
+            await side_by_side([entry for entry in entries for _ in range(repeat)], run, self.jobs)
+
+    async def record(self, entries: Sequence[Entry]) -> None:
+        as_in_ci = Suite(self.own, replace(self.options, yes=False), 1)
+        async with self._real_host(Recorder) as host:
+            today, unpinned = setup.describe(host), setup.unpinned_offers(host)
+            if unpinned:
+                names = ", ".join(f"`{key}`" for key in unpinned)
+                host.warn(f"a replay cannot tell when the tools of {names} change. Pin them with `agenthost lock`.")
+
+            async def record(entry: Entry) -> None:
+                trial = Trial(entry.case)
+                await run_trial(host, trial)
+                entry.result.notes = trial.notes
+                entry.result.attempts.append(attempt_of(trial, host.secrets))
+                if trial.answer is None or (trial.problems and entry.case.recording.exists()):
+                    was_kept = entry.case.recording.exists()
+                    entry.result.notes.append(f"Nothing was saved{', and the old recording is kept' * was_kept}.")
+                else:
+                    recording = Recording(
+                        conversation=trial.transcript,
+                        setup=today,
+                        tools=dict(sorted(trial.tools.items())),
+                        unpinned=unpinned,
+                        plugins=plugin_copies(host, entry.case.prompts, trial.transcript),
+                    )
+                    entry.recording = changed(recording, host.shared(Machine).portable)
+                    await as_in_ci._replay([entry], _save)
+                self.on_result(entry.result)
+
+            await side_by_side(entries, record, self.jobs)
+
+
+def _save(entry: Entry, replayed: Attempt) -> None:
+    """Only a recording that has just been seen to replay takes the place of the old one."""
+    assert entry.recording
+    if replayed.stale or replayed.answer is None:
+        causes = replayed.stale or replayed.problems
+        entry.result.error = "\n".join(["Nothing was saved, because this run would not replay.", *causes])
+        return
+    try:
+        write_recording(entry.case.recording, entry.recording)
+    except (Fault, OSError) as error:
+        entry.result.error = f"Nothing was saved: {explain(error)}"

@@ -1,0 +1,149 @@
+"""One run of one case, written down as it happens."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from agenthost.builtin_plugins.commands.testing.cases import Case
+from agenthost.builtin_plugins.commands.testing.recording import (
+    Call,
+    Content,
+    Definition,
+    HookRun,
+    Recording,
+    Transcript,
+    Turn,
+)
+from agenthost.hookspecs import Message, Reasoning, Reply, Request, Run, StopRun, Tool, ToolCall, ToolResult, Usage
+
+AS_RECORDED = "The case does not run as it was recorded."
+
+
+@dataclass
+class Trial:
+    case: Case
+    recording: Recording | None = None  # the one to replay
+    transcript: Transcript = field(default_factory=lambda: Transcript(turns=[Turn()]))
+    tools: dict[str, Definition] = field(default_factory=dict)
+    tracks: dict[str, "Track"] = field(default_factory=dict)  # by the id of the conversation
+    stale: list[str] = field(default_factory=list)  # how the agent differs from the recorded one
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    answer: str | None = None  # to the last prompt. None if the run ended before it
+    usage: Usage = Usage()
+    unpriced: set[str] = field(default_factory=set)  # models
+    seconds: float = 0
+
+    def stop_as_stale(self, *causes: str) -> NoReturn:
+        self.stale += causes
+        raise StopRun(AS_RECORDED)
+
+    def track(self, run: Run) -> "Track":
+        if run.conversation.id not in self.tracks:
+            self.tracks[run.conversation.id] = self._new_track()
+        return self.tracks[run.conversation.id]
+
+    def _new_track(self) -> "Track":
+        step = STEP.get()
+        if step is None:
+            return Track(self, self.transcript, self.recording.conversation if self.recording else None)
+        step.call.conversation = Transcript(turns=[Turn()])
+        where = f" of the agent `{step.call.final_arguments.get('agent', step.call.name)}`"
+        return Track(self, step.call.conversation, step.recorded.conversation if step.recorded else None, where)
+
+
+@dataclass
+class Step:
+    """A call that is being made."""
+
+    track: "Track"
+    call: Call
+    recorded: Call | None
+
+
+TRIAL: ContextVar[Trial | None] = ContextVar("trial", default=None)
+STEP: ContextVar[Step | None] = ContextVar("step", default=None)
+
+
+@dataclass
+class Track:
+    """One conversation of a trial. The last turn of `transcript` is the one that has no reply yet."""
+
+    trial: Trial
+    transcript: Transcript
+    recorded: Transcript | None
+    where: str = ""  # for messages
+    _seen: int = 0  # messages
+    _head: tuple[str, str, Sequence[Tool]] | None = None
+    _asked: Sequence[ToolCall] = ()  # by the last reply
+
+    @property
+    def turn(self) -> Turn:
+        return self.transcript.turns[-1]
+
+    @property
+    def number(self) -> int:
+        return len(self.transcript.turns)
+
+    def recorded_turn(self, number: int) -> Turn:
+        """A blank one where the recording has none."""
+        turns = self.recorded.turns if self.recorded else []
+        return turns[number - 1] if 0 < number <= len(turns) else Turn()
+
+    def note_request(self, request: Request, model: str) -> None:
+        turn, before = self.turn, self._head
+        self._head = model, request.system, request.tools
+        turn.model = None if before and before[0] == model else model
+        turn.system = None if before and before[1] == request.system else request.system
+        if not before or before[2] != request.tools:
+            tools = sorted(request.tools, key=lambda tool: tool.name)
+            turn.tools = [tool.name for tool in tools]
+            for tool in (tool for tool in tools if tool.name not in self.trial.tools):
+                self.trial.tools[tool.name] = Definition(description=tool.description, input_schema=tool.input_schema)
+        for message in request.messages[self._seen :]:
+            if message.role == "user":
+                turn.user.append(Content.of(message.parts))
+            elif message.role == "tool":
+                self._note_results(message)
+        self._seen = len(request.messages)
+
+    def _note_results(self, message: Message) -> None:
+        results = (part for part in message.parts if isinstance(part, ToolResult))
+        for call, result in zip(self.transcript.turns[-2].calls, results, strict=True):
+            sent, own = Content.of(result.parts, result.is_error), call.result
+            if not own or (sent.text, sent.media, sent.is_error) != (own.text, own.media, own.is_error):
+                call.sent = sent
+
+    def note_reply(self, reply: Reply) -> None:
+        turn, message = self.turn, reply.message
+        turn.reasoning = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+        turn.text, turn.stop, turn.detail = message.text, reply.stop, reply.detail
+        turn.calls = [
+            Call(name=call.name, arguments=call.arguments, malformed=call.malformed) for call in message.calls
+        ]
+        self._asked = message.calls
+        self.transcript.turns.append(Turn())
+
+    def step(self, call: ToolCall) -> Step:
+        # By identity, since a provider may give two calls the same id.
+        position = next((at for at, asked in enumerate(self._asked) if asked is call), None)
+        if position is None:
+            position, calls = len(self.turn.inline), self.turn.inline
+            calls.append(Call(name=call.name, arguments=call.arguments))
+            recorded = self.recorded_turn(self.number).inline
+        else:
+            calls, recorded = self.transcript.turns[-2].calls, self.recorded_turn(self.number - 1).calls
+        return Step(self, calls[position], recorded[position] if position < len(recorded) else None)
+
+    def hook_runs(self) -> tuple[list[HookRun], list[HookRun]]:
+        """Those of the call that is being made, or else of this turn: so far, and as recorded."""
+        step = STEP.get()
+        if step and step.track is self:
+            return step.call.hooks, step.recorded.hooks if step.recorded else []
+        return self.turn.hooks, self.recorded_turn(self.number).hooks
+
+    def close(self) -> None:
+        """Drop the last turn if nothing happened in it."""
+        if self.number > 1 and self.turn == Turn():
+            self.transcript.turns.pop()
