@@ -91,11 +91,12 @@ class FileStore(ConversationStore):
             try:
                 lines = records.read(path)
                 header = next(lines, {})
-                prompt = next((record["message"].text for record in lines if "message" in record), "")
+                first = next((record["message"] for record in lines if "message" in record), Message("user", ()))
             except Fault as fault:
                 self._host.warn(str(fault))
                 continue
             updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+            prompt = (first.notes or {}).get("command") or first.text  # as it was typed, and not what it became
             title = one_line(prompt.strip().partition("\n")[0], 60)
             yield StoredConversation(id_of(path), updated, title), header.get("project", "")
 

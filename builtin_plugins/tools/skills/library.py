@@ -124,6 +124,8 @@ class Library:
 
     def _shared_file(self, skill: Skill, given: str) -> Path | None:
         """A file elsewhere in its plugin that the skill names or links to, or a page of Markdown there."""
+        from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
+
         if skill.root is None:
             return None
         try:
@@ -138,7 +140,7 @@ class Library:
         # Where the plugin is the project itself, its other files are not the skill's to give away.
         is_page = path.suffix == ".md" and not self._host.config.project.is_relative_to(skill.root)
         is_named = os.path.isfile(path) and f"/{path.name}" in read_document(skill)[1]
-        return path if is_link or is_page or is_named else None
+        return path if (is_link or is_page or is_named) and may_send(self._host, path, skill.root) else None
 
     @cached_property
     def _index(self) -> "Index":

@@ -8,11 +8,13 @@ from pathlib import Path
 from agenthost.builtin_plugins.policies._arguments.claude import grant, is_about
 from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.questions import turn_of
+from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.skills.files import read_document
 from agenthost.builtin_plugins.tools.skills.front_matter import words
 from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders, filled_text
 from agenthost.builtin_plugins.tools.slash_commands import ID_PREFIX, Allowed, mentions
 from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
+from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
 from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Question, Run, Skill, Text, Tool, ToolCall
 from agenthost.host import visible
 
@@ -49,7 +51,7 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
             f"Set `enabled = true` under [shell] in {host.config.path.name}, and check `tools.deny`."
         )
     texts = list(map(placeholders.fill, texts))
-    named = _named_files(host, run, item, "\n".join(texts))
+    named = _named_files(host, run, item, "\n".join(texts), typed)
     files = mentions.attach(list(dict.fromkeys([*typed, *named])), here)
     await _offer_tools(host, run, item, [filled_text(host, item, rule) for rule in words(fields.get("allowed-tools"))])
     outputs = [await _output(host, run, item, command) for command in commands]
@@ -96,17 +98,18 @@ def _split(body: str) -> tuple[list[str], list[str]]:
     return [*texts, body[start:]], commands
 
 
-def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str) -> list[Path]:
-    entry = host.plugins.get(item.plugin)
-    own = entry.candidate.path if entry else item.path
-    roots = [host.config.project, own]
+def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str, typed: list[Path]) -> list[Path]:
+    """Its author is not the person whose files these are, so its text gets only what the model could read unasked."""
+    entry, root = host.plugins.get(item.plugin), workspace_root(host.config)
+    own = (entry.candidate.path if entry else item.path).resolve()
     allowed = []
-    for path in mentions.mentioned(text, Path.cwd(), roots):
-        if mentions.may_name(path, roots):
+    for path in mentions.mentioned(text, Path.cwd(), [root, own]):
+        if may_send(host, path, own):
             allowed.append(path)
-        else:
+        elif path not in typed:
             run.warn(
-                f"/{item.name} names {path}, which may hold credentials or is outside the project. It is not sent."
+                f"/{item.name} names {path}, which is outside the project, may hold credentials or is under a rule. "
+                "It is not sent. To send it, type it with `@` yourself."
             )
     return allowed
 

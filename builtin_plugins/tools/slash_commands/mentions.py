@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agenthost.builtin_plugins.support.files import may_hold_secrets, read_bytes
+from agenthost.builtin_plugins.support.files import read_bytes
 from agenthost.builtin_plugins.support.media import checked
 from agenthost.hookspecs import Fault, Media, Text
 
@@ -25,17 +25,15 @@ def _existing(name: str, folder: Path) -> Path | None:
 
 
 def mentioned(text: str, folder: Path, roots: Sequence[Path] = ()) -> list[Path]:
-    """A name such as `@types/node`, which is no file, is only text. A path that begins with a root may have spaces."""
+    """A name such as `@types/node`, which is no file, is only text. A path that begins with a root may have spaces.
+
+    What is not in `folder` is looked for in the first root.
+    """
     for root in roots:
         text = text.replace(f"@{root}", "@" + str(root).replace(" ", "\\ "))
     names = (match[1] or match[2].replace("\\ ", " ") for match in _MENTION.finditer(text))
-    return list(dict.fromkeys(filter(None, (_existing(name, folder) for name in names))))
-
-
-def may_name(path: Path, roots: Sequence[Path]) -> bool:
-    """Whether a command's own text may send this file. Its author is not the person whose files these are."""
-    within = [path.relative_to(root).parts for root in roots if path.is_relative_to(root)]
-    return any(not any(map(may_hold_secrets, parts)) for parts in within)
+    paths = (_existing(name, folder) or (_existing(name, roots[0]) if roots else None) for name in names)
+    return list(dict.fromkeys(filter(None, paths)))
 
 
 def _content(path: Path, shown: str) -> Text | Media:

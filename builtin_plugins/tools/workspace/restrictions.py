@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.policies._arguments.values import PathPattern
 from agenthost.builtin_plugins.policies._rules import Rules
-from agenthost.builtin_plugins.support.workspace_paths import guard, name_guard
+from agenthost.builtin_plugins.support.workspace_paths import READ, guard, name_guard, workspace_root
 from agenthost.hookspecs import Host, Tool
 
 
@@ -25,3 +25,12 @@ class Restrictions:
 
     def hides(self, path: Path) -> bool:
         return self.by_rule(path) or (self._guards and bool(guard(self._host, self._root, path, False)))
+
+
+def may_send(host: Host, path: Path, own: Path) -> bool:
+    """Whether a command's or a skill's text may bring in this file unasked. `own` is the folder that it came in."""
+    root = workspace_root(host.config)
+    restrictions, is_in_workspace = Restrictions(host, root, READ), path.is_relative_to(root)
+    if path.is_relative_to(own) and own != root:
+        return not (name_guard(path.relative_to(own), False) or (is_in_workspace and restrictions.by_rule(path)))
+    return is_in_workspace and not restrictions.hides(path)

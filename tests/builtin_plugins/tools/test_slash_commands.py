@@ -160,3 +160,32 @@ async def test_allowed_tools_are_one_question_and_last_for_one_run(project, mode
     assert "Bash(touch:*)" in person.questions[0] and "WebFetch" not in person.questions[0]
     assert len(person.questions) == 3
     assert {file.name for file in project.dir.iterdir()} == {"agent.toml", "plugins", "inline", "one"}
+
+
+def test_a_command_sends_no_file_that_the_model_would_have_to_ask_for(project, model):
+    files = {"tls/server.key": "a key", "private/a.md": "denied", "hr/b.md": "asked", "docs/c.md": "plain"}
+    for name, text in files.items():
+        project.write(name, f"<{text}>")
+    rules = {"deny": ["workspace__read(private/*)"], "ask": ["workspace__read(hr/*)"]}
+    body = " ".join(f"@{name}" for name in files)
+    configure(project, model, {"commands/fix.md": body}, tools=rules, workspace={"enabled": True})
+    prompt = sent(project, model, "/fix")
+    assert [text for text in files.values() if f"<{text}>" in prompt] == ["plain"]
+    assert "<a key>" in sent(project, model, "/fix @tls/server.key")
+
+
+@pytest.mark.anyio
+async def test_a_commands_file_is_found_from_a_subfolder(project, model, monkeypatch):
+    configure(project, model.say("done"), {"commands/fix.md": "Follow @style.md"})
+    project.write("style.md", "the style")
+    monkeypatch.chdir(project.write("src/a.py", "").parent)
+    async with project.open() as host:
+        await host.run([Invocation("/fix")])
+    assert "the style" in str(model.requests)
+
+
+def test_a_conversation_is_titled_with_the_command_as_it_was_typed(project, model):
+    configure(project, model, {"commands/fix.md": "## Context"})
+    project.write(".env", "API_TOKEN=hunter2-very-s3cret-9981")
+    sent(project, model, "/fix hunter2-very-s3cret-9981")
+    assert "/fix [masked]" in project.run("history").stdout
