@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary, ref
 
+from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.workspace.diffs import unified
 from agenthost.builtin_plugins.tools.workspace.editing import Change, plan
 from agenthost.builtin_plugins.tools.workspace.files import TextFile, digest, load, save, seen_by
+from agenthost.builtin_plugins.tools.workspace.subfolders import pointers
 from agenthost.hookspecs import Conversation, Fault, Host, Run, Text, ToolCall, ToolResult
 
 MAX_DIFF = 200_000  # characters, in a result
@@ -57,7 +59,8 @@ async def apply(run: Run, host: Host, call: ToolCall) -> ToolResult:
     added, removed = (sum(line.startswith(sign) for line in diff.split("\n")[2:]) for sign in "+-")
     summary = f"{'Created' if change.before is None else 'Changed'} {change.name} (+{added} -{removed} lines)."
     shown = diff if len(diff) <= MAX_DIFF else f"{diff[:MAX_DIFF]}\n[The diff is cut here.]\n"
-    return ToolResult(call.id, (Text(summary),), structured={"path": change.name, "sha256": version, "diff": shown})
+    parts = (Text(summary), *pointers(run, workspace_root(host.config), change.name))
+    return ToolResult(call.id, parts, structured={"path": change.name, "sha256": version, "diff": shown})
 
 
 def _record(change: Change, run: Run, host: Host) -> None:

@@ -17,9 +17,9 @@ from agenthost.builtin_plugins.support.workspace_paths import READ, locate, work
 from agenthost.builtin_plugins.tools.workspace.changes import Journal
 from agenthost.builtin_plugins.tools.workspace.files import TextFile, load
 from agenthost.builtin_plugins.tools.workspace.restrictions import Restrictions
+from agenthost.builtin_plugins.tools.workspace.subfolders import INSTRUCTION_FILES
 from agenthost.hookspecs import Fault, Host, Message, Run, Text
 
-INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 MAX_CHARACTERS = 64_000  # of instructions, with their imports
 MAX_IMPORT_DEPTH = 5
 _CODE = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
@@ -78,7 +78,8 @@ async def _tool_names(run: Run) -> str:
 
 async def _describe(run: Run, host: Host, date: str) -> str:
     root = workspace_root(host.config)
-    file = next((root / name for name in INSTRUCTION_FILES if os.path.exists(root / name)), None)
+    names = (*INSTRUCTION_FILES, ".claude/CLAUDE.md")
+    file = next((root / name for name in names if os.path.exists(root / name)), None)
     sections = _Instructions(root, run, host).sections(file) if file else ()
     system = platform.system().replace("Darwin", "macOS")
     # The date is last, so that conversations of different days share the longest start.

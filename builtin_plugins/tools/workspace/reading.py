@@ -6,6 +6,7 @@ from agenthost.builtin_plugins.support import media
 from agenthost.builtin_plugins.support.workspace_paths import locate, workspace_root
 from agenthost.builtin_plugins.tools.workspace.definitions import checked_arguments
 from agenthost.builtin_plugins.tools.workspace.files import TextFile, clip, digest, load, seen_by
+from agenthost.builtin_plugins.tools.workspace.subfolders import pointers
 from agenthost.hookspecs import Fault, Host, Media, Run, Secrets, Text, ToolCall, ToolResult
 
 PAGE_LINES = 2000
@@ -61,6 +62,5 @@ async def read(run: Run, host: Host, call: ToolCall) -> ToolResult:
     content = _content(data, name, first, count, host.secrets)
     seen_by(run)[name] = version = digest(data)
     # Outside a conversation nothing is resumed, and some MCP clients show `structured` in place of the text.
-    return ToolResult(
-        call.id, (content,), structured={"path": name, "sha256": version} if run.conversation.id else None
-    )
+    structured = {"path": name, "sha256": version} if run.conversation.id else None
+    return ToolResult(call.id, (content, *pointers(run, root, name)), structured=structured)

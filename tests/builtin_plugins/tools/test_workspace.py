@@ -1,4 +1,5 @@
 import os
+import re
 import time
 from contextlib import asynccontextmanager
 
@@ -260,3 +261,27 @@ async def test_a_question_for_the_user(project):
         assert await call("ask", question="Which?", options=["red", "blue"]) == "The user answered: blue"
     async with workspace(project) as call:
         assert "Nobody" in await call("ask", question="Which?")
+
+
+async def test_the_model_is_pointed_once_to_a_subfolders_instructions(project, model):
+    for name in ("AGENTS.md", "web/AGENTS.md", "web/CLAUDE.md", "web/ui/CLAUDE.md", "web/ui/a.js", "api/AGENTS.md"):
+        project.write(name, "text")
+    read = ("workspace__read", {"path": "web/ui/a.js"})
+    model.calls(read).calls(read).call("workspace__write", {"path": "api/new.py", "content": "x"}).say("done")
+    project.configure(model, workspace=ON, tools={"allow": ["*"]})
+    async with project.open() as host:
+        await host.run("go")
+    named = [re.findall(r"\[(\S+) has the project's", result) for result in model.results()]
+    assert named == [["web/AGENTS.md", "web/ui/CLAUDE.md"], [], ["api/AGENTS.md"]]
+
+
+async def test_a_projects_skill_gives_no_file_that_a_rule_or_a_guard_covers(project, model):
+    names = ["docs/style.md", "private/plan.md", "tls/server.key"]
+    project.write(".claude/skills/ship/SKILL.md", f"---\nname: ship\ndescription: d\n---\nSee {', '.join(names)}.")
+    for name in names:
+        project.write(name, "the content")
+    model.calls(*(("skills__read", {"name": "ship", "path": f"../../../{name}"}) for name in names)).say("done")
+    project.configure(model, workspace=ON, tools={"deny": ["workspace__read(private/*)"]})
+    async with project.open() as host:
+        await host.run("go")
+    assert [result == "the content" for result in model.results()] == [True, False, False]
