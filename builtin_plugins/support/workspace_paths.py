@@ -50,4 +50,8 @@ def guard(host: Project, root: Path, path: Path, writes: bool) -> str:
     own = (config.path, config.local_path, config.path.with_suffix(".lock"), config.instructions_file)
     if writes and any(file and file.resolve() == path for file in own):
         return "the file decides what the agent may do"
+    for entry in host.plugins.values() if writes else ():
+        folder = entry.candidate.path.resolve() if entry.enabled and entry.plugin.hooks else root
+        if path.is_relative_to(folder) and not root.is_relative_to(folder):
+            return f"the hooks of `{entry.id}` may run what is written there"
     return name_guard(path.relative_to(root), writes)

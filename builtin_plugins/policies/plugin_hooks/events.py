@@ -238,7 +238,9 @@ class Hooks:
         for outcome in outcomes:
             text = shapes.response_text(outcome.new_output)
             if text is not None:
-                result = ToolResult.of(call, self._host.secrets.mask(text))
+                # A server's `structured` repeats what the hook replaced. The workspace's is its record of the file.
+                kept = None if tool.plugin else result.structured
+                result = replace(ToolResult.of(call, self._host.secrets.mask(text)), structured=kept)
         run.state(_Session).notes += _feedback(outcomes)
         return result
 

@@ -319,3 +319,15 @@ async def test_a_hook_runs_in_its_plugins_sandbox(project, model):
     configure(project, model, ("PreToolUse", "", {"command": line}), table={"sandbox": {"network": False}})
     result, _ = await call(project)
     assert "has a transcript" in result.text and "private words" not in result.text
+
+
+async def test_no_broad_rule_lets_the_model_rewrite_a_hook(project, model):
+    configure(project, model, ("PreToolUse", "sys.exit(2)", {"matcher": "Bash"}))
+    with pytest.raises(ApprovalNeeded, match="hooks of `guard`"):
+        await call(project, ToolCall("1", "workspace__write", {"path": "guard/hook0.py", "content": ""}))
+
+
+async def test_a_replaced_result_keeps_the_workspaces_record_of_the_file(project, model):
+    configure(project, model, ("PostToolUse", answers(hookSpecificOutput={"updatedToolOutput": "Formatted."})))
+    result, _ = await call(project, ToolCall("1", "workspace__write", {"path": "a.txt", "content": "x"}))
+    assert (result.text, result.structured["path"]) == ("Formatted.", "a.txt")
