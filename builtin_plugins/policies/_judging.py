@@ -67,7 +67,7 @@ def judge(rules: Rules, call: ToolCall, tool: Tool, run: Run, host: Host) -> tup
     verdict, by_name = rules.judge(tool)
     if verdict == "deny":
         raise Denied(by_name)
-    if tool.never_asks:
+    if tool.never_asks and not rules.restricting(tool, "ask"):
         return by_name, []
     allowing = rules.allowing(tool)
     grants = [] if rules.has_ask_rule(tool) else list(granted(run, tool, host))

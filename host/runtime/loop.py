@@ -145,6 +145,8 @@ class Loop:
             stream.flush()
             earlier = text if self._conversation.messages[-1].role == "tool" else ""
             text = secrets.mask(reply.message.text, names)
+            if self._run.parent:  # it gets this text as a result, with the masks already in it
+                self._run.parent.state(MaskGuard).distrust([text])
             calls = reply.message.calls
             if reply.stop != "end":
                 calls = tuple(replace(call, malformed="the reply that held it was not complete.") for call in calls)

@@ -31,9 +31,12 @@ class MaskGuard:
 
     def resume(self, conversation: Conversation) -> None:
         """A stored conversation does not say which masks are the host's, so all count as that."""
-        self._masked |= _lines_with_masks([message.text for message in conversation.messages]) - self._literal
         results = [part for message in conversation.messages for part in message.parts if isinstance(part, ToolResult)]
-        self._masked |= _lines_with_masks([result.text for result in results]) - self._literal
+        self.distrust([message.text for message in conversation.messages] + [result.text for result in results])
+
+    def distrust(self, texts: list[str]) -> None:
+        """Count the masks in these texts as the host's."""
+        self._masked |= _lines_with_masks(texts) - self._literal
 
     def mask(self, secrets: Secrets, shown: T, found: set[str] | None = None) -> T:
         masked = secrets.mask(shown, found)

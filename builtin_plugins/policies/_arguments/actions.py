@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from agenthost.builtin_plugins.policies._arguments import values
-from agenthost.builtin_plugins.policies._arguments.syntax import SHELL, Rule, escape
+from agenthost.builtin_plugins.policies._arguments.syntax import NAMING, SHELL, Rule, escape
 from agenthost.builtin_plugins.support import platforms
 from agenthost.builtin_plugins.support.workspace_paths import (
     EDIT,
@@ -24,7 +24,7 @@ from agenthost.builtin_plugins.support.workspace_paths import (
     name_guard,
     workspace_root,
 )
-from agenthost.hookspecs import Project, Tool, ToolCall
+from agenthost.hookspecs import Project, Tool, ToolCall, find_named
 
 if TYPE_CHECKING:
     from agenthost.builtin_plugins.policies._arguments.shell import Command
@@ -128,6 +128,22 @@ class FileAction(Action):
         return self.suggestion()
 
 
+class NamedAction(Action):
+    """A call for a sub-agent or a skill, which answers both to NAME and to PLUGIN:NAME."""
+
+    def __init__(self, call: ToolCall, tool: Tool, root: Path, host: Project) -> None:
+        super().__init__(call, tool, root)
+        written = str(call.arguments.get(NAMING[tool.name]))
+        item = find_named(host.agents, written) if tool.name == "agents__run" else find_named(host.skills, written)
+        self._names = [written, item.name, f"{item.plugin}:{item.name}"] if item else [written]
+
+    def _values(self, rule: Rule) -> list[str]:
+        return self._names if rule.argument == NAMING[self._tool.name] else super()._values(rule)
+
+    def covered_by(self, rule: Rule) -> bool:
+        return any(values.text_covers(rule.pattern, text) for text in self._values(rule))
+
+
 def _shell_rule(pattern: str) -> str:
     return f"{SHELL}({'command=' if re.match(r'[A-Za-z_][A-Za-z0-9_-]* *=', pattern) else ''}{pattern})"
 
@@ -214,6 +230,8 @@ def actions_of(call: ToolCall, tool: Tool, host: Project) -> list[Action]:
     root, command = host.config.project.resolve(), call.arguments.get("command")
     if not tool.plugin and tool.name in FILE_TOOLS:
         return [FileAction(call, tool, host)]
+    if not tool.plugin and tool.name in NAMING:
+        return [NamedAction(call, tool, root, host)]
     if tool.plugin or tool.name != SHELL or not isinstance(command, str) or not command.strip():
         return [Action(call, tool, root)]
     if platforms.SHELL != "bash":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from agenthost.builtin_plugins.policies._arguments.actions import Action, actions_of
-from agenthost.builtin_plugins.policies._arguments.syntax import SHELL, Rule, parse
+from agenthost.builtin_plugins.policies._arguments.syntax import NAMING, SHELL, Rule, parse
 from agenthost.builtin_plugins.support.claude_tools import names_tool
 from agenthost.builtin_plugins.support.workspace_paths import FILE_TOOLS
 from agenthost.hookspecs import Fault, Host, Run, Tool, ToolCall
@@ -74,6 +74,8 @@ def _translate(text: str, tool: Tool, host: Host) -> Rule | None:
     if not tool.plugin and tool.name in FILE_TOOLS:
         # There, `/src` starts at the project and `//src` at the top of the file system.
         return Rule(text, tool.name, "", pattern[1:] if pattern.startswith("/") else pattern)
+    if not tool.plugin and tool.name in NAMING and "=" not in pattern:
+        return Rule(text, tool.name, NAMING[tool.name], pattern)
     with suppress(ValueError):
         return parse(f"{tool.name}({pattern})")
     return None

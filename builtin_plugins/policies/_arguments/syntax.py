@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 SHELL = "shell__run"
+NAMING = {"agents__run": "agent", "skills__load": "name", "skills__read": "name"}  # the argument that holds the name
 # The arguments of the tools whose rules may leave `NAME=` out. The first is the one that is meant then.
 _ARGUMENTS = {
     SHELL: ("command",),

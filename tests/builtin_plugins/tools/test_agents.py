@@ -201,3 +201,39 @@ def test_ctrl_c_ends_every_agent(project, model):
         assert process.wait(30) == 130
     assert project.run("run", "--continue", "More.").stdout.strip() == "Going on."
     assert len(model.results()) == 2
+
+
+async def test_a_mask_in_an_agents_answer_is_not_written_over_the_secret(project, model):
+    project.write(".env", "DB_PASSWORD=hunter2-very-s3cret-9981\n")
+    file = project.write("app.ini", "password=hunter2-very-s3cret-9981\n")
+    project.configure(model, agents=HELPER, **TOOLS)
+    model.calls(task()).call("workspace__read", {"path": "app.ini"}).say("password=[masked]")
+    model.calls(shell("cat > app.ini <<'END'\npassword=[masked]\nEND")).say("Done.")
+    await run(project)
+    assert "hunter2" in file.read_text()
+    assert "not the real text" in model.results()[-1]
+
+
+@pytest.mark.parametrize(("rule", "called"), [("critic", "team:critic"), ("team:critic", "critic")])
+async def test_a_rule_about_an_agent_holds_for_both_of_its_names(project, model, rule, called):
+    plugins, rules = agent_plugin(project, critic=""), [f"agents__run(agent={rule})"]
+    project.configure(model.calls(task(called)).say("Done."), plugins=plugins, tools={"deny": rules})
+    await run(project)
+    assert "tools.deny" in model.results()[0]
+    project.configure(model.calls(task(called)), plugins=plugins, tools={"ask": rules})
+    with pytest.raises(ApprovalNeeded):
+        await run(project)
+
+
+async def test_an_agents_file_may_forbid_one_other_agent(project, model):
+    plugins = agent_plugin(project, lead="disallowedTools: Agent(critic)", critic="")
+    model.calls(task("lead")).calls(task("team:critic")).say("Alone.").say("Done.")
+    project.configure(model, plugins=plugins)
+    await run(project)
+    assert "is denied to the agent `lead`" in model.results(2)[0]
+
+
+async def test_a_tool_may_be_called_as_published_skills_name_it(project, model):
+    project.configure(model.call("Bash", {"command": "echo ran"}).say("Done."), **TOOLS)
+    await run(project)
+    assert model.results() == ["ran"]
