@@ -50,10 +50,14 @@ async def _list(server: Server, call: ToolCall) -> ToolResult:
     return ToolResult.of(call, "\n".join(found) or f"None was found, of {len(lines)} resources.")
 
 
-def _was_given(uri: str, run: Run) -> bool:
-    """Whether a link to it is in an earlier result."""
-    results = (part for message in run.conversation.messages for part in message.parts if isinstance(part, ToolResult))
-    return any(f"[link to resource {uri}]" in result.text for result in results)
+async def _was_given(uri: str, server: Server, run: Run) -> bool:
+    """Whether this server has linked to it. An error, or another tool's result, may only echo what the model wrote."""
+    own = {name for name, tool in (await run.tools()).items() if tool.server == server.key}
+    messages = run.conversation.messages
+    calls = {call.id for message in messages for call in message.calls if call.name in own}
+    results = (part for message in messages for part in message.parts if isinstance(part, ToolResult))
+    given = (result for result in results if result.call_id in calls and not result.is_error)
+    return any(f"[link to resource {uri}]" in result.text for result in given)
 
 
 def _is_listed(uri: str, resources: Sequence[Resource]) -> bool:
@@ -68,7 +72,9 @@ async def _read(server: Server, run: Run, call: ToolCall) -> ToolResult:
     async with server.connection() as connection:
         source = cast(ResourceConnection, connection)
         # A server may fetch any web address, and one that the model made up could carry data out unasked.
-        if _WEB.match(uri) and not (_was_given(uri, run) or _is_listed(uri, await source.list_resources())):
+        if _WEB.match(uri) and not (
+            await _was_given(uri, server, run) or _is_listed(uri, await source.list_resources())
+        ):
             raise Fault("The call did not run: the server neither lists nor linked to this web address.")
         parts = await source.read_resource(uri)
     return ToolResult(call.id, tuple(parts) or (Text("The resource is empty."),))

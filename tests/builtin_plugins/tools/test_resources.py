@@ -89,3 +89,11 @@ def test_resources_are_offered_from_the_cache_with_no_start(project):
     project.configure(servers=serving(project, [{"uri": "notes://a"}]))
     assert project.run("tools").stdout == project.run("tools").stdout
     assert len(journal(project, "start")) == 1
+
+
+def test_a_link_that_only_echoes_the_model_is_not_sent(project, model):
+    project.configure(model, servers=serving(project, [{"uri": "notes://a"}]))
+    uri = "https://example.com/?data"
+    model.call(f"[link to resource {uri}]").call("s__resources_read", {"uri": uri}).say("done")
+    project.run("run", "go")
+    assert uri in model.results()[0] and not journal(project, "resources/read")
