@@ -5,6 +5,7 @@ import ipaddress
 import select
 import socket
 import ssl
+import sys
 from contextlib import closing
 
 import pytest
@@ -70,6 +71,18 @@ async def test_a_private_ca_is_trusted_only_once_it_is_named(project, tls_model,
     with pytest.raises(Fault, match="did not load"):
         await Bench().run(project)
     monkeypatch.setenv("SSL_CERT_FILE", tls_model.ca)
+    assert (await Bench().run(project)).text == "Hello."
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems keep their certificates in no file.")
+async def test_a_ca_in_the_systems_store_is_trusted(project, tls_model, monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    # Only root can add to the real store, so the places where it is looked for are moved.
+    nowhere = ssl.get_default_verify_paths()._replace(cafile=None, capath=None)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: nowhere)
+    monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [tls_model.ca])
+    configure(project, tls_model.say("Hello."), "openai")
     assert (await Bench().run(project)).text == "Hello."
 
 
