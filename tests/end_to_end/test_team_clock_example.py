@@ -1,5 +1,6 @@
 """The example's recordings, which a real model and a real server made, replay in a fresh clone."""
 
+import re
 import shutil
 import subprocess
 
@@ -26,3 +27,10 @@ def test_an_edited_skill_makes_only_its_case_stale(clone):
     skill.write_text(skill.read_text().replace("the date in", "the hour in"))
     output = clone.run("test", trusted=False, code=1).stdout
     assert "+ What is the hour in Paris?" in output and "1 stale, 2 passed" in output
+
+
+def test_other_packages_in_the_lock_make_every_case_stale(clone):
+    lock = clone.dir / "agent.lock"
+    lock.write_text(re.sub("sha256:[0-9a-f]{4}", "sha256:0000", lock.read_text()))
+    output = clone.run("test", trusted=False, code=1).stdout
+    assert "The server `time` has changed" in output and "3 stale" in output

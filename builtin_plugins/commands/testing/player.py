@@ -225,5 +225,6 @@ class Player(Recorder):
         if not shown:
             return recorded
         track.trial.problems.append(f"The answer of {name} has changed.\n{shown}")
-        objects = real.decision or real.stop or real.new_input or not real.has_answered
+        is_guard = real.event in ("PreToolUse", "UserPromptSubmit")
+        objects = real.stop or (is_guard and (real.decision or real.new_input or not real.has_answered))
         return real if objects else recorded  # the calls are real, so a guard keeps its say

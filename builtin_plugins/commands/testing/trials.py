@@ -17,6 +17,7 @@ from agenthost.builtin_plugins.commands.testing.recording import (
 )
 from agenthost.hookspecs import Message, Reasoning, Reply, Request, Run, StopRun, Tool, ToolCall, ToolResult, Usage
 
+Head = tuple[str, str, Sequence[Tool]]  # a request's model, system prompt and tools
 AS_RECORDED = "The case does not run as it was recorded."
 
 
@@ -75,7 +76,8 @@ class Track:
     recorded: Transcript | None
     where: str = ""  # for messages
     _seen: int = 0  # messages
-    _head: tuple[str, str, Sequence[Tool]] | None = None
+    _head: Head | None = None  # of the latest request
+    _answered: Head | None = None  # of the latest that got a reply. A fallback is sent the same turn again
     _asked: Sequence[ToolCall] = ()  # by the last reply
 
     @property
@@ -92,7 +94,7 @@ class Track:
         return turns[number - 1] if 0 < number <= len(turns) else Turn()
 
     def note_request(self, request: Request, model: str) -> None:
-        turn, before = self.turn, self._head
+        turn, before = self.turn, self._answered
         self._head = model, request.system, request.tools
         turn.model = None if before and before[0] == model else model
         turn.system = None if before and before[1] == request.system else request.system
@@ -122,7 +124,7 @@ class Track:
         turn.calls = [
             Call(name=call.name, arguments=call.arguments, malformed=call.malformed) for call in message.calls
         ]
-        self._asked = message.calls
+        self._asked, self._answered = message.calls, self._head
         self.transcript.turns.append(Turn())
 
     def step(self, call: ToolCall) -> Step:

@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 
+from agenthost.host.testing.model import completion
 from support.project import plain_server
 
 SKILL = "---\nname: triage\ndescription: Triage a ticket.\n---\nLook in ${CLAUDE_SKILL_DIR}.\nAsk for the priority.\n"
@@ -119,6 +120,51 @@ def test_a_plugin_that_is_not_installed_replays_while_its_pin_holds(team):
     assert team.journal.read_text() == journal
     clone.write("agent.lock", (clone.dir / "agent.lock").read_bytes().replace(b'"sha256:', b'"sha256:0'))
     assert "The plugin `desk` has changed" in clone.run("test", code=1).stdout
+
+
+def test_live_tools_runs_the_hooks_and_one_that_now_objects_stops_the_call(team):
+    for name, text in plugin_files(team.journal).items():
+        team.project.write(f"desk/{name}", text)
+    team.configure(plugins={"desk": {"source": "./desk"}})
+    team.case()
+    assert "the hooks of `desk` are off" in team.project.run("test", "--record", code=2).stderr
+    team.project.run("lock")
+    team.model.call("plain__echo", {"text": "hi"}).say("Done.")
+    team.record()
+    assert "1 passed" in team.test("--live-tools")
+
+    team.journal.write_text("")
+    team.project.write("desk/hook.py", "raise SystemExit(2)")
+    assert "The answer of the PreToolUse hook of `desk` has changed" in team.test("--live-tools", code=1)
+    assert "call echo" not in team.journal.read_text()
+
+
+def test_a_run_with_a_fallback_and_a_summary_replays_in_a_folder_of_another_length(team):
+    def answer(exchange):
+        last, text = exchange.body["messages"][-1]["content"], f"{len(team.model.requests)} {team.project.dir} "
+        calls = [("plain__echo", {"text": text, "times": 3000 // len(text)})] * 2 if last.startswith("Task") else ()
+        exchange.reply(completion("Done.", calls))
+
+    team.configure(agent={"context_tokens": 3000, "fallback": ["scripted/b"]}, extensions={"retry": {"attempts": 1}})
+    team.case(prompt=["Task 1.", "Task 2.", "Task 3."])
+    team.model.send(b"{}", 503).steps.extend([answer] * 20)
+    team.record()
+    assert '"summary"' in team.recording().read_text() and "scripted/b" in team.recording().read_text()
+    assert "1 passed" in team.clone().run("test").stdout
+
+
+def test_a_commands_inline_shell_line_is_replayed_with_a_provider_that_only_one_person_has(team):
+    project = team.project
+    project.write("agent.toml", '[agent]\nmodel = "mine/m"\n[shell]\nenabled = true\n[workspace]\nenabled = true\n')
+    project.write("agent.local.toml", f'[providers.mine]\ntype = "openai"\nbase_url = "{team.model.url}"\n')
+    project.write(".claude/commands/go.md", "We are in !`touch made; pwd`\n")
+    team.case(prompt="/go")
+    team.model.say("Done.")
+    team.record("--yes")
+    (project.dir / "made").unlink()
+    clone = team.clone()
+    assert "1 passed" in clone.run("test", trusted=False).stdout
+    assert not (clone.dir / "made").exists()
 
 
 def test_a_call_that_no_rule_allows_any_more_fails_and_an_approved_one_does_not_ask(team):
