@@ -43,6 +43,7 @@ class Registry(ThreadingHTTPServer):
             {"server": server, "_meta": {"io.modelcontextprotocol.registry/official": official}}
             for server, official in self.entries
             if query.get("search", "").lower() in server["name"].lower()
+            and (official["status"] != "deleted" or query.get("include_deleted") == "true")
             and (official["isLatest"] if version == "latest" else version in (None, server["version"]))
         ]
         start = int(query.get("cursor", "a&b 0").removeprefix("a&b "))

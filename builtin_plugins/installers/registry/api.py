@@ -69,8 +69,8 @@ async def read_page(registry: str, query: dict[str, str], seconds: float) -> Pag
 
 
 async def pages(registry: str, search: str, version: str, *, most: int, seconds: float) -> AsyncIterator[Page]:
-    """`search` is a part of a name: the API looks at nothing else."""
-    query = {"search": search, "version": version, "limit": str(PAGE_SIZE)}
+    """`search` is a part of a name: the API looks at nothing else. Deleted servers come too, so that `add` can warn."""
+    query = {"search": search, "version": version, "limit": str(PAGE_SIZE), "include_deleted": "true"}
     for _ in range(most):
         page = await read_page(registry, query, seconds)
         yield page

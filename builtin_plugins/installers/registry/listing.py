@@ -11,6 +11,7 @@ PAGE_SECONDS = 4
 TOTAL_SECONDS = 12
 MAX_PAGES = 10
 MAX_WORDS = 3
+MIN_SEARCH = 3  # characters: a registry may refuse fewer
 
 
 def _own_words(listed: Listed) -> str:
@@ -23,7 +24,8 @@ async def _gather(registry: str, words: list[str], found: dict[str, Listed]) -> 
     """False if there was more than was read. Names that start with a word come first, so no limit cuts them off."""
     is_whole = True
     with anyio.move_on_after(TOTAL_SECONDS):
-        for search in [*(f"/{word}" for word in words if "/" not in word), *words]:
+        searches = [*(f"/{word}" for word in words if "/" not in word), *words]
+        for search in (search for search in searches if len(search) >= MIN_SEARCH):
             cursor = ""
             async for page in pages(registry, search, "latest", most=MAX_PAGES, seconds=PAGE_SECONDS):
                 found |= {listed.name: listed for listed in page.servers}

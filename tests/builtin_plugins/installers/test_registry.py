@@ -96,6 +96,8 @@ def test_search_reads_every_page_and_leaves_out_what_is_deleted(project, registr
     assert [row["id"] for row in project.json("search", "github") if row["marketplace"] == "registry"] == [
         "io.github.d/github"
     ]
+    project.json("search", "a weather")
+    assert min(len(query["search"]) for query in registry.queries) >= 3
     assert [row["name"] for row in project.json("marketplace", "list")] == ["default", "registry"]
 
 
