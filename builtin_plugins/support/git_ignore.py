@@ -32,7 +32,8 @@ def _ignore(config: Config) -> None:
         return
     file = file or config.project / ".gitignore"
     before = file.read_bytes() if file.exists() else b""
-    missing = "".join(f"{name}\n" for name in LOCAL_FILES if name.encode() not in before.split())
+    names = dict.fromkeys([*LOCAL_FILES, f"{config.path.name.removesuffix('.toml')}.local.lock"])
+    missing = "".join(f"{name}\n" for name in names if name.encode() not in before.split())
     if missing:
         file.parent.mkdir(exist_ok=True)
         with file.open("ab") as opened:

@@ -25,7 +25,27 @@ def read_files(path: Path, texts: Mapping[Path, str] | None = None) -> Files:
         text = "" if file in seen else texts[file] if texts and file in texts else read_text(file)
         files[layer] = json.loads(json.dumps(parse_toml(text, file), default=str))
         seen.add(file)
+    if path.name != "agent.toml":
+        files["local"] = _without_strays(files["local"], files["team"])
     return files
+
+
+def _without_strays(local: Json, team: Json) -> Json:
+    """One agent.local.toml serves every file beside it, so it may adjust a server or a plugin that this one lacks."""
+    kept = dict(local)
+    for section in ("servers", "plugins"):
+        tables, known = local.get(section), team.get(section, {})
+        if isinstance(tables, dict) and isinstance(known, dict):
+            kept[section] = {
+                name: table for name, table in tables.items() if name in known or _stands_alone(section, table)
+            }
+    return kept
+
+
+def _stands_alone(section: str, table: Any) -> bool:
+    if not isinstance(table, dict):
+        return True  # for validation to refuse
+    return bool(table.keys() & {"command", "url", "source"}) or (section == "plugins" and "enabled" in table)
 
 
 def disabled_by(files: Files, path: Path, *, locked: bool = False) -> list[str]:

@@ -21,6 +21,7 @@ from agenthost.hookspecs import (
     ServerSpec,
     Skill,
     SubAgent,
+    UsageFault,
 )
 from agenthost.host.extensions import Extensions
 from agenthost.host.project.binding import bind_server
@@ -47,11 +48,22 @@ class OpenProject:
             extensions.infos,
             extensions.settings,
         )
+        if options.locked and config.layers.get("local"):
+            self._require_team_only()
         self.folders = follow_move(config)
         self.secrets = SecretKeeper(config, self.folders)
         self.resources = ExitStack()
         self._shared: dict[object, Any] = {}
         self._trusted = False
+
+    def _require_team_only(self) -> None:
+        """A program may pass a `Config` that was loaded with all of agent.local.toml, and changed since."""
+        config = self.config
+        if self._loaded.merge(config.files, config.path, config.trusted, locked=True).layers != config.layers:
+            raise UsageFault(
+                f"`locked` is set, and this Config holds the changes of {config.local_path}. "
+                "Pass the path of its file instead."
+            )
 
     @property
     def person(self) -> Person | None:

@@ -214,3 +214,19 @@ def test_a_personal_server_stays_out_of_the_lock_and_of_every_locked_command(pro
     project.write("agent.local.toml", '[plugins.mine]\nsource = "./absent"')
     project.run("sync", "--locked")
     assert [plugin["id"] for plugin in project.json("check", "--locked")["plugins"]] == ["s"]
+
+
+async def test_locked_refuses_a_config_that_holds_a_persons_changes(project):
+    write(project, local={"tools": {"allow": ["*"]}})
+    with pytest.raises(UsageFault, match="Pass the path"):
+        async with open_host(load_config(project.config), options=Options(locked=True)):
+            pass
+
+
+def test_a_file_of_another_name_takes_what_fits_it(project):
+    local = {"servers": {"db": {"enabled": False}, "own": {"command": "own"}}, "plugins": {"kit": {"env": {"A": "1"}}}}
+    write(project, {"servers": {"db": {"command": "db"}}}, local | {"tools": {"deny": ["own__*"]}})
+    project.write("ci.toml", "")
+    config = load_config(project.dir / "ci.toml")
+    assert (list(config.servers), list(config.plugins)) == (["own"], [])
+    assert config.data["tools"] == {"deny": ["own__*"]}
