@@ -44,6 +44,12 @@ def owner_of(key: str) -> str:
     return key.partition("/")[0]
 
 
+def is_set_locally(config: Config, owner: str, key: str) -> bool:
+    """Whether agent.local.toml gives this key of a team's entry. What a person turns off stays pinned for the team."""
+    files = (config.file_of(section, owner, key) for section in ("plugins", "servers"))
+    return config.local_path in files and not config.is_personal(owner)
+
+
 def is_complete(lock: Mapping[str, Any] | None) -> bool:
     """Whether `lock` wrote it, in a release that pins packages. Only then is a missing tree a fault."""
     return lock is not None and "extensions" in lock
@@ -85,6 +91,12 @@ def _merged(config: Config, team: Mapping[str, Any], personal: Mapping[str, Any]
     return data
 
 
+def read_team_table(config: Config, name: str) -> Mapping[str, Any]:
+    """One of `BY_OWNER` as the team has it, with the entries that a person's own replace."""
+    table: Mapping[str, Any] = (_read(_path(config, local=False)) or {}).get(name, {})
+    return table
+
+
 def read_lock(config: Config) -> dict[str, Any] | None:
     """The tables, or None if there is no file. Those of `BY_OWNER` are always there, and hold only tables.
 
@@ -115,7 +127,7 @@ def write_lock(config: Config, data: Mapping[str, Any]) -> None:
 
         ignore_local_files(config)
         _write(local, _LOCAL_HEADER, personal)
-    elif config.layers.get("local"):
+    elif config.layers.get("local") and config.layers["local"] == config.files["local"]:  # --locked sees only a part
         local.unlink(missing_ok=True)
     _write(path, _HEADER, _merged(config, data, (_read(path) or {}) if config.layers.get("local") else {}))
 

@@ -32,11 +32,12 @@ def _value(value: Any) -> Any:
 def draft_entry(host: Host, name: str, table: Json) -> PluginEntry:
     """The entry that a table would have, with a description in the place of each reference in its command line."""
     command, url = table.get("command", ""), str(_value(table.get("url", "")))
-    args = tuple(str(_value(argument)) for argument in table.get("args", ()))
+    written = tuple(map(_value, table.get("args", ())))
+    args = tuple(map(str, written))
     env, headers = ({key: _value(value) for key, value in table.get(part, {}).items()} for part in ("env", "headers"))
     cwd = str(host.config.resolve(table["cwd"])) if "cwd" in table else ""
     spec = ServerSpec(name, "stdio" if command else "streamable-http", command=command, args=args, url=url, cwd=cwd)
-    settings = ServerSettings(command=command or None, url=url or None, env=env, headers=headers)
+    settings = ServerSettings(command=command or None, args=written, url=url or None, env=env, headers=headers)
     candidate = Candidate(host.config.project, f"server:{url or command}")
     return PluginEntry(name, Plugin(name, "server", servers=(spec,)), candidate, settings, True, host.folders.project)
 

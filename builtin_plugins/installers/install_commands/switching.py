@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from agenthost.builtin_plugins.lock._lockfile import write_lock
+from agenthost.builtin_plugins.lock.packages import installs
 from agenthost.builtin_plugins.lock.store.inventory import reclaim
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources
 from agenthost.hookspecs import Host
@@ -22,6 +23,7 @@ async def installing(cli: CommandLine) -> AsyncIterator[Host]:
     finally:
         if host:
             reclaim(host)
+            installs.reclaim(host)
 
 
 def source_in(document: Any, name: str) -> str | None:

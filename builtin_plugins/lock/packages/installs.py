@@ -4,26 +4,32 @@ packages/NAME/busy             held by the process that installs
 packages/NAME/ID/              the tree. It is built where it will run, because programs in it name their own path
 packages/NAME/files-ID.json    the state and the hash of each file
 packages/NAME/installed.json   which ID is whole; written last
+packages/NAME/lease            held by every process that uses the tree
+packages/NAME/user-HASH.json   a lock that pinned it, dated by its last use
 """
 
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 
 from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
+from agenthost.builtin_plugins.lock._lockfile import lock_path, owner_of
 from agenthost.builtin_plugins.lock.packages import npm, uv
 from agenthost.builtin_plugins.lock.packages.launchers import Installer, Request
 from agenthost.builtin_plugins.lock.packages.records import Tree, TreePin
 from agenthost.builtin_plugins.lock.packages.registries import Registry
 from agenthost.builtin_plugins.lock.store.copies import read_record, write_record
 from agenthost.builtin_plugins.support import trees
-from agenthost.builtin_plugins.support.platforms import try_lock
+from agenthost.builtin_plugins.support.platforms import hold_shared, try_lock, unless_held
 from agenthost.hookspecs import Fault, Project
-from agenthost.host import private_folder, short_hash
+from agenthost.host import notice, private_folder, short_hash
+
+KEPT_SECONDS = 30 * 24 * 3600
 
 
 def _home(host: Project, pin: TreePin) -> Path:
@@ -72,6 +78,68 @@ def altered(folder: Path) -> list[str]:
     )
 
 
+def written(folder: Path) -> list[str]:
+    """The files that a server has put into its tree, where some keep their data by default."""
+    installed = read_record(_inventory(folder)).get("files")
+    names = (name for name in trees.walk(folder) if not {"__pycache__", ".cache"} & set(name.split("/")))
+    return sorted(name for name in names if name not in installed) if installed else []
+
+
+def report_left_behind(old: Path, new: Path) -> None:
+    names = written(old) if old != new else []
+    if names:
+        notice(
+            f"warning: a server wrote these files among its old packages, and no longer sees them: "
+            f"{', '.join(names[:10])}. They are kept in {old}. To get one back, copy it to {new}"
+        )
+
+
+def _delete(folder: Path) -> None:
+    """All but what a server wrote."""
+    kept = set(written(folder))
+    if not kept:
+        shutil.rmtree(folder, ignore_errors=True)
+        _inventory(folder).unlink(missing_ok=True)
+        return
+    for name in set(trees.walk(folder)) - kept:
+        (folder / name).unlink()
+    for path, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):  # unless it is empty
+            os.rmdir(path)
+
+
+def hold(host: Project, key: str, pin: TreePin) -> None:
+    """Keep the tree while this host is open, and after that for as long as its lock pins it."""
+    lock = lock_path(host.config, owner_of(key))
+    with suppress(OSError):  # where the state cannot be written, nothing deletes it either
+        home = private_folder(_home(host, pin))
+        lease = os.open(home / "lease", os.O_RDONLY | os.O_CREAT, 0o600)
+        host.resources.callback(os.close, lease)
+        hold_shared(lease)
+        write_record(home / f"user-{short_hash(str(lock))}.json", lock=str(lock), digest=pin.digest)
+
+
+def _is_wanted(user: Path) -> bool:
+    """The wait is for another branch, and for a project that has moved."""
+    if time.time() - user.stat().st_mtime < KEPT_SECONDS:
+        return True
+    record = read_record(user)
+    lock = Path(record.get("lock", ""))
+    return lock.is_file() and record["digest"].encode() in lock.read_bytes()
+
+
+def reclaim(host: Project) -> None:
+    """Delete the trees that no lock pins any more, and that have not been used for a while."""
+    for lease in (host.folders.state / "packages").glob("*/lease"):
+        home = lease.parent
+        with suppress(OSError, Fault):  # it is in use, or the next command tries again
+            if (home / "installed.json").exists() and not any(map(_is_wanted, home.glob("user-*.json"))):
+                with unless_held(lease):
+                    (home / "installed.json").unlink()
+                    for folder in home.glob("*/"):
+                        _delete(folder)
+
+
 @asynccontextmanager
 async def _alone(home: Path) -> AsyncIterator[None]:
     with (private_folder(home) / "busy").open("ab") as file:
@@ -96,10 +164,10 @@ async def install(host: Project, tree: Tree, request: Request, registry: Registr
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        for other in home.iterdir():  # what was altered, or left by a killed install
-            if other.is_dir() and other != folder:
-                shutil.rmtree(other, ignore_errors=True)
-                _inventory(other).unlink(missing_ok=True)
+        for other in home.glob("*/"):  # what was altered, or left by a killed install
+            if other != folder:
+                report_left_behind(other, folder)
+                _delete(other)
     return folder
 
 

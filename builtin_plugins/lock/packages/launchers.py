@@ -73,6 +73,11 @@ class Request:
         return not re.search(rf"{exact}|[@#][0-9a-f]{{40}}\b", self.packages[0])
 
     @property
+    def unread_index(self) -> list[str]:
+        """The options of `index` whose reference has no value."""
+        return [option for option in self.index if re.search(_REFERENCE, option)]
+
+    @property
     def from_git(self) -> list[str]:
         pattern = rf"^({_NPM_NAME}@)?{_NPM_GIT}" if self.installer == "npm" else r"git\+\w+://"
         return [package for package in self.packages if re.search(pattern, package)]

@@ -61,7 +61,8 @@ class Plan:
             with self.isolating(wanted.key):
                 old = self._old(wanted.key)
                 fits = old and wanted.is_met_by(old.pin) and not newest
-                tree = await self._with_scripts(wanted, old if old and fits else await self._resolve(wanted))
+                tree = old if old and fits else await self._resolve(wanted, newest)
+                tree = await self._with_scripts(wanted, tree)
                 self._to_install.append((wanted, tree))
                 if tree != old:
                     self.changes[wanted.key] = tree
@@ -88,7 +89,7 @@ class Plan:
         if not await self._agrees(wanted, what):
             raise Fault(f"{what} That runs its code, to which nobody has agreed. {_HOW_TO_ALLOW}")
 
-    async def _resolve(self, wanted: Wanted) -> Tree:
+    async def _resolve(self, wanted: Wanted, newest: bool) -> Tree:
         await self._host.require_trust()
         request, agreed = wanted.request, self._agreed_before(wanted)
         if request.from_git and not agreed:
@@ -96,10 +97,10 @@ class Plan:
 
         async def attempt(may_build: bool) -> Tree:
             with tempfile.TemporaryDirectory() as scratch, progress(f"Resolving the packages of {wanted.key}") as show:
-                registry, folder = registry_for(wanted, show), Path(scratch).resolve()
+                registry, folder = registry_for(self._host, wanted, show), Path(scratch).resolve()
                 if request.installer == "uv":
                     return await uv.resolve(request, registry, folder, may_build=may_build)
-                tree = await npm.resolve(request, registry, folder)
+                tree = await npm.resolve(request, registry, folder, newest=newest)
                 return _allowing(tree, npm.from_git(tree.files) if request.from_git else [])
 
         try:
@@ -137,7 +138,7 @@ class Plan:
             return old
         if coverage.is_loaded(self._host) and may_resolve:
             with self.isolating(key), progress(f"Resolving the dependencies of {copy.id}"):
-                tree = await package_json.resolve(self._host, copy)
+                tree = await package_json.resolve(self._host, copy, newest=newest)
                 if tree != old:
                     self.changes[key] = tree
                 return tree
@@ -196,6 +197,10 @@ class Plan:
 
     def save(self) -> None:
         records.save(self._host, self.changes)
+        for key in self.changes.keys() & self._pins.keys() & self.folders.keys():
+            old = installs.find(self._host, self._pins[key])
+            if old:
+                installs.report_left_behind(old, self.folders[key])
 
     def require_success(self) -> None:
         if self.failures:
@@ -230,6 +235,7 @@ def _moves(old: Tree, new: Tree) -> list[str]:
 
 
 async def install(host: Host, wanted: Wanted, tree: Tree) -> Path:
+    installs.hold(host, wanted.key, tree.pin)
     folder = installs.find(host, tree.pin)
     if folder and not installs.altered(folder):
         return folder
@@ -239,4 +245,4 @@ async def install(host: Host, wanted: Wanted, tree: Tree) -> Path:
         else ""
     )
     with progress(f"Installing the packages of {wanted.key}{scripts}") as show:
-        return await installs.install(host, tree, wanted.request, registry_for(wanted, show))
+        return await installs.install(host, tree, wanted.request, registry_for(host, wanted, show))

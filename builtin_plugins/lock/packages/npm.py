@@ -23,21 +23,23 @@ _INSTALL = (
     "--prefer-online",  # a cached list of a package's versions may be older than the lock
     "--before=9999-01-01",  # asks for the form of that list which `npx` caches, so that an offline cache serves
 )
+# npm answers from its cache where the registry is down, and `update` would take that for the newest.
+_EMPTY_CACHE = "--cache=.agenthost-cache"
 
 
-async def resolve(request: Request, registry: Registry, folder: Path) -> Tree:
+async def resolve(request: Request, registry: Registry, folder: Path, *, newest: bool) -> Tree:
     (folder / "package.json").write_text('{\n  "name": "agenthost-server",\n  "private": true\n}\n')
-    options = ("--save-exact", "--save-prod", *request.options, *registry.options)
+    options = ("--save-exact", "--save-prod", *request.options, *registry.options, *([_EMPTY_CACHE] if newest else []))
     await registry.run([*_RESOLVE, *options, "--", *request.packages], folder)
     files = _written(folder)
     root = _packages(files).get(f"node_modules/{_first_name(request, files)}", {})
     return Tree(TreePin("npm", request.words, digest(files), root.get("version", "")), files)
 
 
-async def resolve_folder(folder: Path, words: list[str]) -> Tree:
+async def resolve_folder(folder: Path, words: list[str], *, newest: bool) -> Tree:
     """For a folder that has a package.json of its own."""
     manifest = read_file(folder / "package.json")
-    await Registry().run(_RESOLVE, folder)
+    await Registry().run([*_RESOLVE, _EMPTY_CACHE] if newest else _RESOLVE, folder)
     files = _written(folder) | {"package.json": manifest}
     return Tree(TreePin("npm", words, digest(files)), files)
 

@@ -41,7 +41,7 @@ def is_installed(pin: TreePin, copy: Copy) -> bool:
     return False
 
 
-async def resolve(host: Host, copy: Copy) -> Tree:
+async def resolve(host: Host, copy: Copy, *, newest: bool) -> Tree:
     """In a scratch copy, since a server may be running from this one."""
     from agenthost.builtin_plugins.lock.packages import npm
 
@@ -49,7 +49,7 @@ async def resolve(host: Host, copy: Copy) -> Tree:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve() / "plugin"
         shutil.copytree(copy.files, folder, symlinks=True, ignore=shutil.ignore_patterns("node_modules", LOCKFILE))
-        return await npm.resolve_folder(folder, _words(copy))
+        return await npm.resolve_folder(folder, _words(copy), newest=newest)
 
 
 async def install(

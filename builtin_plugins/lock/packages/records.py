@@ -9,8 +9,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from agenthost.builtin_plugins.lock._lockfile import damaged, lock_path, owner_of, read_lock, write_lock
-from agenthost.builtin_plugins.lock.packages.launchers import Installer
+from agenthost.builtin_plugins.lock._lockfile import (
+    damaged,
+    is_set_locally,
+    lock_path,
+    owner_of,
+    read_lock,
+    read_team_table,
+    write_lock,
+)
+from agenthost.builtin_plugins.lock.packages.launchers import Installer, Unpinnable, parse
+from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.builtin_plugins.support.files import confined, read_text
 from agenthost.hookspecs import Config, Fault, Project
 from agenthost.host import write_atomically
@@ -48,8 +57,31 @@ def read_file(path: Path) -> str:
 
 def read_pins(config: Config) -> dict[str, TreePin]:
     """By `Server.key`, or ID/package.json for a plugin's own dependencies."""
-    tables = (read_lock(config) or {}).get("packages", {})
-    return {key: _parse(config, key, table) for key, table in tables.items()}
+    tables = _borrowed(config) | _own(config)
+    return {key: _parse(config, key, table) for key, table in tables.items() if not _is_waived(config, owner_of(key))}
+
+
+def _own(config: Config) -> dict[str, Any]:
+    tables: dict[str, Any] = (read_lock(config) or {}).get("packages", {})
+    return tables
+
+
+def _borrowed(config: Config) -> dict[str, Any]:
+    """The team's pins of the servers to which agent.local.toml gives other arguments, and the same packages."""
+    tables = {}
+    for name in filter(config.is_personal, config.servers):
+        server, table = config.servers[name], read_team_table(config, "packages").get(name, {})
+        with suppress(Unpinnable):
+            request = parse(server.command or "", list(map(str, server.args)))
+            is_same = request and (request.installer, request.words) == (table.get("installer"), table.get("request"))
+            if is_same and PIN_PACKAGES.get(server):
+                tables[name] = table
+    return tables
+
+
+def _is_waived(config: Config, owner: str) -> bool:
+    table = config.servers.get(owner) or config.plugins.get(owner)
+    return is_set_locally(config, owner, PIN_PACKAGES.key) and not PIN_PACKAGES.get(table)
 
 
 def _parse(config: Config, key: str, table: Mapping[str, Any]) -> TreePin:
@@ -69,24 +101,22 @@ def _parse(config: Config, key: str, table: Mapping[str, Any]) -> TreePin:
     raise damaged(config, f"`packages.{key}` is not a usable pin")
 
 
-def trees_folder(config: Config, owner: str = "") -> Path:
-    """agent.packages for agent.lock."""
-    return lock_path(config, owner).with_suffix(".packages")
-
-
-def _folder(config: Config, key: str) -> Path:
+def _folder(config: Config, key: str, lock: Path | None = None) -> Path:
+    """In agent.packages for agent.lock. By default, `lock` is the one that this key is written to."""
     owner, _, part = key.partition("/")
     name = f"{owner}+{part.removesuffix('.json')}" if part else owner
-    return confined(trees_folder(config, owner) / quote(name, safe="+"), config.project, "the project")
+    trees = (lock or lock_path(config, owner)).with_suffix(".packages")
+    return confined(trees / quote(name, safe="+"), config.project, "the project")
 
 
 def load(config: Config, key: str, pin: TreePin) -> Tree:
-    place = trees_folder(config, owner_of(key)).name
+    lock = lock_path(config, owner_of(key) if key in _own(config) else "")
+    place = lock.with_suffix(".packages").name
     try:
-        folder = _folder(config, key)
+        folder = _folder(config, key, lock)
         place += f"/{folder.name}"
         files = {name: read_file(folder / name) for name in FILES[pin.installer]}
-        cause = "" if digest(files) == pin.digest else f"is not the tree that {lock_path(config).name} pins"
+        cause = "" if digest(files) == pin.digest else f"is not the tree that {lock.name} pins"
     except Fault:
         cause = "is missing or cannot be read"
     if cause:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.installers._common.programs import npm_environment, run_program
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted
+from agenthost.hookspecs import Fault, Project
 
 # A server's own `env` may come from a plugin that nobody has accepted yet, so it chooses a registry and no more.
 _OF_A_SERVER = r"(?i)npm_config_(registry|@.+:registry|//.+)|NPM_TOKEN|UV_(INDEX.*|DEFAULT_INDEX|EXTRA_INDEX_URL)"
@@ -44,6 +45,11 @@ class Registry:
         return output.getvalue().decode().replace("\r\n", "\n")
 
 
-def registry_for(wanted: Wanted, show: Callable[[str], None] = lambda _: None) -> Registry:
+def registry_for(host: Project, wanted: Wanted, show: Callable[[str], None] = lambda _: None) -> Registry:
+    """It fails where the server's registry is unknown: the same name in the usual one may be anybody's."""
+    for option in wanted.request.unread_index:
+        raise Fault(f"its registry is given as `{option}`, which has no value. Set that, and try again.")
+    written = {name: value for name, value in wanted.entry.settings.env.items() if re.fullmatch(_OF_A_SERVER, name)}
+    env = {name: host.secrets.resolve(value, name, f"env `{name}`") for name, value in written.items()}
     npmrc = wanted.entry.candidate.path / ".npmrc" if wanted.entry.bare else None
-    return Registry(wanted.request.index, wanted.spec.env, npmrc, show)
+    return Registry(wanted.request.index, {**env, **wanted.spec.env}, npmrc, show)

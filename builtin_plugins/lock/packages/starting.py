@@ -16,6 +16,9 @@ from agenthost.builtin_plugins.support.launching import relaunch
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ServerSpec
 
+# Unless told otherwise, these keep their data beside their code, which all projects share and a sandbox cannot write.
+_DATA_FILES = {"@modelcontextprotocol/server-memory": ("MEMORY_FILE_PATH", "memory.jsonl")}
+
 
 def prepare(host: Host) -> None:
     host.shared(coverage.Locked).read()
@@ -38,8 +41,9 @@ def launch_locked(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncCont
 
 @asynccontextmanager
 async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIterator[Connection]:
-    from agenthost.builtin_plugins.lock.packages import installs
+    from agenthost.builtin_plugins.lock.packages import installs, uv
 
+    installs.hold(host, wanted.key, pin)
     folder = installs.find(host, pin)
     if folder is None:
         with link.waiting_for_person():  # a download is not the server's slowness
@@ -54,8 +58,17 @@ async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIt
         spec.env.get("PATH") or base_environment()["PATH"],
     ]
     command, env = installs.program(wanted.request, folder), {**spec.env, "PATH": os.pathsep.join(search_path)}
-    async with relaunch(replace(spec, command=command, args=wanted.request.args, env=env), link, host) as connection:
-        yield connection
+    if wanted.request.name in _DATA_FILES:
+        variable, name = _DATA_FILES[wanted.request.name]
+        env.setdefault(variable, str(wanted.entry.data / name))
+    direct, connection = replace(spec, command=command, args=wanted.request.args, env=env), None
+    try:
+        async with relaunch(direct, link, host) as connection:
+            yield connection
+    finally:
+        if connection is None and pin.installer == "uv":
+            for line in uv.start_advice(wanted.request, folder):
+                link.log(line)
 
 
 async def _install_now(host: Host, wanted: Wanted, pin: TreePin) -> Path:
@@ -68,4 +81,4 @@ async def _install_now(host: Host, wanted: Wanted, pin: TreePin) -> Path:
     tree = records.load(host.config, wanted.key, pin)
     message = "installing its locked packages now. `agenthost sync` does that ahead of a run."
     host.emit(Diagnostic("info" if host.options.checking else "warning", message, plugin=wanted.entry.id))
-    return await installs.install(host, tree, wanted.request, registry_for(wanted))
+    return await installs.install(host, tree, wanted.request, registry_for(host, wanted))

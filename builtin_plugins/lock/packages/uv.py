@@ -4,7 +4,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Mapping
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
@@ -132,11 +132,27 @@ def programs_folder(folder: Path) -> Path:
     return Path(sysconfig.get_path("scripts", "venv", {"base": str(folder / "venv")}))
 
 
+def _installed(name: str, folder: Path) -> list[Distribution]:
+    places = [*folder.glob("venv/*/site-packages"), *folder.glob("venv/*/*/site-packages")]
+    return list(distributions(name=name, path=list(map(str, places)))) if name else []
+
+
+def start_advice(request: Request, folder: Path) -> list[str]:
+    """For a server that did not start. Many set no upper bound on the SDK, whose major versions break them."""
+    asked = "\n".join(line for package in _installed(request.name, folder) for line in package.requires or ())
+    bound = re.search(r"(?m)^mcp(?:\[.*\])? *\(?(?:>=? *(\d+)[\w.]*\)?)? *(;|$)", asked)
+    oldest = int(bound[1] or 1) if bound else None
+    return [
+        f"It accepts any `mcp` from {oldest} on, and got {sdk.version}. If that is too new for it, put "
+        f'"--with", "mcp<{oldest + 1}" before its name in `args`, and run `agenthost lock`.'
+        for sdk in _installed("mcp", folder)
+        if oldest and int(sdk.version.partition(".")[0]) > oldest
+    ]
+
+
 def programs(request: Request, folder: Path) -> tuple[str, list[str]]:
     """The program that uvx would choose, and all of the first package's."""
     name = _first_name(request, {"requirements.txt": read_file(folder / "requirements.txt")})
-    places = [*folder.glob("venv/*/site-packages"), *folder.glob("venv/*/*/site-packages")]
-    found = distributions(name=name, path=list(map(str, places))) if name else ()
-    outside = (file for package in found for file in package.files or () if file.parts[0] == "..")
+    outside = (file for package in _installed(name, folder) for file in package.files or () if file.parts[0] == "..")
     listed = {file.name.removesuffix(".exe") for file in outside if file.parent.name == programs_folder(folder).name}
     return request.name if request.name in listed else name, sorted(listed)

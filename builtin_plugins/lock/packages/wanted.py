@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from agenthost.builtin_plugins.lock.packages import launcher_of
 from agenthost.builtin_plugins.lock.packages.launchers import Request, Unpinnable, parse
 from agenthost.builtin_plugins.lock.packages.records import TreePin, read_file, read_pins
 from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
-from agenthost.hookspecs import Fault, PluginEntry, Project, ServerSpec
+from agenthost.hookspecs import Fault, PluginEntry, Project, Reference, ServerSettings, ServerSpec
 
 
 class Wanted(NamedTuple):
@@ -28,7 +29,12 @@ def bound(host: Project, entry: PluginEntry, declared: ServerSpec) -> ServerSpec
     """A server that is short of a setting can still be locked, unless that setting names its package."""
     with suppress(Fault):
         return host.bind(entry, declared)
-    return declared
+    args = list(declared.args)
+    for position, arg in enumerate(entry.settings.args if isinstance(entry.settings, ServerSettings) else ()):
+        if isinstance(arg, Reference):  # it may name the registry
+            with suppress(Fault):
+                args[position] = host.secrets.resolve(arg, "args", f"argument {position + 1}")
+    return replace(declared, args=tuple(args))
 
 
 def wanted_by(host: Project, entry: PluginEntry, spec: ServerSpec) -> Wanted | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.lock import loaded_extensions
-from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock, write_lock
+from agenthost.builtin_plugins.lock._lockfile import is_set_locally, lock_path, read_lock, write_lock
 from agenthost.builtin_plugins.lock.packages import coverage
 from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins import tool_pins
@@ -86,7 +86,8 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
         with host.editing():
             data = read_lock(host.config) or {"tools": {}}
             before, pins = Pinned.of(data), data["tools"]
-            dropped = {*tool_pins.stale(host, pins), *(key for key in pins if tool_pins.plugin_of(key) in free)}
+            freed = {name for name in free if not is_set_locally(host.config, name, PIN.key)}
+            dropped = {*tool_pins.stale(host, pins), *(key for key in pins if tool_pins.plugin_of(key) in freed)}
             write_lock(
                 host.config, data | before.updated(ready, dropped) | {"extensions": loaded_extensions.table(host)}
             )

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import cast
 
+from agenthost.builtin_plugins.lock._lockfile import read_team_table
 from agenthost.builtin_plugins.lock.store.copies import (
     Copy,
     in_use,
@@ -67,6 +68,10 @@ def reclaim(host: Host) -> None:
         sources = declared_sources(config).items()
         unsettled = {name for name, source in sources if name not in used and not os.path.isdir(config.resolve(source))}
         kept = {copy.folder for copy in list_copies(store) if copy == used.get(copy.id) or copy.id in unsettled}
+        # --locked runs the team's copy of a plugin that agent.local.toml replaces.
+        team = read_team_table(config, "plugins")
+        replaced = (copy for copy in list_copies(store) if config.is_personal(copy.id))
+        kept |= {copy.folder for copy in replaced if copy.digest == team.get(copy.id, {}).get("digest")}
         for folder in sorted(set(folders) - kept):
             with suppress(OSError):  # the next command tries again
                 _delete(folder)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 import tomllib
@@ -287,6 +288,107 @@ def test_a_persons_own_server_stays_out_of_the_teams_lock(project, uvx):
     project.run("remove", "mine")
     assert "mine" not in (project.dir / "agent.local.toml").read_text() + (project.dir / "agent.local.lock").read_text()
     assert (project.dir / "agent.lock").read_text() == team
+
+
+def test_a_persons_own_arguments_keep_the_teams_packages(project, indexes, uvx):
+    project.run("lock")
+    indexes.library("pypi", "1.1.0")
+    as_on_another_machine(project)
+    project.write("agent.local.toml", '[servers.notes]\nargs = ["notes", "mine"]\n')
+    assert report(project) == "1.0.0 mine"
+    team = (project.dir / "agent.lock").read_text()
+    project.run("update", "--yes")
+    assert report(project) == "1.1.0 mine" and (project.dir / "agent.lock").read_text() == team
+
+
+def test_what_a_person_unpins_stays_pinned_for_the_team(project, uvx):
+    project.run("lock")
+    team = (project.dir / "agent.lock").read_text()
+    project.write("agent.local.toml", "[servers.notes]\npin = false\npin_packages = false\n")
+    project.run("lock")
+    assert (project.dir / "agent.lock").read_text() == team
+
+
+@pytest.mark.parametrize("place", ["env", "args"])
+def test_a_servers_own_index_is_used_while_its_key_is_unset(project, indexes, place):
+    publish(indexes, "pypi")
+    project.env["OWN_INDEX"] = project.env["UV_DEFAULT_INDEX"]
+    project.env["UV_DEFAULT_INDEX"] = f"{indexes.url}/another"
+    index, table = {"env": "OWN_INDEX"}, {"command": "uvx", "args": ["notes"], "env": {"KEY": {"env": "UNSET_KEY"}}}
+    if place == "env":
+        table["env"]["UV_DEFAULT_INDEX"] = index
+    else:
+        table["args"][:0] = ["--default-index", index]
+    project.configure(servers={"notes": table})
+    project.run("update", "--yes")
+    assert lock_of(project)["packages"]["notes"]["version"] == "1.0.0"
+    del project.env["OWN_INDEX"]
+    assert "OWN_INDEX" in project.run("update", "--yes", code=1).stderr
+
+
+def test_old_trees_go_and_what_a_server_wrote_there_stays(project, indexes, uvx):
+    def age():
+        for file in project.state.glob("packages/*/user-*.json"):
+            os.utime(file, (0, 0))
+
+    project.run("lock")
+    library = next(project.state.glob("packages/**/lib.py"))
+    data = library.with_name("memory.jsonl")
+    data.write_text("kept")
+    library.write_text("TEXT = 'altered'")
+    assert "memory.jsonl" in project.run("sync").stderr and data.exists() and not library.exists()
+
+    library = next(project.state.glob("packages/**/lib.py"))
+    data = library.with_name("notes.db")
+    data.write_text("kept")
+    done = project.run("check")
+    assert "notes.db" in done.stdout + done.stderr
+    indexes.library("pypi", "1.1.0")
+    assert "notes.db" in project.run("update", "--yes").stderr and library.exists()
+    age()
+    project.run("remove", "missing", code=2)  # any install command, which here uses no tree
+    assert data.read_text() == "kept" and not library.exists()
+    indexes.close()
+    assert "installing" not in project.run("call", "notes__report").stderr
+
+
+def test_the_teams_copy_of_a_plugin_that_a_person_replaces_is_kept(project):
+    for name in ("team", "mine"):
+        write_zip(project.dir / f"{name}.zip", {"plugin.json": json.dumps({"id": "kit", "name": name})})
+    project.run("add", "./team.zip", "--yes")
+    project.run("lock")
+    project.write("agent.local.toml", '[plugins.kit]\nsource = "./mine.zip"\n')
+    project.run("sync")
+    project.run("check", "--locked")
+
+
+def test_a_server_that_a_newer_sdk_breaks_gets_advice_that_works(project, indexes):
+    publish(indexes, "pypi", metadata="Requires-Dist: mcp>=1.2\n")
+    indexes.wheel("mcp", "1.9.0", {})
+    indexes.wheel("mcp", "2.0.0", {"lib/__init__.py": "raise SystemExit(1)"})
+    assert '"--with", "mcp<2"' in project.run("add", "pypi:notes", "--yes").stderr
+    declare(project, "--with", "mcp<2", "notes")
+    project.run("lock")
+    assert report(project) == "1.0.0"
+
+
+def test_update_fails_while_the_index_is_down(project, indexes, kind):
+    project.run("add", f"{kind}:notes", "--yes")
+    indexes.close()
+    project.env["UV_HTTP_RETRIES"] = "0"
+    assert "up to date" not in project.run("update", "--yes", code=1).stderr
+    project.run("lock")
+
+
+def test_the_memory_server_keeps_its_data_with_the_project(project, indexes):
+    need("npx")
+    name = "@modelcontextprotocol/server-memory"
+    (indexes.folder / "files/@modelcontextprotocol").mkdir()
+    indexes.library("npm", "1.0.0")
+    saving = NODE_SERVER + "\nrequire('fs').writeFileSync(process.env.MEMORY_FILE_PATH, '');"
+    indexes.npm(name, "1.0.0", {"server.js": saving}, bin={"memory": "server.js"}, dependencies={"lib": "^1.0.0"})
+    project.run("add", f"npm:{name}", "--yes")
+    assert list(project.state.glob("projects/*/data/memory-*/memory.jsonl"))
 
 
 def test_what_stays_unpinned_is_named(project, indexes):
