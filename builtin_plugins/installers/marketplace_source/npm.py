@@ -2,14 +2,13 @@
 
 import io
 import json
-import os
 import re
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.installers._common.finishing import finish
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed, run_program
+from agenthost.builtin_plugins.installers._common.programs import ProgramFailed, npm_environment, run_program
 from agenthost.builtin_plugins.installers._common.progress import progress
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.support.archives import unpack_package
@@ -19,7 +18,6 @@ from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
 _NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
 _VERSION = re.compile(r"(?!\.)[\w.+*^~<>=| -]*")
 _TARBALL = re.compile(r"(?i).*\.(tgz|tar|tar\.gz)")
-_NPM_VARIABLES = ("NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
 
 
 class Package(NamedTuple):
@@ -43,12 +41,10 @@ async def stage_package(host: Host, request: SourceRequest, package: Package, li
         check_secure(package.registry, listed_at)
         command.append(f"--registry={package.registry}")
     await host.require_trust()
-    env = {name: value for name, value in os.environ.items() if name.upper().startswith(_NPM_VARIABLES)}
-    env["npm_config_update_notifier"] = "false"
     with tempfile.TemporaryDirectory(dir=request.into.parent) as folder, progress(f"Fetching {spec}") as show:
         output = io.BytesIO()
         try:
-            await run_program([*command, "--", spec], Path(folder), env, output, show=show)
+            await run_program([*command, "--", spec], Path(folder), npm_environment(), output, show=show)
         except ProgramFailed as failure:
             raise Unreachable(f"{failure}\nCheck that your npm registry has {spec}.") from None
         lost = unpack_package(next(Path(folder).glob("*.tgz")), request.into)
