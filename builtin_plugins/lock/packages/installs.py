@@ -108,12 +108,18 @@ def _delete(folder: Path) -> None:
             os.rmdir(path)
 
 
+def _held(host: Project) -> set[Path]:
+    return set()
+
+
 def hold(host: Project, key: str, pin: TreePin) -> None:
     """Keep the tree while this host is open, and after that for as long as its lock pins it."""
-    lock = lock_path(host.config, owner_of(key))
+    lock, home, held = lock_path(host.config, owner_of(key)), _home(host, pin), host.shared(_held)
+    if home in held:
+        return
+    held.add(home)
     with suppress(OSError):  # where the state cannot be written, nothing deletes it either
-        home = private_folder(_home(host, pin))
-        lease = os.open(home / "lease", os.O_RDONLY | os.O_CREAT, 0o600)
+        lease = os.open(private_folder(home) / "lease", os.O_RDONLY | os.O_CREAT, 0o600)
         host.resources.callback(os.close, lease)
         hold_shared(lease)
         write_record(home / f"user-{short_hash(str(lock))}.json", lock=str(lock), digest=pin.digest)
