@@ -37,6 +37,7 @@ class Options:
     stand_in_model: bool = False  # an extension answers for every provider, so none is given its key or need exist
     stand_in_tools: bool = False  # an extension answers for every tool and hook, so no server gets secrets or starts
     team_only: bool = False  # take only the restrictions of agent.local.toml, as `locked` does too
+    fixed_rules: bool = False  # nobody is offered the answer `always`, which changes the rules for all
 
 
 @dataclass(frozen=True)
@@ -230,8 +231,14 @@ class Host(Project, Protocol):
     def tools_changed(self) -> None:
         """Have `list_tools` called again."""
 
-    async def call(self, call: ToolCall) -> ToolResult:
-        """Run one call through every wrapper and approval. A failure is a result; only `StopRun` is raised."""
+    async def call(
+        self, call: ToolCall, *, conversation: Conversation | None = None, person: Person | EllipsisType | None = ...
+    ) -> ToolResult:
+        """Run one call through every wrapper and approval. A failure is a result; only `StopRun` is raised.
+
+        Calls outside a run share their state, such as approvals, and the host's person. To keep a caller apart, give
+        it a `Conversation("")` and a `person` of its own. Within a run, both are the run's.
+        """
 
     async def use_model(self, name: str | None = None) -> ProviderSpec:
         """Open this model for the runs that follow; by default the one in use. Runs in flight keep theirs."""

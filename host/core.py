@@ -230,10 +230,13 @@ class AgentHost(OpenProject):
     def tools_changed(self) -> None:
         self._tools = None
 
-    async def call(self, call: ToolCall) -> ToolResult:
+    async def call(
+        self, call: ToolCall, *, conversation: Conversation | None = None, person: Person | EllipsisType | None = ...
+    ) -> ToolResult:
         await self.start()
         results: list[ToolResult] = []
-        run = self.current_run or AgentRun(self, self._outside, self._person)
+        asked = self._person if isinstance(person, EllipsisType) else person
+        run = self.current_run or AgentRun(self, conversation or self._outside, asked)
         with nullcontext() if run.is_active else run.as_current():
             await run_call(run, call, results.append)
         return results[0]
