@@ -1,4 +1,4 @@
-"""The `serve` command: this agent's tools and skills as one MCP server."""
+"""The `serve` command: this agent's tools as one MCP server, and the agent itself over HTTP."""
 
 from agenthost.hookspecs import Command, hookimpl
 
@@ -6,4 +6,4 @@ from agenthost.hookspecs import Command, hookimpl
 @hookimpl
 def add_commands() -> list[Command]:
     target = f"{__name__}.command:serve"
-    return [Command("serve", "Offer the tools and skills as one MCP server, over stdio.", target)]
+    return [Command("serve", "Offer the tools as one MCP server, and the agent over HTTP.", target)]

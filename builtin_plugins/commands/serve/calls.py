@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-import itertools
 import math
+import os
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 import mcp_types as types
@@ -20,6 +20,7 @@ from agenthost.builtin_plugins.commands.serve.shapes import result_for_client
 from agenthost.hookspecs import (
     ApprovalNeeded,
     CallProgress,
+    Conversation,
     Event,
     Host,
     StopRun,
@@ -71,18 +72,41 @@ class _Request:
         )
 
 
+_APPROVING: ContextVar[_Request | None] = ContextVar("approving", default=None)
+
+
+@dataclass(eq=False)
+class Caller:
+    """One client, as the `Person` who approves its calls. What it has approved is kept on its conversation."""
+
+    conversation: Conversation = field(default_factory=lambda: Conversation(""))
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        """Any question but approval is declined, so that no server can pass off its own as the host's."""
+        request = _APPROVING.get()
+        if request is None:
+            return choices[-1]
+        answer_field = {"type": "string", "title": "Answer", "enum": list(choices), "default": choices[0]}
+        schema = {"type": "object", "properties": {"answer": answer_field}}
+        reply = await request.elicit(types.ElicitRequestFormParams(message=question, requested_schema=schema))
+        answer = (reply.content or {}).get("answer", choices[0])
+        return str(answer) if reply.action == "accept" and answer in choices else choices[-1]
+
+    async def enter(self, question: str, *, secret: bool = False) -> str:
+        return ""
+
+
 class Calls:
-    """Relays progress and approval between the host and its MCP client."""
+    """Relays progress and approval between the host and its MCP clients."""
 
     def __init__(self) -> None:
-        self._ids = itertools.count(1)
         self._requests: dict[str, _Request] = {}
-        self._approving: ContextVar[_Request | None] = ContextVar("approving", default=None)
 
     async def run(
-        self, host: Host, context: ServerRequestContext, params: types.CallToolRequestParams
+        self, host: Host, caller: Caller, context: ServerRequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        call = ToolCall(f"call_{next(self._ids)}", params.name, params.arguments or {})
+        id = f"call_{os.urandom(8).hex()}"  # unlike any that a model gives a call in the same host
+        call = ToolCall(id, params.name, params.arguments or {})
         progress, updates = anyio.create_memory_object_stream[CallProgress](math.inf)
 
         async def relay() -> None:
@@ -94,7 +118,7 @@ class Calls:
         async with anyio.create_task_group() as group:
             group.start_soon(relay)
             try:
-                result = await host.call(call)
+                result = await host.call(call, conversation=caller.conversation, person=caller)
             except _AskFirst as asking:
                 return asking.result
             except StopRun as stop:
@@ -111,25 +135,11 @@ class Calls:
     @hookimpl(wrapper=True)
     def approve(self, call: ToolCall) -> Generator[None, list[Check], list[Check]]:
         async def with_client(check: Check) -> object:
-            token = self._approving.set(self._requests.get(call.id))
+            token = _APPROVING.set(self._requests.get(call.id))
             try:
                 return await check()
             finally:
-                self._approving.reset(token)
+                _APPROVING.reset(token)
 
         checks = yield
         return [functools.partial(with_client, check) for check in checks]
-
-    async def choose(self, question: str, choices: Sequence[str]) -> str:
-        """Any question but approval is declined, so that no server can pass off its own as the host's."""
-        request = self._approving.get()
-        if request is None:
-            return choices[-1]
-        field = {"type": "string", "title": "Answer", "enum": list(choices), "default": choices[0]}
-        schema = {"type": "object", "properties": {"answer": field}}
-        reply = await request.elicit(types.ElicitRequestFormParams(message=question, requested_schema=schema))
-        answer = (reply.content or {}).get("answer", choices[0])
-        return str(answer) if reply.action == "accept" and answer in choices else choices[-1]
-
-    async def enter(self, question: str, *, secret: bool = False) -> str:
-        return ""

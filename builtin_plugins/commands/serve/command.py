@@ -5,8 +5,12 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from agenthost.hookspecs import UsageFault
 from agenthost.host import CommandLine, host_command, notice
+
+_HTTP_ONLY = ("allow_host", "allow_origin", "concurrency", "drain")
 
 
 @click.command("serve")
@@ -14,17 +18,38 @@ from agenthost.host import CommandLine, host_command, notice
 @click.option("--strict", is_flag=True, help="Fail if anything is broken.")
 @click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
 @click.option("--refresh", is_flag=True, help="Start every server, rather than go by the cache.")
+@click.option("--http", metavar="HOST:PORT", help="Listen here, for callers that send AGENTHOST_TOKEN.")
+@click.option("--allow-host", metavar="NAME", multiple=True, help="A name that callers use, as behind a proxy.")
+@click.option("--allow-origin", metavar="ORIGIN", multiple=True, help="A site whose pages may call.")
+@click.option(
+    "--concurrency", type=click.IntRange(1), default=64, metavar="N", help="Runs and tool calls at once. Default: 64."
+)
+@click.option(
+    "--drain", type=click.IntRange(0), default=25, metavar="SECONDS", help="The wait after SIGTERM. Default: 25."
+)
 @host_command
-async def serve(cli: CommandLine, **options: Any) -> None:
-    """Offer this agent's tools and skills as one MCP server, over stdio, under the same rules, lock and sandbox."""
+async def serve(cli: CommandLine, http: str | None, **options: Any) -> None:
+    """Offer this agent's tools and skills as one MCP server, over stdio, under the same rules, lock and sandbox.
+
+    With --http, the tools are at /mcp, and the agent itself is at /v1/chat/completions for any OpenAI client.
+    """
+    http_options = {name: options.pop(name) for name in _HTTP_ONLY}
+    if http is not None:
+        from agenthost.builtin_plugins.commands.serve.web.listening import serve_http
+
+        return await serve_http(cli, options, http, **http_options)
+    for name in _HTTP_ONLY:
+        if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise UsageFault(f"--{name.replace('_', '-')} is for a server on HTTP. Add --http HOST:PORT.")
+
     from agenthost.builtin_plugins.commands.serve.calls import Calls
-    from agenthost.builtin_plugins.commands.serve.server import AgentServer
+    from agenthost.builtin_plugins.commands.serve.server import serve_stdio
 
     calls = Calls()
+    # The host has no person: trust in the project is not the client's to give.
     async with cli.host(person=lambda: None, extensions=[calls], **options) as host:
         with redirect_stdout(sys.stderr):
             await host.tools()
-        host.person = calls  # only now: trust in the project is not the client's to give
         if sys.stdin.isatty():
             notice("Waiting for an MCP client on standard input. Ctrl-C ends this.")
-        await AgentServer(host, calls).serve()
+        await serve_stdio(host, calls)

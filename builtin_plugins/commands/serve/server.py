@@ -1,25 +1,35 @@
-"""The host as an MCP server on standard input and output."""
+"""The host as an MCP server, and that server on standard input and output."""
 
 import functools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
-from typing import TextIO
+from typing import Any, TextIO
 
 import anyio
 import mcp_types as types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.connection import Connection
+from mcp.server.models import InitializationOptions
 from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
-from agenthost.builtin_plugins.commands.serve.calls import Calls
+from agenthost.builtin_plugins.commands.serve.calls import Caller, Calls
 from agenthost.builtin_plugins.commands.serve.shapes import tool_for_client
 from agenthost.hookspecs import Fault, Host, Tool
 
 MAX_LINE = 64 << 20
 WATCH_SECONDS = 1
+CallResult = types.CallToolResult | types.InputRequiredResult
+CallTool = Callable[[ServerRequestContext, types.CallToolRequestParams], Awaitable[CallResult]]
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """The SDK's HTTP transport passes no options, and would not say that changes are announced."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
 
 class _Input(anyio.AsyncFile[str]):
@@ -41,43 +51,54 @@ def _offered(table: Mapping[str, Tool]) -> list[Tool]:
     return [tool for tool in table.values() if tool.offered]
 
 
-class AgentServer:
-    def __init__(self, host: Host, calls: Calls) -> None:
-        self._host, self._calls = host, calls
-        self._bus = InMemorySubscriptionBus()  # how newer clients hear of changes
-        self._session: ServerSession | None = None  # and how older ones do
+def connection_of(context: ServerRequestContext) -> Connection:
+    """The client's session, or this one request where it has none. The SDK gives a handler no public way to it."""
+    return context.session._connection
 
-    async def serve(self) -> None:
-        """Until the client closes its end."""
-        table = await self._host.tools()
+
+class AgentServer:
+    """`server` is the SDK's, for any transport. `watch` runs beside it."""
+
+    def __init__(self, host: Host, table: Mapping[str, Tool], call_tool: CallTool) -> None:
+        self._host, self._table = host, table
+        self._bus = InMemorySubscriptionBus()  # how newer clients hear of changes
+        self._sessions: dict[Connection, ServerSession] = {}  # and how older ones do
         instructions = dict.fromkeys(tool.instructions for tool in _offered(table) if tool.instructions)
-        server = Server(
+        self.server = _Server(
             "agenthost",
             version=version("agenthost"),
             instructions="\n\n".join(instructions) or None,
             on_list_tools=self._list_tools,
-            on_call_tool=functools.partial(self._calls.run, self._host),
+            on_call_tool=call_tool,
             on_subscriptions_listen=ListenHandler(self._bus),
         )
-        server.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
-        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
-        async with stdio_server(_Input(_own_stdin())) as (reader, writer), anyio.create_task_group() as group:
-            group.start_soon(self._watch, table)
-            await server.run(reader, writer, options)
-            group.cancel_scope.cancel()
+        self.server.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
 
     async def _initialized(self, context: ServerRequestContext, _: object) -> None:
-        self._session = context.session
+        connection = connection_of(context)
+        if connection not in self._sessions:
+            self._sessions[connection] = context.session
+            connection.exit_stack.callback(self._sessions.pop, connection)
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(tool_for_client, _offered(await self._host.tools()))))
 
-    async def _watch(self, table: Mapping[str, Tool]) -> None:
+    async def watch(self) -> None:
         """The host lists a server again only when it is asked. Under --locked, a change ends the command here."""
         while True:
             await anyio.sleep(WATCH_SECONDS)
-            before, table = table, await self._host.tools()
-            if table is not before and _offered(table) != _offered(before):
+            before, self._table = self._table, await self._host.tools()
+            if self._table is not before and _offered(self._table) != _offered(before):
                 await self._bus.publish(ToolsListChanged())
-                if self._session:
-                    await self._session.send_tool_list_changed()
+                for session in list(self._sessions.values()):
+                    with anyio.move_on_after(WATCH_SECONDS):  # a client that reads nothing must not hold up the rest
+                        await session.send_tool_list_changed()
+
+
+async def serve_stdio(host: Host, calls: Calls) -> None:
+    """Until the client closes its end."""
+    agent = AgentServer(host, await host.tools(), functools.partial(calls.run, host, Caller()))
+    async with stdio_server(_Input(_own_stdin())) as (reader, writer), anyio.create_task_group() as group:
+        group.start_soon(agent.watch)
+        await agent.server.run(reader, writer, agent.server.create_initialization_options())
+        group.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""`serve --http`: the tools at /mcp, and the agent at /v1."""

@@ -1,0 +1,160 @@
+"""/v1/chat/completions: one run for each request, in a conversation of its own."""
+
+import json
+import math
+import os
+import time
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from agenthost.builtin_plugins.commands.serve.web.chat_reply import Completion, TextStream
+from agenthost.builtin_plugins.commands.serve.web.chat_request import parse, prompt_of
+from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault, run_failure
+from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
+from agenthost.builtin_plugins.support.wording import duration_text, one_line, usage_text
+from agenthost.hookspecs import Conversation, Event, Host, Incomplete, Json, Message
+from agenthost.host import notice, ungrouped
+
+MAX_BODY = 16 << 20
+BODY_SECONDS = 60
+KEEP_ALIVE_SECONDS = 10  # proxies close a stream that is silent for long, as it is during a slow call
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HttpFault(413, "request_too_large", f"The body is over {MAX_BODY >> 20} MiB. Send less.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    body = bytearray()
+    with anyio.move_on_after(BODY_SECONDS):
+        async for piece in request.stream():
+            body += piece
+            if len(body) > MAX_BODY:
+                raise too_large
+        return bytes(body)
+    raise HttpFault(408, "request_timeout", f"The body had not arrived after {BODY_SECONDS} s. Send it again.")
+
+
+async def _cancel_when_left(receive: Receive, scope: anyio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
+
+
+class _Chunks:
+    """A streamed response. It begins as late as it can, so that an early failure still gets its status."""
+
+    def __init__(self, send: Send, completion: Completion) -> None:
+        self._send, self._completion = send, completion
+        self.has_begun = False
+
+    async def _write(self, text: str, *, more: bool = True) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            text = _event(self._completion.chunk({"role": "assistant", "content": ""})) + text
+        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+    async def relay(self, texts: MemoryObjectReceiveStream[str]) -> None:
+        while True:
+            text = ": working\n\n"
+            with anyio.move_on_after(KEEP_ALIVE_SECONDS):
+                try:
+                    text = _event(self._completion.chunk({"content": await texts.receive()}))
+                except anyio.EndOfStream:
+                    return
+            await self._write(text)
+
+    async def end(self, *events: Json) -> None:
+        await self._write("".join(map(_event, events)) + "data: [DONE]\n\n", more=False)
+
+
+def _event(data: Json) -> str:
+    return f"data: {json.dumps(data)}\n\n"
+
+
+class _Exchange:
+    """One request's run and its response."""
+
+    def __init__(self, host: Host, request: Request, send: Send) -> None:
+        self._host, self._request, self._send = host, request, send
+        self._conversation = Conversation(f"http-{os.urandom(12).hex()}")
+        self._completion = Completion(self._conversation.id)
+        self.chunks = _Chunks(send, self._completion)
+
+    async def answer(self) -> None:
+        asked = parse(await _body(self._request))
+        prompt = prompt_of(asked)
+        with ungrouped():
+            async with anyio.create_task_group() as group:
+                group.start_soon(_cancel_when_left, self._request.receive, group.cancel_scope)
+                if asked.stream:
+                    await self._stream(prompt, bool(asked.stream_options and asked.stream_options.include_usage))
+                else:
+                    await self._whole(prompt)
+                group.cancel_scope.cancel()
+
+    async def _whole(self, prompt: list[Message]) -> None:
+        failure = await self._run(prompt, None)
+        if failure:
+            raise failure
+        await JSONResponse(self._completion.whole())(self._request.scope, self._request.receive, self._send)
+
+    async def _stream(self, prompt: list[Message], with_usage: bool) -> None:
+        writer, texts = anyio.create_memory_object_stream[str](math.inf)
+        with texts:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self.chunks.relay, texts)
+                with writer:
+                    failure = await self._run(prompt, TextStream(self._conversation.id, writer.send_nowait))
+        if failure:
+            raise failure
+        await self.chunks.end(self._completion.last_chunk(), *([self._completion.usage_chunk()] if with_usage else []))
+
+    async def _run(self, prompt: list[Message], stream: TextStream | None) -> HttpFault | None:
+        """Fills in the completion, and logs a line however the run ends."""
+        host, completion = self._host, self._completion
+
+        def listener(event: Event) -> None:
+            completion.count(event)
+            if stream:
+                stream.follow(event)
+
+        began, outcome, failure = time.monotonic(), "cancelled", None
+        try:
+            completion.text = (await host.run(prompt, self._conversation, person=None, listener=listener)).text
+            outcome = "answered"
+        except Incomplete as limit:
+            completion.text, completion.limit = host.secrets.mask(limit.text), host.secrets.mask(str(limit))
+            outcome = f"stopped: {completion.limit}"
+        except Exception as error:
+            failure = run_failure(host, error)
+            outcome = f"failed: {failure}"
+        finally:
+            spent = f"{duration_text(time.monotonic() - began)} · {usage_text(completion.usage)}"
+            notice(f"{completion.conversation} · {spent} · {one_line(outcome, 1000)}")
+        return failure
+
+
+class ChatEndpoint:
+    def __init__(self, host: Host, traffic: Traffic) -> None:
+        self._host, self._traffic = host, traffic
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        exchange = _Exchange(self._host, request, send)
+        try:
+            async with self._traffic.work(request):
+                await exchange.answer()
+        except HttpFault as fault:
+            if not exchange.chunks.has_begun:
+                raise
+            await exchange.chunks.end(fault.body())

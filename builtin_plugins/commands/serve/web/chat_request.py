@@ -1,0 +1,114 @@
+"""A Chat Completions request as the prompt of a run. Only what users and the assistant said is taken from it."""
+
+import base64
+from itertools import groupby
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault
+from agenthost.builtin_plugins.support.media import checked
+from agenthost.builtin_plugins.support.prompts import user_message
+from agenthost.hookspecs import Media, Message, Text
+
+MAX_MESSAGES = 10_000
+
+
+class _Image(BaseModel):
+    url: str = ""
+
+
+class _File(BaseModel):
+    file_data: str = ""
+
+
+class _Part(BaseModel):
+    type: Literal["text", "refusal", "image_url", "file"]
+    text: str = ""
+    refusal: str = ""
+    image_url: _Image = _Image()
+    file: _File = _File()
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: list[_Part] = Field([], fail_fast=True)
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: object) -> object:
+        if content is None:
+            return []
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class _Format(BaseModel):
+    type: str = "text"
+
+
+class ChatRequest(BaseModel):
+    """Other fields, such as `model`, `tools` and `temperature`, are agent.toml's to decide, and are ignored."""
+
+    messages: list[_Message] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    n: int | None = None
+    tool_choice: Any = None
+    response_format: _Format | None = None
+
+
+def _invalid(param: str | None, problem: str) -> HttpFault:
+    return HttpFault(400, "invalid_request", f"{f'`{param}`' if param else 'The body'}: {problem}.", param)
+
+
+def parse(body: bytes) -> ChatRequest:
+    """Refuses a request for a kind of answer that it would not get."""
+    try:
+        request = ChatRequest.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise _invalid(".".join(map(str, first["loc"])) or None, first["msg"]) from None
+    if request.n not in (None, 1):
+        raise _invalid("n", "a run has one answer. Send a request for each")
+    if request.tool_choice not in (None, "auto", "none"):
+        raise _invalid("tool_choice", "the agent calls its own tools, and never the caller's. Leave it out")
+    if request.response_format and request.response_format.type != "text":
+        raise _invalid("response_format", "the answer is text. Leave it out, and ask for the format in a message")
+    return request
+
+
+def _piece(part: _Part, param: str) -> Text | Media:
+    """Text is never an `Invocation`, so `/NAME` and `@FILE` mean nothing to the host."""
+    if part.type in ("text", "refusal"):
+        return Text(part.text or part.refusal)
+    header, _, data = (part.image_url.url or part.file.file_data).partition(";base64,")
+    if not (header.startswith("data:") and data):
+        raise _invalid(param, "the server fetches nothing. Send the content as a data: URL in base64")
+    try:
+        return checked(base64.b64decode(data))
+    except ValueError as why:
+        raise _invalid(param, f"it cannot be attached: {why}") from None
+
+
+def prompt_of(request: ChatRequest) -> list[Message]:
+    """A system message counts as the user's. Calls and results are dropped: this server never hands any out."""
+    said: list[tuple[bool, Text | Media]] = []
+    for number, message in enumerate(request.messages):
+        if message.role in ("tool", "function"):
+            continue
+        is_assistant = message.role == "assistant"
+        for part in message.content:
+            piece = _piece(part, f"messages.{number}.content")
+            if piece.text.strip() if isinstance(piece, Text) else not is_assistant:
+                said.append((is_assistant, piece))
+    if not said or said[-1][0] or request.messages[-1].role in ("assistant", "tool", "function"):
+        raise _invalid("messages", "the last message should be the user's, and not be empty")
+    prompt = []
+    for is_assistant, turn in groupby(said, key=lambda item: item[0]):  # some providers insist that roles alternate
+        parts = user_message([piece for _, piece in turn]).parts
+        prompt.append(Message("assistant" if is_assistant else "user", parts))
+    return prompt

@@ -1,0 +1,136 @@
+"""The life of the HTTP server, from its socket to SIGTERM."""
+
+import asyncio
+import gc
+import signal
+import socket
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+import uvicorn
+
+from agenthost.builtin_plugins.commands.serve.calls import Calls
+from agenthost.builtin_plugins.commands.serve.web.access import (
+    SAFE_TOKEN_LENGTH,
+    TOKEN_VARIABLE,
+    Access,
+    split_authority,
+    take_token,
+)
+from agenthost.builtin_plugins.commands.serve.web.app import App, open_app
+from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
+from agenthost.builtin_plugins.support import no_history
+from agenthost.hookspecs import Fault, Host, UsageFault
+from agenthost.host import CommandLine, notice
+
+SPARE_CONNECTIONS = 1000  # beyond those at work: idle ones, and MCP clients' open streams
+KEEP_ALIVE_SECONDS = 75  # longer than proxies keep an idle connection, so that they close it first
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """uvicorn's handlers would cut off MCP's streams at once, and keep Ctrl-C from the host."""
+        yield
+
+
+def _listen(name: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((name, port), family=socket.AF_INET6 if ":" in name else socket.AF_INET)
+    except OSError as error:
+        raise Fault(f"Cannot listen on port {port} of {name}: {error.strerror}. Give --http another address.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a response's second write waits 40 ms
+    return listener
+
+
+@contextmanager
+def _first_sigterm() -> Iterator[anyio.Event]:
+    """A second one has its usual effect, and cancels the command."""
+    received, loop = anyio.Event(), asyncio.get_running_loop()
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGTERM, usual)
+        loop.call_soon_threadsafe(received.set)
+
+    usual = signal.signal(signal.SIGTERM, on_signal)
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+async def _open_model(host: Host) -> None:
+    """Now, so that the first caller does not wait for it. /mcp needs none."""
+    try:
+        await host.use_model()
+    except Fault as fault:
+        host.warn(f"/v1/chat/completions will fail, and only /mcp will work. {fault}")
+
+
+def _collect_garbage_often() -> None:
+    """A command seldom does, to start quickly. Here that would keep the requests of a thousand runs in memory."""
+    gc.freeze()
+    gc.set_threshold(2000)
+
+
+async def _serve(server: _Server, listener: socket.socket) -> None:
+    with anyio.CancelScope(shield=True):  # it ends by `should_exit`, once its connections are closed
+        await server.serve([listener])
+
+
+async def _serve_until_stopped(app: App, listener: socket.socket, traffic: Traffic, drain: int, url: str) -> None:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        limit_concurrency=traffic.limit + SPARE_CONNECTIONS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    async with anyio.create_task_group() as group:
+        group.start_soon(_serve, server, listener)
+        try:
+            with _first_sigterm() as terminated:
+                notice(f"Listening on {url}, with the agent at /v1 and its tools at /mcp.")
+                await terminated.wait()
+            notice(f"Shutting down. Work under way has {drain} s to finish.")
+            await traffic.drain(drain)  # still listening: a call may be waiting for its client's approval
+        finally:
+            with anyio.CancelScope(shield=True):
+                await traffic.close()
+            server.should_exit = True
+
+
+async def serve_http(
+    cli: CommandLine,
+    options: dict[str, Any],
+    address: str,
+    *,
+    allow_host: Sequence[str],
+    allow_origin: Sequence[str],
+    concurrency: int,
+    drain: int,
+) -> None:
+    name, port = split_authority(address)
+    if port is None:
+        raise UsageFault(f"--http takes HOST:PORT, such as 127.0.0.1:8000, and not `{address}`.")
+    token = take_token()
+    access, traffic, calls = Access(token, name, allow_host, allow_origin), Traffic(concurrency), Calls()
+    async with cli.host(person=lambda: None, extensions=[calls, no_history], fixed_rules=True, **options) as host:
+        host.secrets.add(token, TOKEN_VARIABLE)
+        if len(token) < SAFE_TOKEN_LENGTH:
+            host.warn(f"{TOKEN_VARIABLE} is short enough to guess. Use {SAFE_TOKEN_LENGTH} random characters or more.")
+        async with open_app(host, calls, access, traffic) as app:
+            await _open_model(host)
+            _collect_garbage_often()
+            with _listen(name, port) as listener:
+                url = f"http://{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
+                await _serve_until_stopped(app, listener, traffic, drain, url)
