@@ -164,6 +164,6 @@ class Loop:
                 objections = await self._objections(text)
                 if not objections:
                     return Answer(text, self._conversation)
-                self._add(guard.mask(secrets, Message("user", (Text(objections),))))
+                self._add(guard.mask(secrets, Message("user", (Text(objections),), notes={"objection": True})))
         advice = "Raise `agent.max_turns`, or ask for less."
         raise Incomplete(f"The model had not answered after {turns} turns. {advice}", text)

@@ -15,6 +15,7 @@ PART_TOKENS = 16  # for its role, its id and the marks around it
 STUB_TOKENS = 120  # what is kept of an old result
 KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
 SUMMARY, DROPPED = "summary", "dropped"  # keys in the `notes` of the messages that stand for what is left out
+OBJECTION = "objection"  # in those of a message that sent the model back to work, as a Stop hook does
 _GAP = "\n[... left out to fit the context ...]\n"
 
 
@@ -49,7 +50,7 @@ def note(message: Message, name: str) -> Any:
 
 
 def is_prompt(message: Message) -> bool:
-    return message.role == "user" and not (note(message, SUMMARY) or note(message, DROPPED))
+    return message.role == "user" and not any(note(message, name) for name in (SUMMARY, DROPPED, OBJECTION))
 
 
 def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
@@ -131,7 +132,9 @@ class Window:
         """Groups of positions to drop, oldest first, except that recent `prompts` within the allowance go last."""
         kept = self._kept
         unread = 2 if kept[-1].role == "tool" else 1
-        replies = [at for at, message in enumerate(kept[:-unread]) if message.role == "assistant"]
+        replies = [
+            at for at, message in enumerate(kept[:-unread]) if message.role == "assistant" or note(message, OBJECTION)
+        ]
         sizes = accumulate(tokens([kept[at]]) for at in reversed(prompts))
         recent = {at for at, total in zip(reversed(prompts), sizes, strict=True) if total <= allowance}
         order = sorted(replies + prompts, key=lambda at: (at in recent, at))

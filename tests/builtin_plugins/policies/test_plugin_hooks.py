@@ -331,3 +331,17 @@ async def test_a_replaced_result_keeps_the_workspaces_record_of_the_file(project
     configure(project, model, ("PostToolUse", answers(hookSpecificOutput={"updatedToolOutput": "Formatted."})))
     result, _ = await call(project, ToolCall("1", "workspace__write", {"path": "a.txt", "content": "x"}))
     assert (result.text, result.structured["path"]) == ("Formatted.", "a.txt")
+
+
+async def test_a_summary_keeps_the_prompt_that_a_stop_hook_sent_the_model_back_to(project, model):
+    objects = "if given['last_assistant_message'] == 'Half.': sys.exit(2)"
+    configure(project, model, ("Stop", objects))
+    project.write("big.txt", "a line of the file\n" * 500)
+    read = ("workspace__read", {"path": "big.txt"})
+    model.say("Hello.").say("Half.").calls(read).calls(read)
+    model.send(b'{"error": {"message": "prompt is too long"}}', 400).say("The summary.").say("Done.")
+    async with project.open() as host:
+        first = await host.run("Hi.")
+        answer = await host.run("The real task.", first.conversation)
+    sent = str(model.requests[-1])
+    assert answer.text == "Done." and "The summary." in sent and "The real task." in sent
