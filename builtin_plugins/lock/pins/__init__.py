@@ -36,4 +36,4 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
 @hookimpl
 def add_commands() -> list[Command]:
     target = f"{__name__}.command:lock"
-    return [Command("lock", "Accept today's tool definitions, and record them in agent.lock.", target)]
+    return [Command("lock", "Pin today's packages and tool definitions in agent.lock.", target)]
