@@ -148,6 +148,7 @@ class Config(Settings):
     layers: dict[str, Any] = field(default_factory=dict, repr=False)  # the tables that each layer gave to `data`
     files: dict[str, Any] = field(default_factory=dict, repr=False)  # each layer's whole file, used or not
     user_path: Path | None = None
+    cwd: Path = Path()  # the folder that the person works in: the current one, or that of an editor's session
 
     @property
     def local_path(self) -> Path:

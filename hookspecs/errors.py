@@ -32,6 +32,10 @@ class Incomplete(Fault):
         self.text = text
 
 
+class CutShort(Incomplete):
+    """A reply reached its limit of tokens."""
+
+
 class Denied(Fault):
     """Raised by an approval check. `reason` is a clause, such as "a person refused it"."""
 
@@ -75,6 +79,10 @@ class ContextFull(ProviderFault):
     def __init__(self, message: str, limit: int | None = None) -> None:
         super().__init__(message)
         self.limit = limit
+
+
+class Refused(ProviderFault):
+    """The model declined to answer, or the provider filtered its reply."""
 
 
 class NotDelivered(Fault):

@@ -154,21 +154,29 @@ def load_project(
     objects: Sequence[object] = (),
     *,
     locked: bool = False,
+    cwd: Path = Path(),
     select: Callable[[Files], Files] = dict,
 ) -> tuple[Config, Extensions]:
     """The agent.toml in effect, and its extensions, which say what keys it may have."""
-    path, trusted = locate(named)
+    path, trusted = locate(named, cwd)
     files = select(read_files(path))
     extensions = Extensions(disabled_by(files, path, locked=locked), objects)
-    return with_instructions(extensions.merge(files, path, trusted, locked=locked)), extensions
+    config = with_instructions(extensions.merge(files, path, trusted, locked=locked))
+    return replace(config, cwd=cwd), extensions
 
 
-def load_config(named: str | Path | None = None, *, select: Callable[[Files], Files] = dict) -> Config:
-    """The file that is named, else the nearest agent.toml, else the user's own.
+def load_config(
+    named: str | Path | None = None,
+    *,
+    locked: bool = False,
+    cwd: Path = Path(),
+    select: Callable[[Files], Files] = dict,
+) -> Config:
+    """The file that is named, else the agent.toml nearest to `cwd`, else the user's own.
 
     `select` gets the tables of the layers "team", "local" and "user", and gives those to merge.
     """
-    return load_project(named, select=select)[0]
+    return load_project(named, locked=locked, cwd=cwd, select=select)[0]
 
 
 def _failure(info: ExtensionInfo) -> str:

@@ -17,7 +17,7 @@ _RUN_BY_THEMSELVES = {".git", ".gitconfig", ".husky", ".bashrc", ".bash_profile"
 
 def workspace_root(config: Config) -> Path:
     """The project's folder. The user's own agent.toml has no project, so it works in the current folder."""
-    return (Path.cwd() if config.path.resolve() == user_config().resolve() else config.project).resolve()
+    return (config.cwd if config.path.resolve() == user_config().resolve() else config.project).resolve()
 
 
 def locate(root: Path, path: object) -> Path:

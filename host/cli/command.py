@@ -60,14 +60,18 @@ class CommandLine:
     async def host(
         self,
         *,
+        config: str | Config | None = None,
         project: bool = True,
         person: Callable[[], Person | None] = terminal_person,
         listener: Listener | None = None,
         extensions: Sequence[object] = (),
         **options: Any,
     ) -> AsyncIterator[Host]:
-        """`options` are fields of `Options`. Without `project`, only an agent.toml named with -c is read."""
-        config = self.config if project or self.config else Config(path=user_config(), trusted=True)
+        """`options` are fields of `Options`. Without `project`, only an agent.toml named with -c is read.
+
+        `config` is for a command that has read the file itself.
+        """
+        config = config or self.config or (None if project else Config(path=user_config(), trusted=True))
         async with open_host(
             config,
             options=replace(self.options, **options),
@@ -76,7 +80,7 @@ class CommandLine:
             listener=listener or self.show_problems,
         ) as host:
             path = host.config.path
-            if config is None and path.parent != Path.cwd() and path.exists():
+            if project and not self.config and path.parent != host.config.cwd.resolve() and path.exists():
                 notice(f"Using {path}")
             logging.root.handlers = [_LibraryLogs(host)]
             logging.captureWarnings(True)

@@ -41,9 +41,9 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean `{matches[0]}`?" if matches else ""
 
 
-def _nearest_config() -> Path | None:
+def _nearest_config(cwd: Path) -> Path | None:
     """In this folder or above it, no higher than the repository's root or the home folder."""
-    here, home = Path.cwd(), Path.home().resolve()
+    here, home = cwd.resolve(), Path.home().resolve()
     for folder in (here, *here.parents):
         if os.path.exists(folder / "agent.toml"):
             return folder / "agent.toml"
@@ -52,9 +52,9 @@ def _nearest_config() -> Path | None:
     return None
 
 
-def locate(named: str | Path | None) -> tuple[Path, bool]:
+def locate(named: str | Path | None, cwd: Path = Path()) -> tuple[Path, bool]:
     """The file in effect, and whether it is trusted without asking."""
-    given = _nearest_config() if named is None else Path(named).expanduser()
+    given = _nearest_config(cwd) if named is None else Path(named).expanduser()
     if given is None:
         return user_config(), True
     path = given.parent.resolve() / given.name

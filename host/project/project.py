@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -133,7 +134,7 @@ class OpenProject:
 
     @contextmanager
     def _with_config(self, config: Config) -> Iterator["OpenProject"]:
-        project = OpenProject(config, self._loaded, Options(), self.person)
+        project = OpenProject(replace(config, cwd=self.config.cwd), self._loaded, Options(), self.person)
         with project.resources:
             yield project
 

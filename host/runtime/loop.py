@@ -6,6 +6,7 @@ from dataclasses import replace
 from agenthost.hookspecs import (
     AgentSettings,
     Answer,
+    CutShort,
     Fault,
     Incomplete,
     Invocation,
@@ -14,7 +15,7 @@ from agenthost.hookspecs import (
     Message,
     MessageAdded,
     Model,
-    ProviderFault,
+    Refused,
     Request,
     StopRun,
     Text,
@@ -156,9 +157,9 @@ class Loop:
                 await self._run_calls(calls, {})
             if reply.stop == "length":
                 advice = "Raise `agent.max_tokens`, or ask for less."
-                raise Incomplete(f"The reply was cut short by a token limit. {advice}", text)
+                raise CutShort(f"The reply was cut short by a token limit. {advice}", text)
             if reply.stop == "refused":
-                raise ProviderFault(f"The provider refused or filtered the reply ({reply.detail}). Reword the request.")
+                raise Refused(f"The provider refused or filtered the reply ({reply.detail}). Reword the request.")
             if not calls:
                 text = text if text.strip() else earlier  # some models answer beside their last call
                 objections = await self._objections(text)

@@ -109,7 +109,7 @@ class EnvFiles:
     def __init__(self, host: Project) -> None:
         self._host = host
         self._searched = False
-        self._stamps: dict[Path, Stamp] = dict.fromkeys({host.config.project, Path.cwd()})
+        self._stamps: dict[Path, Stamp] = dict.fromkeys({host.config.project, host.config.cwd.resolve()})
 
     def after_call(self, call: ToolCall) -> None:
         """Before its result is masked: it may show a file that is new, or has new values."""

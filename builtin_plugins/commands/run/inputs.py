@@ -29,17 +29,23 @@ def read_file(path: Path) -> bytes:
 
 
 def attachment(path: Path) -> Text | Media:
+    return as_attachment(read_file(path), path.name, path)
+
+
+def as_attachment(content: bytes, name: str, origin: object = None) -> Text | Media:
     """Refuses what a provider would leave out, so that the model never answers without it."""
     from agenthost.builtin_plugins.support.media import checked
 
-    content = read_file(path)
+    _limited(content, origin or name)
     try:
         return checked(content)
     except ValueError as why:
         with suppress(UnicodeDecodeError):
             if b"\0" not in content and not content.startswith(b"%PDF-"):
-                return Text(f'<file name="{path.name}">\n{content.decode("utf-8-sig")}\n</file>')
-        raise UsageFault(f"{path} cannot be attached: it is not UTF-8 text, and {why}. Convert or shrink it.") from None
+                return Text(f'<file name="{name}">\n{content.decode("utf-8-sig")}\n</file>')
+        raise UsageFault(
+            f"{origin or name} cannot be attached: it is not UTF-8 text, and {why}. Convert or shrink it."
+        ) from None
 
 
 def _read_to_end() -> bytes:

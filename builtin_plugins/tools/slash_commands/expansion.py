@@ -30,7 +30,7 @@ _INLINE = re.compile(
 
 
 async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
-    here = Path.cwd()
+    here = host.config.cwd.resolve()
     typed = mentions.mentioned(line, here)
     found = invoked(host, line)
     if found is None:
@@ -103,7 +103,7 @@ def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str, t
     entry, root = host.plugins.get(item.plugin), workspace_root(host.config)
     own = (entry.candidate.path if entry else item.path).resolve()
     allowed = []
-    for path in mentions.mentioned(text, Path.cwd(), [root, own]):
+    for path in mentions.mentioned(text, host.config.cwd.resolve(), [root, own]):
         if may_send(host, path, own):
             allowed.append(path)
         elif path not in typed:
