@@ -70,5 +70,6 @@ MODULES = (
     "commands.relink",
     "commands.authoring",
     "commands.serve",
+    "commands.acp",
     "commands.testing",
 )

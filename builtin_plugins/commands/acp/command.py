@@ -1,0 +1,38 @@
+"""`agenthost acp`."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from agenthost.hookspecs import UsageFault
+from agenthost.host import CommandLine, host_command, notice
+
+NOT_INSTALLED = (
+    '`agenthost acp` needs the extra `acp`. In a checkout of agenthost, run: pip install ".[acp]"\n'
+    'From its git repository: pip install "agenthost[acp] @ git+URL"'
+)
+
+
+@click.command("acp")
+@click.option("--model", metavar="PROVIDER/MODEL", help="Use this model.")
+@click.option("--yes", is_flag=True, help="Approve every call that would be asked about.")
+@click.option("--strict", is_flag=True, help="Fail if any plugin is broken.")
+@click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock.")
+@host_command
+async def acp(cli: CommandLine, **options: Any) -> None:
+    """Offer the agent to an editor, over the Agent Client Protocol on standard input and output.
+
+    Without -c, each session uses the agent.toml of the folder that the editor names.
+    """
+    if find_spec("acp") is None:
+        raise UsageFault(NOT_INSTALLED)
+    from agenthost.builtin_plugins.commands.acp.agent import serve
+    from agenthost.builtin_plugins.commands.acp.projects import Projects
+
+    projects = Projects(cli, options)
+    projects.check_named()
+    if sys.stdin.isatty():
+        notice("Waiting for an editor on standard input. Ctrl-C ends this.")
+    await serve(projects)

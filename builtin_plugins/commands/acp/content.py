@@ -1,0 +1,79 @@
+"""The protocol's content blocks, to and from a conversation's parts."""
+
+import base64
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from acp import schema
+from pydantic import BaseModel
+
+from agenthost.builtin_plugins.commands.run.inputs import as_attachment
+from agenthost.builtin_plugins.support.invocations import as_typed
+from agenthost.builtin_plugins.support.prompts import user_message
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.hookspecs import Host, Json, Media, Message, Text, UsageFault
+from agenthost.host import printable
+
+
+def _name_of(uri: str) -> str:
+    """A file goes by its path, which is what tools take. Its fragment may name lines."""
+    if not uri.startswith("file:///"):
+        return uri
+    parts = urlsplit(uri)
+    return url2pathname(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+
+
+def _decoded(data: str, name: str) -> Text | Media:
+    try:
+        content = base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise UsageFault(f"{one_line(name)} is not valid base64. Attach it again.") from None
+    return as_attachment(content, name)
+
+
+def _read_block(block: BaseModel) -> tuple[str, Text | Media | None]:
+    """What stands in the block's place in the prompt's text, and what is attached for it."""
+    if isinstance(block, schema.TextContentBlock):
+        return block.text, None
+    if isinstance(block, schema.ResourceContentBlock):  # only a link: the model reads it with a tool, under the rules
+        return _name_of(block.uri), None
+    if isinstance(block, schema.ImageContentBlock):
+        return "", _decoded(block.data, _name_of(block.uri or "The image"))
+    if isinstance(block, schema.EmbeddedResourceContentBlock):
+        resource, name = block.resource, _name_of(block.resource.uri)
+        if isinstance(resource, schema.TextResourceContents):
+            return name, as_attachment(resource.text.encode(errors="replace"), name)
+        return name, _decoded(resource.blob, name)
+    raise UsageFault("A prompt cannot hold audio. Send text, an image or a file.")
+
+
+def prompt_message(host: Host, blocks: Sequence[BaseModel]) -> Message:
+    """Editors split a sentence around each file that it mentions, so the pieces are joined again."""
+    typed, attached = "", []
+    for text, attachment in map(_read_block, blocks):
+        typed += f" {text}" if typed[-1:].strip() and text[:1].strip() else text
+        if attachment:
+            attached.append(attachment)
+    begins_with_text = bool(blocks) and isinstance(blocks[0], schema.TextContentBlock)
+    message = user_message([as_typed(host, typed) if begins_with_text else Text(typed), *attached])
+    if not message.parts:
+        raise UsageFault("The prompt is empty. Write something, or attach a file.")
+    return message
+
+
+def block_of(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    kind = part.media_type.partition("/")[0]
+    if kind in ("image", "audio"):
+        return {"type": kind, "mimeType": part.media_type, "data": part.data}
+    resource = {"uri": part.uri or "attachment:", "mimeType": part.media_type, "blob": part.data}
+    return {"type": "resource", "resource": resource}
+
+
+def fenced(text: str) -> str:
+    """Editors render Markdown. In a fence, foreign text can neither hide part of itself nor load a remote image."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{printable(text).rstrip()}\n{fence}"

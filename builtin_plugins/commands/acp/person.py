@@ -1,0 +1,97 @@
+"""The person at the editor."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from acp import RequestError, schema
+from pydantic import BaseModel, ValidationError
+
+from agenthost.builtin_plugins.commands.acp.content import fenced
+from agenthost.builtin_plugins.commands.acp.editor import Editor
+from agenthost.builtin_plugins.commands.acp.updates import Updates, new_id
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Json
+from agenthost.host import visible
+
+Answer = TypeVar("Answer", bound=BaseModel)
+_APPROVALS = {
+    "once": ("Allow once", "allow_once"),
+    "run": ("Allow for this session", "allow_always"),
+    "always": ("Always allow (saved in agent.local.toml)", "allow_always"),
+    "no": ("Refuse", "reject_once"),
+}
+_FORM = {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}}
+
+
+class _Filled(BaseModel):
+    action: str
+    content: dict[str, str] | None = None
+
+
+def _whole(text: str) -> Json:
+    """Unlike a result, a question is never shortened: what is left out could be what matters."""
+    return {"type": "content", "content": {"type": "text", "text": fenced(text)}}
+
+
+def _option(choice: str, name: str, kind: str) -> Json:
+    return {"optionId": choice, "name": name, "kind": kind}
+
+
+class EditorPerson:
+    """Implements `Person`, through permission requests and forms."""
+
+    def __init__(self, editor: Editor, updates: Updates, cancel: Callable[[], None]) -> None:
+        self._editor, self._updates, self._cancel = editor, updates, cancel
+
+    async def _ask(self, method: str, params: Json, shape: type[Answer]) -> Answer:
+        try:
+            answer = await self._editor.connection.send_request(method, {"sessionId": self._updates.session, **params})
+            return shape.model_validate(answer)
+        except (RequestError, ValidationError, ConnectionError) as error:
+            raise ApprovalNeeded(
+                f"The editor did not answer a question ({one_line(str(error))}). "
+                "Answer it in a terminal, with `agenthost trust` or `agenthost run`."
+            ) from None
+
+    async def _permission(self, call: Json, options: list[Json]) -> str:
+        """The last option, unless the editor names another."""
+        params = {"toolCall": call, "options": options}
+        outcome = (await self._ask("session/request_permission", params, schema.RequestPermissionResponse)).outcome
+        choices: list[str] = [option["optionId"] for option in options]
+        if outcome.outcome == "cancelled":
+            self._cancel()
+            return choices[-1]
+        return outcome.option_id if outcome.option_id in choices else choices[-1]
+
+    async def _approve(self, request: ApprovalRequest, choices: Sequence[str]) -> str:
+        call = self._updates.as_it_runs(request.conversation, request.call)
+        lines = request.split("\n")[:-1] or [request]  # the last line lists the choices
+        if call["content"]:  # the editor's own diff takes the place of the indented one
+            lines = [line for line in lines if not line.startswith("  ")]
+        call["content"] = [_whole("\n".join(lines)), *call["content"]]
+        options = [_option(choice, *_APPROVALS.get(choice, (choice, "allow_once"))) for choice in choices]
+        return await self._permission(call, options)
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        if isinstance(question, ApprovalRequest):
+            return await self._approve(question, choices)
+        # The protocol asks only about calls, so any other question is shown as one.
+        id, title = new_id(), visible(one_line(question.strip().rpartition("\n")[2]))
+        call = {"toolCallId": id, "title": title, "kind": "other", "content": [_whole(question)]}
+        options = [_option(choice, choice.capitalize(), "allow_once") for choice in choices]
+        options[-1]["kind"] = "reject_once"
+        self._updates.send("tool_call", **call, status="pending")
+        answer = choices[-1]
+        try:
+            answer = await self._permission(call, options)
+        finally:
+            status = "failed" if answer == choices[-1] else "completed"
+            self._updates.send("tool_call_update", toolCallId=id, status=status)
+        return answer
+
+    async def enter(self, question: str, *, secret: bool = False) -> str:
+        if secret or not self._editor.shows_forms:  # the protocol forbids asking for a secret in a form
+            raise ApprovalNeeded("This editor cannot ask for that answer. Use `agenthost run` in a terminal.")
+        params = {"mode": "form", "message": str(question), "requestedSchema": _FORM}
+        filled = await self._ask("elicitation/create", params, _Filled)
+        return (filled.content or {}).get("answer", "") if filled.action == "accept" else ""

@@ -1,0 +1,87 @@
+"""The host of a session: the project of its folder, with the servers that the editor brings."""
+
+import re
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from acp import schema
+from pydantic import BaseModel
+
+from agenthost.hookspecs import Config, Host, Listener, ServerSettings, UsageFault
+from agenthost.host import CommandLine, load_config
+
+MAX_NAME = 40
+
+
+def folder_of(cwd: str | None) -> Path:
+    folder = Path.cwd() if cwd is None else Path(cwd)
+    if not (folder.is_absolute() and folder.is_dir()):
+        raise UsageFault(f"`cwd` should be the absolute path of a folder, and `{cwd}` is not. Open a folder first.")
+    return folder.resolve()
+
+
+def _id_of(name: str) -> str:
+    """An editor's name for a server is any text, and ours is part of tools' names."""
+    return re.sub(r"(?:[^A-Za-z0-9._-]|_{2,})+", "-", name)[:MAX_NAME].strip("._-") or "editor"
+
+
+def _table(server: Any, folder: Path) -> ServerSettings | None:
+    if isinstance(server, schema.McpServerStdio) and server.command:
+        env: dict[str, Any] = {variable.name: variable.value for variable in server.env}
+        return ServerSettings(command=server.command, args=tuple(server.args), env=env, cwd=str(folder))
+    if isinstance(server, schema.HttpMcpServer | schema.SseMcpServer) and server.url:
+        headers: dict[str, Any] = {header.name: header.value for header in server.headers}
+        return ServerSettings(url=server.url, headers=headers, transport="sse" if server.type == "sse" else None)
+    return None
+
+
+@dataclass
+class Projects:
+    cli: CommandLine
+    options: dict[str, Any]  # fields of `Options`
+
+    def check_named(self) -> None:
+        """A wrong -c ends the command, since no session could work."""
+        if self.cli.config:
+            load_config(self.cli.config, locked=self.options["locked"])
+
+    def _host(self, config: Config, listener: Listener) -> AbstractAsyncContextManager[Host]:
+        return self.cli.host(config=config, person=lambda: None, listener=listener, **self.options)
+
+    @asynccontextmanager
+    async def open(self, folder: Path, servers: Sequence[BaseModel], listener: Listener) -> AsyncIterator[Host]:
+        """It starts nothing."""
+        config = load_config(self.cli.config, locked=self.options["locked"], cwd=folder)
+        left_out: list[str] = []
+        if servers:
+            async with self._host(config, lambda event: None) as project:
+                taken = {*project.plugins, *config.plugins}
+            added = dict(self._admitted(servers, taken, folder, left_out))
+            # As a layer of their own they are no part of what trust records, or of any file that is written.
+            config = replace(config, servers=config.servers | added, layers=config.layers | {"editor": {}})
+        async with self._host(config, listener) as host:
+            for warning in left_out:
+                host.warn(warning)
+            yield host
+
+    def _admitted(
+        self, servers: Sequence[Any], taken: Collection[str], folder: Path, left_out: list[str]
+    ) -> Iterator[tuple[str, ServerSettings]]:
+        """`left_out` gains a warning for each of the others."""
+        names = {name.casefold() for name in taken}
+        for server in servers:
+            name, table = _id_of(server.name), _table(server, folder)
+            if self.options["locked"]:
+                why = "--locked runs only what agent.lock pins. Add it to the project with `agenthost add`"
+            elif table is None:
+                why = "it has no command or URL. Correct it in the editor's settings"
+            elif name.casefold() in names:
+                why = "its name is taken. To use both, rename it in the editor's settings"
+            else:
+                names.add(name.casefold())
+                yield name, table
+                continue
+            left_out.append(f"the editor's server `{name}` is left out: {why}.")

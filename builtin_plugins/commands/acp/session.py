@@ -1,0 +1,132 @@
+"""One session: a conversation, on a host of its own."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import TaskStatus
+from pydantic import BaseModel
+
+from agenthost.builtin_plugins.commands.acp.content import prompt_message
+from agenthost.builtin_plugins.commands.acp.editor import Editor
+from agenthost.builtin_plugins.commands.acp.person import EditorPerson
+from agenthost.builtin_plugins.commands.acp.updates import Updates
+from agenthost.builtin_plugins.commands.acp.warming import warm_up
+from agenthost.builtin_plugins.support.invocations import invocable
+from agenthost.hookspecs import Conversation, CutShort, Event, Fault, Host, Incomplete, Refused, UsageFault
+from agenthost.host import CommandLine, explain, notice, root_cause
+
+
+class Session:
+    host: Host  # from `hold` on
+
+    def __init__(self, id: str, editor: Editor, cli: CommandLine) -> None:
+        self.conversation = Conversation(id)
+        self.updates = Updates(editor, id, lambda: self.host)
+        self._person = EditorPerson(editor, self.updates, self.cancel)
+        self._cli = cli
+        self._turn: anyio.CancelScope | None = None
+        self._busy = anyio.Lock(fast_acquire=True)
+        self._closing, self._closed = anyio.Event(), anyio.Event()
+
+    def on_event(self, event: Event) -> None:
+        self._cli.show_problems(event)
+        self.updates.on_event(event)
+
+    async def hold(self, opening: AbstractAsyncContextManager[Host], *, task_status: TaskStatus[None]) -> None:
+        """Keep the host open until `close`. One task must both enter and leave it."""
+        is_open = False
+        try:
+            async with opening as self.host:
+                is_open = True
+                task_status.started()
+                try:
+                    await self._closing.wait()
+                finally:
+                    self.cancel()
+                    with anyio.CancelScope(shield=True):
+                        await self._busy.acquire()  # a run stores its last results as it ends
+                        self._busy.release()
+        except Exception as error:
+            if not is_open:
+                raise
+            notice(f"error: session {self.conversation.id} has ended: {explain(error)}")  # the others go on
+        finally:
+            self._closing.set()
+            self._closed.set()
+
+    async def close(self) -> None:
+        self._closing.set()
+        await self._closed.wait()
+
+    def cancel(self) -> None:
+        if self._turn:
+            self._turn.cancel()
+
+    @asynccontextmanager
+    async def _working(self) -> AsyncIterator[None]:
+        """One piece of work at a time, which `cancel` ends. Its failure has secrets masked."""
+        if self._turn and not self._turn.cancel_called:
+            raise Fault("This session is still at work. Wait for it, or cancel it first.")
+        turn = self._turn = anyio.CancelScope()
+        try:
+            with turn:
+                async with self._busy:
+                    if self._closing.is_set():
+                        raise Fault("This session has ended. Load it again, or start a new one.")
+                    yield
+        except Exception as error:
+            kind = UsageFault if isinstance(root_cause(error), UsageFault) else Fault
+            if not turn.cancel_called:
+                raise kind(self.host.secrets.mask(explain(error))) from None
+        finally:
+            if self._turn is turn:
+                self._turn = None
+
+    async def begin(self) -> None:
+        """Nobody can be asked before the editor knows the session, so trust and any failure wait for a prompt."""
+        async with self._working():
+            await self._warm_up()
+
+    async def _warm_up(self) -> None:
+        self.host.person = None
+        try:
+            with suppress(Fault):  # a prompt meets it again
+                await warm_up(self.host)
+        finally:
+            self.host.person = self._person
+
+    async def resume(self) -> None:
+        host = self.host
+        host.person = self._person
+        async with self._working():
+            if host.store is None:
+                raise UsageFault(
+                    "No loaded extension stores conversations. Take `history` out of `extensions.disable`."
+                )
+            await host.require_trust()  # a store may be a service that agent.toml names
+            self.conversation = await host.store.resume(self.conversation.id)
+            await self._warm_up()
+        if not self.conversation.messages:
+            raise Fault("Loading was cancelled. Load the session again.")
+
+    def announce(self) -> None:
+        commands = [
+            {"name": name, "description": item.description, "input": {"hint": item.argument_hint or "arguments"}}
+            for name, item in invocable(self.host).items()
+        ]
+        self.updates.send("available_commands_update", availableCommands=self.host.secrets.mask(commands))
+
+    async def prompt(self, blocks: Sequence[BaseModel]) -> str:
+        """Gives the stop reason."""
+        async with self._working():
+            with self.updates.turn():
+                try:
+                    await self.host.run(prompt_message(self.host, blocks), self.conversation)
+                except (Incomplete, Refused) as stop:
+                    self.updates.note(self.host.secrets.mask(str(stop)))
+                    if isinstance(stop, Refused):
+                        return "refusal"
+                    return "max_tokens" if isinstance(stop, CutShort) else "max_turn_requests"
+                return "end_turn"
+        return "cancelled"

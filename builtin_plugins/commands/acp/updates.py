@@ -1,0 +1,188 @@
+"""Turning the host's events, and a stored conversation, into a session's updates."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from agenthost.builtin_plugins.commands.acp import calls
+from agenthost.builtin_plugins.commands.acp.content import block_of, fenced
+from agenthost.builtin_plugins.commands.acp.editor import Editor
+from agenthost.builtin_plugins.support.lineage import agents_of, parent_of
+from agenthost.builtin_plugins.support.wording import call_text, one_line, progress_text, retry_text
+from agenthost.hookspecs import (
+    CallDecided,
+    CallFinished,
+    CallOutput,
+    CallProgress,
+    CallStarted,
+    Compacted,
+    ContextMeasured,
+    Delta,
+    Diagnostic,
+    Discarded,
+    Event,
+    Host,
+    Json,
+    Log,
+    Media,
+    Message,
+    MessageAdded,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+_CHUNKS = {"text": "agent_message_chunk", "reasoning": "agent_thought_chunk", "user": "user_message_chunk"}
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+@dataclass
+class OpenCall:
+    id: str  # the editor's
+    call: ToolCall
+    conversation: str
+    diff: list[Json] = field(default_factory=list)
+    child: str = ""  # the conversation of the sub-agent that it started
+
+
+class Updates:
+    def __init__(self, editor: Editor, session: str, host: Callable[[], Host]) -> None:
+        self._editor, self.session, self.host = editor, session, host
+        self._calls: dict[tuple[str, str], OpenCall] = {}  # by conversation and the model's id
+        self._used_ids: set[str] = set()
+        self._message = new_id()
+        self._streamed: set[str] = set()  # the kinds of chunk that the current message has had
+        self._waiting: list[tuple[str, str]] | None = []  # notes from between turns. None within a turn
+
+    def send(self, update: str, **fields: Any) -> None:
+        self._editor.update(self.session, update, fields)
+
+    def _chunk(self, kind: str, part: Text | Media) -> None:
+        self._streamed.add(kind)
+        self.send(_CHUNKS[kind], messageId=self._message, content=block_of(part))
+
+    def _end_message(self) -> None:
+        self._message, self._streamed = new_id(), set()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        waiting, self._waiting = self._waiting or [], None
+        for text, severity in waiting:
+            self.note(text, severity)
+        try:
+            yield
+        finally:
+            self._waiting = []
+            self._end_message()
+
+    def note(self, text: str, severity: str = "warning") -> None:
+        """The host's own words to the person."""
+        if self._waiting is not None:
+            self._waiting.append((text, severity))
+        elif self._editor.shows_notices:
+            title = one_line(text)
+            self.send("notice", severity=severity, title=title, description=None if title == text else text)
+        else:
+            content = block_of(Text(f"\n\n{fenced(f'{severity}: {text}')}\n\n"))
+            self.send(_CHUNKS["text"], messageId=new_id(), content=content)
+
+    def on_event(self, event: Event) -> None:
+        is_own = event.conversation == self.session
+        match event:
+            case Delta() if is_own:
+                self._chunk(event.kind, Text(event.text))
+            case Discarded() if is_own:
+                self.note(retry_text(event.reason, "text" in self._streamed), "info")
+                self._end_message()
+            case MessageAdded() if is_own and event.message.role == "assistant":
+                self._finish_reply(event.message)
+            case MessageAdded() if not is_own:
+                self._follow_agent(event.conversation, event.message)
+            case ContextMeasured() if is_own and event.limit:
+                self.send("usage_update", used=event.tokens, size=event.limit)
+            case Compacted() if is_own:
+                self.note(f"The context was cut from about {event.before:,} tokens to {event.after:,}.", "info")
+            case Diagnostic() if event.level != "info":
+                self.note(str(event))
+            case Log() if event.urgent:
+                self.note(f"[{event.source}] {event.line}", "info")
+            case CallStarted():
+                self.open_call(event.conversation, event.call)
+            case CallDecided() if event.allowed:
+                self.send("tool_call_update", **self.as_it_runs(event.conversation, event.call), status="in_progress")
+            case CallProgress():
+                self._show_progress(self._calls.get((event.conversation, event.call_id)), progress_text(event))
+            case CallOutput():
+                self._show_progress(self._calls.get((event.conversation, event.call_id)), event.text)
+            case CallFinished():
+                self._close_call(event.conversation, event.call.id, event.result)
+
+    def _finish_reply(self, message: Message) -> None:
+        """Send what was not streamed, as from a provider that gives its reply whole."""
+        streamed = set(self._streamed)
+        for part in message.parts:
+            kind = "reasoning" if isinstance(part, Reasoning) else "text"
+            if isinstance(part, Text | Reasoning) and part.text and kind not in streamed:
+                self._chunk(kind, Text(part.text))
+        self._end_message()
+
+    def open_call(self, conversation: str, call: ToolCall) -> OpenCall:
+        """Some models use an id again, which the protocol forbids within a session."""
+        if (conversation, call.id) not in self._calls:
+            id = f"{call.id}-{new_id()}" if call.id in self._used_ids else call.id
+            self._used_ids.add(id)
+            self._calls[conversation, call.id] = OpenCall(id, call, conversation)
+            fields = calls.description(call, self.host(), agents_of(conversation))
+            self.send("tool_call", toolCallId=id, status="pending", **fields)
+        return self._calls[conversation, call.id]
+
+    def as_it_runs(self, conversation: str, call: ToolCall) -> Json:
+        """The call after any wrapper's changes, with the diff that it would make."""
+        shown = self.open_call(conversation, call)
+        shown.call, shown.diff = call, calls.planned_diff(call, self.host())
+        fields = calls.description(call, self.host(), agents_of(conversation))
+        return {"toolCallId": shown.id, **fields, "content": shown.diff}
+
+    def _show_progress(self, shown: OpenCall | None, text: str) -> None:
+        if shown and text.strip():
+            self.send("tool_call_update", toolCallId=shown.id, content=[calls.text_content(text)])
+
+    def _close_call(self, conversation: str, id: str, result: ToolResult) -> None:
+        shown = self._calls.pop((conversation, id), None)
+        if shown:
+            fields = calls.outcome(shown.call, result, self.host(), shown.diff)
+            self.send("tool_call_update", toolCallId=shown.id, **fields)
+
+    def _follow_agent(self, child: str, message: Message) -> None:
+        """A sub-agent's latest reply shows within the call that started it, which its first prompt identifies."""
+        parent = parent_of(child)
+        running = [
+            each for each in self._calls.values() if each.conversation == parent and each.call.name == calls.AGENTS
+        ]
+        shown = next((each for each in running if each.child == child), None)
+        if shown and message.role == "assistant":
+            self._show_progress(shown, "\n".join([message.text, *map(call_text, message.calls)]).strip())
+        elif shown is None:
+            for each in running:
+                if not each.child and each.call.arguments.get("prompt") == message.text:
+                    each.child = child
+                    break
+
+    def replay(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if message.role == "assistant":
+                self._finish_reply(message)
+            for part in message.parts:
+                if isinstance(part, ToolCall):
+                    self.open_call(self.session, part)
+                elif isinstance(part, ToolResult):
+                    self._close_call(self.session, part.call_id, part)
+                elif message.role == "user" and isinstance(part, Text | Media):
+                    self._chunk("user", part)
+            self._end_message()
