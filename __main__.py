@@ -6,6 +6,14 @@ import signal
 import sys
 
 
+def _collect_more_often(phase: str, _: object) -> None:
+    """A process that reaches its first collection is a long-lived one, and must not hoard garbage."""
+    if phase == "stop":
+        gc.callbacks.remove(_collect_more_often)
+        gc.freeze()
+        gc.set_threshold(5000)
+
+
 def main() -> int:
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
@@ -13,6 +21,7 @@ def main() -> int:
             signal.signal(number, lambda *_: os._exit(130))  # nothing has begun that would need cleaning up
     # The process is ours, so it is tuned here. A program that embeds the host keeps its interpreter as it is.
     gc.set_threshold(300_000)  # imports make 200,000 objects and little garbage
+    gc.callbacks.append(_collect_more_often)
     sys.setswitchinterval(0.0002)  # while a thread imports mcp, the event loop waits this long after each system call
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # or httpx imports its command line, and rich
     from agenthost.host.cli.main import main as run

@@ -146,7 +146,7 @@ class AgentHost(OpenProject):
             # One at a time: pluggy would skip the rest after the first that fails.
             for observer in reversed(self.hook.observe.get_hookimpls()):
                 try:
-                    observer.function(*(arguments[name] for name in observer.argnames))
+                    observer.function(*map(arguments.get, observer.argnames))
                 except Exception as error:
                     self.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
 

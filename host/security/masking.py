@@ -120,6 +120,8 @@ class Masker:
             before = "password="
         changes = {}
         for name, item in vars(value).items():
+            if not item or isinstance(item, bool | float):
+                continue
             masked = (_NO_SECRETS if name in _IDENTIFIERS else self).mask(item, found, before)
             if masked != item:
                 changes[name] = masked

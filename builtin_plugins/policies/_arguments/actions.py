@@ -225,9 +225,13 @@ class CommandAction(Action):
         return self._line.identity() if "\0" in self._command.text else self._command.text
 
 
+def _real_folder(host: Project) -> Path:
+    return host.config.project.resolve()
+
+
 def actions_of(call: ToolCall, tool: Tool, host: Project) -> list[Action]:
     """Raises `Fault` for a path that is not within the workspace."""
-    root, command = host.config.project.resolve(), call.arguments.get("command")
+    root, command = host.shared(_real_folder), call.arguments.get("command")
     if not tool.plugin and tool.name in FILE_TOOLS:
         return [FileAction(call, tool, host)]
     if not tool.plugin and tool.name in NAMING:

@@ -11,6 +11,7 @@ from agenthost.hookspecs import (
     Handler,
     Host,
     Message,
+    Model,
     OpenModel,
     PromptCommand,
     Reply,
@@ -96,8 +97,12 @@ def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Messag
 class _WithContext(WrapperModel):
     """Adds what `prepare_prompt` noted to the system prompt."""
 
+    def __init__(self, host: Host, inner: Model) -> None:
+        super().__init__(inner)
+        self._host = host
+
     async def reply(self, request: Request, stream: Stream) -> Reply:
-        if request.run:
+        if request.run and SETTINGS.get(self._host.config).enabled:
             notes = (message.notes.get("workspace") for message in request.messages if message.notes)
             context = next((note["context"] for note in notes if note and "context" in note), "")
             if context:
@@ -106,5 +111,5 @@ class _WithContext(WrapperModel):
 
 
 @hookimpl(wrapper=True, tryfirst=True)  # outside the middleware, which has to count it, and may drop the first prompt
-def provide_model() -> Generator[None, OpenModel | None, OpenModel | None]:
-    return wrap_model((yield), _WithContext)
+def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+    return wrap_model((yield), functools.partial(_WithContext, host))

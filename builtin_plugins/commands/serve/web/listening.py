@@ -1,7 +1,6 @@
 """The life of the HTTP server, from its socket to SIGTERM."""
 
 import asyncio
-import gc
 import signal
 import socket
 from collections.abc import Generator, Iterator, Sequence
@@ -69,12 +68,6 @@ async def _open_model(host: Host) -> None:
         host.warn(f"/v1/chat/completions will fail, and only /mcp will work. {fault}")
 
 
-def _collect_garbage_often() -> None:
-    """A command seldom does, to start quickly. Here that would keep the requests of a thousand runs in memory."""
-    gc.freeze()
-    gc.set_threshold(2000)
-
-
 async def _serve(server: _Server, listener: socket.socket) -> None:
     with anyio.CancelScope(shield=True):  # it ends by `should_exit`, once its connections are closed
         await server.serve([listener])
@@ -130,7 +123,6 @@ async def serve_http(
             host.warn(f"{TOKEN_VARIABLE} is short enough to guess. Use {SAFE_TOKEN_LENGTH} random characters or more.")
         async with open_app(host, calls, access, traffic) as app:
             await _open_model(host)
-            _collect_garbage_often()
             with _listen(name, port) as listener:
                 url = f"http://{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
                 await _serve_until_stopped(app, listener, traffic, drain, url)
