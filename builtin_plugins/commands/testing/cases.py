@@ -95,6 +95,12 @@ def _require_checks(path: Path, expect: Expect) -> None:
     for key, values in (texts | {"calls": tuple(call.name for call in expect.calls)}).items():
         if "" in values:
             raise UsageFault(f"{path}: `expect.{key}` has an empty text, which checks nothing. Fill it in.")
+    for glob in expect.never:
+        if "(" in glob:  # it would match no name, and so never fail
+            raise UsageFault(
+                f"{path}: `expect.never` takes names of tools, and `{glob}` is a rule about arguments. "
+                "Give the name alone."
+            )
 
 
 def _schema(path: Path, name: str | None) -> "AnswerSchema | None":

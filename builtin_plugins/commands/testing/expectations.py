@@ -3,6 +3,7 @@
 import fnmatch
 import json
 from collections.abc import Iterator, Mapping
+from datetime import date, time
 from typing import Any
 
 from agenthost.builtin_plugins.commands.testing.cases import Expect, ExpectedCall
@@ -20,6 +21,8 @@ def _is_subset(expected: Any, actual: Any) -> bool:
         )
     if isinstance(expected, list):
         return isinstance(actual, list) and len(expected) == len(actual) and all(map(_is_subset, expected, actual))
+    if isinstance(expected, date | time):  # TOML has these, and JSON has only their text
+        return isinstance(actual, str) and actual.replace("Z", "+00:00") == expected.isoformat()
     return bool(expected == actual) and isinstance(expected, bool) == isinstance(actual, bool)
 
 

@@ -11,6 +11,7 @@ from agenthost.builtin_plugins.commands.testing.recorder import Check, Recorder,
 from agenthost.builtin_plugins.commands.testing.recording import Call, Content, Spending, Turn
 from agenthost.builtin_plugins.commands.testing.stand_ins import FORMAT
 from agenthost.builtin_plugins.commands.testing.trials import Step, Track
+from agenthost.builtin_plugins.policies._rules import DENY
 from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.model_names import declared_model
@@ -159,17 +160,23 @@ class Player(Recorder):
         return Reply(Message("assistant", tuple(parts)), recorded.stop, usage, recorded.detail)
 
     async def verdict(self, step: Step, check: Check) -> str | None:
-        recorded = step.recorded
-        if recorded and recorded.refused:
+        recorded, is_real = step.recorded, not self._host.options.stand_in_tools
+        if recorded is None:
+            return await check()
+        # A refusal that the team's rules asked for holds only while they still ask.
+        if recorded.refused and (is_real or not recorded.approved):
             raise Denied(recorded.refused)
         try:
             return await check()
         except ApprovalNeeded:
+            if recorded.refused:
+                raise Denied(recorded.refused) from None
+            told = recorded.sent.text if recorded.sent and not recorded.result else ""
+            if any(f"`{rule}`" in told for rule in DENY.get(self._team)):  # under --yes, one that may fit refuses
+                raise Fault(told) from None
             # A recording is a file that anyone can edit, so it approves nothing that really runs.
-            if recorded and recorded.approved and self._host.options.stand_in_tools:
+            if recorded.approved and not is_real:
                 return "it was approved when it was recorded"
-            if recorded and recorded.sent and not recorded.result:  # under --yes, a `deny` that may fit refuses
-                raise Fault(recorded.sent.text) from None
             raise
 
     def _is_computed(self, tool: Tool, call: ToolCall) -> bool:

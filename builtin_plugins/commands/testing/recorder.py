@@ -101,11 +101,6 @@ class Recorder:
         found = [item for items in (yield) for item in items]
         return [[item for item in found if not (isinstance(item, Skill) and item.scope == "user")]]
 
-    @hookimpl(wrapper=True)
-    def provide_store(self) -> Generator[None, object, None]:
-        """A test is no conversation to go on with."""
-        yield
-
     @hookimpl(wrapper=True)  # outside the middleware, whose cuts and summaries depend on the length of a path
     def provide_model(self) -> Generator[None, OpenModel | None, OpenModel | None]:
         return wrap_model((yield), functools.partial(_NotingModel, self))

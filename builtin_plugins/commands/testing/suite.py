@@ -17,6 +17,7 @@ from agenthost.builtin_plugins.commands.testing.results import Attempt, Result, 
 from agenthost.builtin_plugins.commands.testing.running import run_trial, side_by_side
 from agenthost.builtin_plugins.commands.testing.stand_ins import StandIns, plugin_copies
 from agenthost.builtin_plugins.commands.testing.trials import Trial
+from agenthost.builtin_plugins.support import no_history
 from agenthost.hookspecs import Config, Fault, Host, Listener, Options, Person
 from agenthost.host import explain, open_host
 
@@ -48,7 +49,7 @@ class Suite:
     async def _real_host(self, extension: type[Recorder]) -> AsyncIterator[Host]:
         """Every server starts, so that a test never rests on cached definitions, or goes without a server."""
         options = replace(self.options, refresh=True, stand_in_model=extension is Player)
-        config, extensions = team_config(self.own.path, lend=True), [extension(self._team, self.own)]
+        config, extensions = team_config(self.own.path, lend=True), [extension(self._team, self.own), no_history]
         async with open_host(
             config, options=options, extensions=extensions, person=self.person, listener=self.listener
         ) as host:
@@ -66,8 +67,9 @@ class Suite:
         off = [*team.extensions.get("disable", ()), *_OFF_IN_REPLAY]
         async with open_host(
             replace(team, extensions=team.extensions | {"disable": off}),
-            options=replace(self.options, stand_in_model=True, stand_in_tools=True),
-            extensions=[Player(team, team), StandIns(recordings)],
+            # --yes is for real calls. Here it would hide that a call has lost its `allow`.
+            options=replace(self.options, yes=False, stand_in_model=True, stand_in_tools=True),
+            extensions=[Player(team, team), StandIns(recordings), no_history],
             listener=self.listener,
         ) as host:
             await host.require_trust()  # which asks nothing here, and learns the secrets to mask
@@ -128,7 +130,7 @@ class Suite:
             await side_by_side([entry for entry in entries for _ in range(repeat)], run, self.jobs)
 
     async def record(self, entries: Sequence[Entry]) -> None:
-        as_in_ci = Suite(self.own, replace(self.options, yes=False), 1)
+        as_in_ci = Suite(self.own, self.options, 1)
         async with self._real_host(Recorder) as host:
             today, unpinned = setup.describe(host), setup.unpinned_offers(host)
             if unpinned:
@@ -165,6 +167,8 @@ def _save(entry: Entry, replayed: Attempt) -> None:
         causes = replayed.stale or replayed.problems
         entry.result.error = "\n".join(["Nothing was saved, because this run would not replay.", *causes])
         return
+    if replayed.problems and entry.result.status == "passed":  # as where a price is only in a person's own file
+        entry.result.error = "\n".join(["The run passed and is recorded, but its replay fails.", *replayed.problems])
     try:
         write_recording(entry.case.recording, entry.recording)
     except (Fault, OSError) as error:

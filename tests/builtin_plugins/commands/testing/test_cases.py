@@ -1,4 +1,5 @@
 import json
+from datetime import date
 from xml.etree import ElementTree
 
 import pytest
@@ -22,6 +23,7 @@ def test_a_wrong_case_gets_an_error_that_names_the_cause(team):
         "unknown key `promt`": f'promt = "Go."\nprompt = "Go."{EXPECT}',
         "it checks nothing": 'prompt = "Go."\n[expect]\ncontains = []',
         "has an empty text": 'prompt = "Go."\n[expect]\nmatches = [""]',
+        "a rule about arguments": f'prompt = "Go."{EXPECT}never = ["shell__run(rm *)"]',
         "`prompt` is empty": f"prompt = []{EXPECT}",
         "no usable pattern": 'prompt = "Go."\n[expect]\nmatches = ["("]',
         "counts multiply": f'prompt = "Go."\nvaries = ["((a{{999}}){{999}}){{999}}"]{EXPECT}',
@@ -115,3 +117,17 @@ def test_nothing_real_runs_without_trust_or_with_clashing_options(team):
     assert "not both" in team.project.run("test", "--record", "--live", code=2).stderr
     assert "goes with --live" in team.project.run("test", "--repeat", 2, code=2).stderr
     assert not team.journal.exists() and not team.model.requests
+
+
+def test_a_date_in_a_case_fits_its_text_in_a_call(team):
+    team.case(calls=[{"name": "plain__echo", "arguments": {"text": date(2030, 1, 2)}}])
+    team.model.call("plain__echo", {"text": "2030-01-02"}).say("Done.")
+    assert "1 passed" in team.record()
+
+
+def test_recording_says_when_only_a_persons_own_price_lets_the_case_pass(team):
+    team.project.write("agent.local.toml", "[providers.scripted]\nprices = { input = 1, output = 1 }\n")
+    team.case(max_usd=1)
+    team.model.say("Done.")
+    output = team.record(code=1)
+    assert "its replay fails" in output and "is unknown" in output

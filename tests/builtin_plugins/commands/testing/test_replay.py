@@ -174,6 +174,7 @@ def test_a_call_that_no_rule_allows_any_more_fails_and_an_approved_one_does_not_
     team.record()
     team.configure(tools={})
     assert "`plain__write` needs approval" in team.test(code=1)
+    assert "`plain__write` needs approval" in team.test("--yes", code=1)
 
     team.model.call("plain__write", {"path": "made.txt"}).say("Done.")
     team.record("--yes")
@@ -193,6 +194,18 @@ def test_a_persons_answers_are_replayed(team):
     child.close()
     [case] = team.project.json("test")["cases"]
     assert ["not there" in line for line in case["runs"][0]["calls"]] == [False, True]
+    team.configure(tools={"allow": ["plain__write"]})
+    assert "would run, and did not when it was recorded" in team.test(code=1)
+
+
+@pytest.mark.parametrize("command", ["rm x", "$PROGRAM x"])  # the rule fits, and may fit
+def test_a_deny_that_was_taken_out_fails_the_case(team, command):
+    team.configure(servers={}, shell={"enabled": True}, tools={"deny": ["shell__run(rm *)"]})
+    team.case()
+    team.model.call("shell__run", {"command": command}).say("Done.")
+    team.record("--yes")
+    team.configure(tools={})
+    assert "shell__run" in team.test(code=1)
 
 
 def test_a_persons_own_files_do_not_change_a_recording(team):
