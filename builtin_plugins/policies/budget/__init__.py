@@ -6,10 +6,13 @@ from typing import Any
 
 from agenthost.builtin_plugins.policies.budget.settings import BUDGET
 from agenthost.hookspecs import (
+    Compacted,
     Diagnostic,
+    Event,
     Host,
     Model,
     OpenModel,
+    Phase,
     ProviderSpec,
     Reply,
     Request,
@@ -59,6 +62,18 @@ def before_step(run: Run, host: Host) -> None:
         ledger = ledger_of(host, run)
         if ledger:
             ledger.check()
+
+
+@hookimpl
+def observe(event: Event, run: Run | None, host: Host) -> None:
+    if run and isinstance(event, Phase | Compacted) and BUDGET.get(host.config) != BUDGET.default:
+        from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
+
+        ledger = ledger_of(host, run)
+        if ledger and isinstance(event, Compacted):
+            ledger.summarising.discard(run)
+        elif ledger and isinstance(event, Phase) and event.name == "summarising":
+            ledger.summarising.add(run)
 
 
 @hookimpl(wrapper=True)

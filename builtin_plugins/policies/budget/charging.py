@@ -67,10 +67,13 @@ def _priced(host: Host, spec: ProviderSpec, usage: Usage) -> Usage:
 
 
 async def charged_reply(host: Host, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
-    ledger = ledger_of(host, request.run or host.current_run)
+    run = request.run or host.current_run
+    ledger = ledger_of(host, run)
     if ledger is None or not (ledger.budget.usd or ledger.budget.tokens):
         return await model.reply(request, stream)
-    ledger.check()
+    # Half a summary is thrown away, so a run that stopped there would leave each later run to stop there too.
+    if request.run or run not in ledger.summarising:
+        ledger.check()
     if ledger.budget.usd:  # an extension may start a run with a model that agent.toml does not name
         require_price(host, spec)
     recorded = _RecordingStream(stream)

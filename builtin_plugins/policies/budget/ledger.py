@@ -24,6 +24,7 @@ class Ledger:
     tokens: int = 0
     usd: float = 0
     began: float = field(default_factory=anyio.current_time)
+    summarising: set[Run] = field(default_factory=set)
 
     @property
     def deadline(self) -> float:

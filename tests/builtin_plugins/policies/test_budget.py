@@ -63,6 +63,20 @@ def test_a_summary_is_paid_for_and_counts(project, model):
     assert len(model.requests) == 2 and project.json("history")[0]["cost_usd"] == 0.60001
 
 
+def test_a_summary_of_several_parts_is_finished_so_that_the_conversation_can_go_on(project, model):
+    def answer(exchange):
+        is_summary = "<transcript>" in exchange.body["messages"][-1]["content"]
+        exchange.reply(counted("A summary.", tokens=(2000, 3)) if is_summary else counted("Done.", tokens=(10, 1)))
+
+    project.configure(model.say("word " * 6000))
+    project.run("run", "first")
+    project.configure(model, agent={"context_tokens": 4000}, budget={"tokens": 1000})
+    model.steps.extend([answer] * 10)
+    project.run("run", "--continue", "second", code=3)
+    assert project.run("run", "--continue", "third").stdout.strip() == "Done."
+    assert len(model.requests) > 3
+
+
 def test_attempts_at_a_schema_share_one_budget(project, model):
     project.configure(model.say("no").say("no").say("{}"), budget={"tokens": 20})
     assert "budget" in project.run("run", "go", "--schema", project.write("s.json", {}), code=3).stderr
