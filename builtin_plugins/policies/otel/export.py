@@ -8,26 +8,37 @@ from importlib.metadata import version
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.trace import Tracer
 
 from agenthost.hookspecs import Host, UsageFault
 from agenthost.host import explain
 
-EXIT_SECONDS = 0.5
+EXIT_SECONDS = 0.4
 
 
-class _Exporter(OTLPSpanExporter):
-    has_failed = False
+class _Exporter(SpanExporter):
+    def __init__(self) -> None:
+        self._inner: SpanExporter = OTLPSpanExporter()
+        self.has_failed = False
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        result = super().export(spans)
+        result = self._inner.export(spans)
         self.has_failed = self.has_failed or result is SpanExportResult.FAILURE
         return result
 
+    def stop_retrying(self) -> None:
+        """No retry fits in this timeout, so a collector that refuses the connection is given up at once."""
+        patient, self._inner = self._inner, OTLPSpanExporter(timeout=EXIT_SECONDS)
+        patient.shutdown()
+
+    def shutdown(self) -> None:
+        self._inner.shutdown()
+
 
 def _shut_down(host: Host, provider: TracerProvider, exporter: _Exporter) -> None:
-    """The SDK's own shutdown waits out its retries, so it gets a thread that the process does not wait for."""
+    """The SDK's own shutdown waits for a request under way, so it gets a thread that the process does not wait for."""
+    exporter.stop_retrying()
     thread = threading.Thread(target=provider.shutdown, name="otel-shutdown", daemon=True)
     thread.start()
     thread.join(EXIT_SECONDS)
