@@ -190,6 +190,12 @@ def test_a_run_that_reaches_a_limit_says_which(served):
     assert "agent.max_turns" in answer["agenthost"]["limit"]
 
 
+def test_a_refusal_is_no_failure_of_the_server(served):
+    served.model.say("", "content_filter")
+    [choice] = served.ask("Go.").json()["choices"]
+    assert choice["finish_reason"] == "content_filter" and "refused" in choice["message"]["refusal"]
+
+
 def test_each_request_has_a_budget_and_a_cost_of_its_own(project, model):
     provider = {"type": "openai", "base_url": model.url, "prices": {"input": 1000, "output": 0}}  # a cent a request
     project.configure(model, providers={"scripted": provider}, servers={"s": plain_server()}, budget={"usd": 0.015})

@@ -16,7 +16,7 @@ from agenthost.builtin_plugins.commands.serve.web.chat_request import parse, pro
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault, run_failure
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
 from agenthost.builtin_plugins.support.wording import duration_text, one_line, usage_text
-from agenthost.hookspecs import Conversation, Event, Host, Incomplete, Json, Message
+from agenthost.hookspecs import Conversation, Event, Host, Incomplete, Json, Message, Refused
 from agenthost.host import notice, ungrouped
 
 MAX_BODY = 16 << 20
@@ -135,6 +135,9 @@ class _Exchange:
         except Incomplete as limit:
             completion.text, completion.limit = host.secrets.mask(limit.text), host.secrets.mask(str(limit))
             outcome = f"stopped: {completion.limit}"
+        except Refused as refusal:
+            completion.refusal = host.secrets.mask(str(refusal))
+            outcome = f"refused: {completion.refusal}"
         except Exception as error:
             failure = run_failure(host, error)
             outcome = f"failed: {failure}"

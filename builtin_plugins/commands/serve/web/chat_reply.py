@@ -19,6 +19,7 @@ class Completion:
     created: int = field(default_factory=lambda: int(time.time()))
     text: str = ""
     limit: str = ""  # why the run ended before its answer
+    refusal: str = ""  # of the model or its provider
     usage: Usage = field(default_factory=Usage)
 
     def count(self, event: Event) -> None:
@@ -27,7 +28,7 @@ class Completion:
 
     @property
     def _finish_reason(self) -> str:
-        return "length" if self.limit else "stop"
+        return "content_filter" if self.refusal else "length" if self.limit else "stop"
 
     def _object(self, kind: str, choices: list[Json]) -> Json:
         id = f"chatcmpl-{self.conversation}"
@@ -45,7 +46,7 @@ class Completion:
         return {"agenthost": {"cost_usd": self.usage.cost_usd, "limit": self.limit or None}}
 
     def whole(self) -> Json:
-        message = {"role": "assistant", "content": self.text, "refusal": None}
+        message = {"role": "assistant", "content": self.text, "refusal": self.refusal or None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason}
         return self._object("chat.completion", [choice]) | {"usage": self._counts()} | self._extras()
 
@@ -54,7 +55,7 @@ class Completion:
         return self._object("chat.completion.chunk", [choice])
 
     def last_chunk(self) -> Json:
-        return self.chunk({}, self._finish_reason) | self._extras()
+        return self.chunk({"refusal": self.refusal} if self.refusal else {}, self._finish_reason) | self._extras()
 
     def usage_chunk(self) -> Json:
         return self._object("chat.completion.chunk", []) | {"usage": self._counts()}
