@@ -1,6 +1,5 @@
 """`agenthost run`."""
 
-import json
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -10,21 +9,15 @@ import click
 
 from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text
 from agenthost.builtin_plugins.commands.run.lines import Lines
+from agenthost.builtin_plugins.commands.run.result import answer_fields, failure_fields, result_event
 from agenthost.builtin_plugins.support.invocations import as_typed
 from agenthost.builtin_plugins.support.prompts import user_message
-from agenthost.builtin_plugins.support.run_groups import as_one_run
 from agenthost.builtin_plugins.support.wording import usage_text
-from agenthost.hookspecs import Conversation, ConversationStore, Fault, Host, Incomplete, Json, Text, Usage, UsageFault
-from agenthost.host import CommandLine, echo_exact, echo_json, explain, host_command, notice
+from agenthost.hookspecs import Conversation, ConversationStore, Host, Json, Text, Usage, UsageFault
+from agenthost.host import CommandLine, echo_exact, echo_json, host_command, notice
 
-_STATUSES = {0: "ok", 2: "usage_error", 3: "incomplete", 4: "approval_needed", 130: "interrupted"}
 _PICK = "\0"  # for a bare --resume. No argument can hold it, whereas an unset variable gives an empty one
 _FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _echo_result(code: int, **fields: Any) -> None:
-    blank = {"text": "", "conversation": None, "model": None, "usage": Usage().counts, "cost_usd": None}
-    echo_json({"type": "result", "status": _STATUSES.get(code, "error"), **blank, **fields}, indent=None)
 
 
 class _RunCommand(click.Command):
@@ -35,7 +28,7 @@ class _RunCommand(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if as_json:
-                _echo_result(error.exit_code, error=error.format_message())
+                echo_json(result_event(error.exit_code, error=error.format_message()), indent=None)
             raise
 
 
@@ -99,13 +92,11 @@ async def run(
         code = 0
         del outcome["error"]
     except Exception as error:
-        code = error.exit_code if isinstance(error, Fault) else 1
-        outcome = {"error": explain(error), "text": error.text if isinstance(error, Incomplete) else ""}
+        code, outcome = failure_fields(error)
         raise
     finally:
         if as_json:
-            spent = {"usage": lines.usage.counts, "cost_usd": lines.usage.cost_usd if lines.model else None}
-            _echo_result(code, **outcome, conversation=lines.conversation, model=lines.model, **spent)
+            echo_json(result_event(code, lines.conversation, lines.model, lines.usage, **outcome), indent=None)
         elif not to_terminal and outcome.get("text") and not (code and schema):
             echo_exact(outcome["text"])
         if lines.usage != Usage():
@@ -135,13 +126,9 @@ async def _answer(
     pieces = [as_typed(host, prompt), Text(await piped_text()), *attached]
     if not user_message(pieces).parts:
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
-    if schema is None:
-        if not (text := (await host.run(user_message(pieces), await conversation_for(host))).text).strip():
-            host.warn("the model's answer was empty.")
-        return {"text": text}
-    from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
+    answer_schema = None
+    if schema:
+        from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
 
-    answer_schema, conversation = AnswerSchema(schema), await conversation_for(host)
-    with as_one_run(host, conversation):
-        text = await answer_schema.ask(host, pieces, conversation)
-    return {"text": text, "structured": json.loads(text)}
+        answer_schema = AnswerSchema(schema)
+    return await answer_fields(host, pieces, await conversation_for(host), answer_schema)

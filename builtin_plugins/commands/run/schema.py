@@ -26,10 +26,11 @@ def _described(error: ValidationError) -> str:
 
 
 class AnswerSchema:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        """With `content`, `path` is only its name."""
         self._path = path
         try:
-            self._schema: Json = json.loads(read_file(path).decode("utf-8-sig"))
+            self._schema: Json = json.loads((content or read_file(path)).decode("utf-8-sig"))
             if not isinstance(self._schema, dict) or not isinstance(self._schema.get("$schema", ""), str):
                 raise ValueError("expected an object, whose `$schema`, if it has one, is text")
             rules = dict(self._schema)
