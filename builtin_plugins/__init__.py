@@ -65,6 +65,7 @@ MODULES = (
     "history",
     "policies.prices",
     "commands.run",
+    "commands.batch",
     "commands.inspect",
     "commands.check",
     "commands.relink",

@@ -1,0 +1,124 @@
+"""`agenthost batch` and `agenthost worker`."""
+
+import gc
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agenthost.builtin_plugins.commands.batch.durability import Durability
+from agenthost.builtin_plugins.commands.batch.index import RowIndex
+from agenthost.builtin_plugins.commands.batch.output import Output
+from agenthost.builtin_plugins.commands.batch.plan import Plan, describe_agent, read_schema, require_prices
+from agenthost.builtin_plugins.commands.batch.progress import Progress
+from agenthost.builtin_plugins.commands.batch.rows import Template, read_rows
+from agenthost.builtin_plugins.commands.batch.throttle import Throttle
+from agenthost.hookspecs import Host, UsageFault
+from agenthost.host import CommandLine, host_command
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_QUEUE: dict[str, Any] = {"metavar": "URL", "envvar": "AGENTHOST_QUEUE", "show_envvar": True}
+
+
+def _agent_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in (
+        click.option("--locked", is_flag=True, help="Fail if anything differs from agent.lock."),
+        click.option("--strict", is_flag=True, help="Fail if any plugin is broken."),
+        click.option("--yes", is_flag=True, help="Approve every call that would be asked about."),
+        click.option("--model", metavar="PROVIDER/MODEL", help="Use this model."),
+    ):
+        command = option(command)
+    return command
+
+
+def _require_extra() -> None:
+    if find_spec("dbos") is None:
+        raise UsageFault("Batches need the extra `batch`. In agenthost's checkout, run `pip install '.[batch]'`.")
+
+
+@asynccontextmanager
+async def _started_host(
+    cli: CommandLine, progress: Progress, throttle: Throttle, options: dict[str, Any]
+) -> AsyncIterator[Host]:
+    """What would fail every row fails here, once.
+
+    No server starts lazily: a kill during its start would leave the outcome of every waiting call unknown.
+    """
+    extensions = [Durability(throttle), throttle]
+    async with cli.host(listener=progress.show_problem, extensions=extensions, refresh=True, **options) as host:
+        await host.use_model()
+        await host.tools()
+        host.person = None
+        gc.set_threshold(10_000)  # the program's own suits a short run, and would keep thousands of finished rows
+        yield host
+
+
+@click.command("batch")
+@click.argument("source", metavar="INPUT", type=_FILE)
+@click.option("-o", "--output", "target", type=_FILE, required=True, help="Write a line of JSON for each row here.")
+@click.option("--prompt", metavar="TEMPLATE", default="{prompt}", help='Make each prompt so, as in "Triage {title}".')
+@click.option("--schema", type=_FILE, help="Answer with JSON that fits this JSON Schema.")
+@click.option(
+    "--concurrency", type=click.IntRange(1, 500), default=8, show_default=True, help="Rows at once, in each worker."
+)
+@click.option("--queue", **_QUEUE, help="Share the rows with workers, through this postgresql:// database.")
+@click.option("--max-usd", type=click.FloatRange(0, min_open=True), help="Stop when the whole batch has cost this.")
+@click.option("--retry-failed", is_flag=True, help="Run the rows that failed again.")
+@click.option("--allow-changed-agent", is_flag=True, help="Go on although the agent has changed since the start.")
+@_agent_options
+@host_command
+async def batch(
+    cli: CommandLine,
+    source: Path,
+    target: Path,
+    prompt: str,
+    schema: Path | None,
+    concurrency: int,
+    queue: str | None,
+    max_usd: float | None,
+    retry_failed: bool,
+    allow_changed_agent: bool,
+    **options: Any,
+) -> int:
+    """Run the agent on each row of INPUT, a JSON Lines or CSV file. The same command resumes it."""
+    _require_extra()
+    if max_usd is not None and not math.isfinite(max_usd):
+        raise UsageFault("--max-usd should be a number of dollars, such as 2.50.")
+    schema_file = read_schema(schema) if schema else None
+    progress, throttle = Progress(cli), Throttle()
+    with closing(RowIndex(source, read_rows(source, Template(prompt)))) as index:
+        async with _started_host(cli, progress, throttle, options) as host:
+            from agenthost.builtin_plugins.commands.batch.coordinator import Coordinator
+            from agenthost.builtin_plugins.commands.batch.database import Database
+
+            if max_usd:
+                require_prices(host)
+            agent = await describe_agent(host)
+            with closing(Output(target)) as output:
+                record = output.record_for(index, agent, schema_file, allow_changed_agent)
+                plan = Plan(record["id"], agent, options["yes"], schema_file, concurrency, max_usd)
+                with closing(Database.shared(host, queue) if queue else Database.local(output.folder)) as database:
+                    database.announce(plan, begun_in=None if output.is_new else output.folder)
+                    output.begin(record, index, retry_failed)
+                    coordinator = Coordinator(host, database, plan, throttle, index, output, progress, retry_failed)
+                    return await coordinator.run(cli)
+
+
+@click.command("worker")
+@click.option("--queue", **_QUEUE, required=True, help="The postgresql:// database that `batch` was given.")
+@_agent_options
+@host_command
+async def worker(cli: CommandLine, queue: str, **options: Any) -> None:
+    """Take the rows of any batch in the queue that has this agent, until you stop it."""
+    _require_extra()
+    from agenthost.builtin_plugins.commands.batch.database import Database
+    from agenthost.builtin_plugins.commands.batch.joining import serve_batches
+
+    throttle = Throttle()
+    async with _started_host(cli, Progress(cli), throttle, options) as host:
+        with closing(Database.shared(host, queue)) as database:
+            await serve_batches(cli, host, database, throttle)

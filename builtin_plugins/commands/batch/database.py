@@ -1,0 +1,120 @@
+"""The two tables beside DBOS's own: each batch's plan, and each worker's heartbeat."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from agenthost.builtin_plugins.commands.batch.plan import Plan
+from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.hookspecs import Fault, Host, UsageFault
+
+GONE = -1  # as a worker's `beat`
+_TABLES = sql.MetaData()
+_BATCHES = sql.Table(
+    "agenthost_batches_v1", _TABLES, sql.Column("id", sql.Text, primary_key=True), sql.Column("plan", sql.Text)
+)
+_WORKERS = sql.Table(
+    "agenthost_workers_v1",
+    _TABLES,
+    sql.Column("batch", sql.Text, primary_key=True),
+    sql.Column("id", sql.Text, primary_key=True),
+    sql.Column("beat", sql.BigInteger),
+    sql.Column("spent", sql.Double),
+    sql.Column("pause", sql.Double),
+)
+
+
+class Unreachable(Fault):
+    pass
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    id: str
+    beat: int  # a count, so that the machines' clocks need not agree
+    spent: float
+    pause: float  # seconds that a rate limit still lasts
+
+
+class Database:
+    def __init__(self, url: sql.URL, **connect: object) -> None:
+        self.url = url.render_as_string(hide_password=False)
+        self._name = url.set(drivername=url.get_backend_name(), query={}).render_as_string()
+        self._engine = sql.create_engine(url, connect_args=connect, pool_pre_ping=True)
+        with self._transaction() as connection:
+            if url.drivername == "sqlite":
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            else:  # workers that start together would all create the tables
+                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('agenthost'))")
+            _TABLES.create_all(connection)
+
+    @classmethod
+    def local(cls, folder: Path) -> "Database":
+        return cls(sql.URL.create("sqlite", database=str(folder.resolve() / "queue.sqlite")), timeout=30)
+
+    @classmethod
+    def shared(cls, host: Host, text: str) -> "Database":
+        try:
+            url = sql.make_url(text)
+        except (sql.exc.ArgumentError, ValueError):
+            url = None
+        if url is None or url.get_backend_name() not in ("postgresql", "postgres") or not url.database:
+            raise UsageFault("--queue should be a URL such as postgresql://USER@HOST/DATABASE.")
+        if url.password:
+            host.secrets.add(url.password, "the queue's password")
+        return cls(url.set(drivername="postgresql+psycopg"), connect_timeout=10)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sql.Connection]:
+        with self.explaining(), self._engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sql.exc.DBAPIError as error:
+            cause = one_line(str(error.orig), 300)
+            raise Unreachable(f"The queue {self._name} cannot be used: {cause}. Check the database.") from None
+
+    def announce(self, plan: Plan, begun_in: Path | None) -> None:
+        text = json.dumps(asdict(plan))
+        with self._transaction() as connection:
+            if begun_in is None:
+                connection.execute(_BATCHES.insert().values(id=plan.id, plan=text))
+            elif not connection.execute(_BATCHES.update().where(_BATCHES.c.id == plan.id).values(plan=text)).rowcount:
+                raise UsageFault(
+                    f"The batch in {begun_in} was begun on another queue than {self._name}, which alone knows what "
+                    "its rows have done. Give the same --queue as then, or start over with another -o."
+                )
+
+    def running(self) -> list[tuple[Plan, int]]:
+        """Each batch whose coordinator has not said that it left, with that one's beat."""
+        coordinators = sql.and_(_WORKERS.c.batch == _BATCHES.c.id, _WORKERS.c.id == _BATCHES.c.id)
+        query = sql.select(_BATCHES.c.plan, _WORKERS.c.beat).where(coordinators, _WORKERS.c.beat != GONE)
+        with self._transaction() as connection:
+            return [(Plan(**json.loads(plan)), beat) for plan, beat in connection.execute(query)]
+
+    def join(self, batch: str, id: str) -> float:
+        """Returns what a worker of this id has spent before."""
+        with self._transaction() as connection:
+            spent = connection.scalar(sql.select(_WORKERS.c.spent).filter_by(batch=batch, id=id))
+            if spent is None:
+                connection.execute(_WORKERS.insert().values(batch=batch, id=id, beat=0, spent=0, pause=0))
+            return float(spent or 0)
+
+    def exchange(self, batch: str, own: Heartbeat) -> tuple[str, list[Heartbeat]]:
+        """Returns the batch's session, and the other workers' heartbeats."""
+        others = sql.select(*_WORKERS.c["id", "beat", "spent", "pause"]).where(_WORKERS.c.id != own.id)
+        with self._transaction() as connection:
+            connection.execute(_WORKERS.update().filter_by(batch=batch, id=own.id).values(asdict(own)))
+            plan = connection.scalar(sql.select(_BATCHES.c.plan).filter_by(id=batch))
+            beats = [Heartbeat(*row) for row in connection.execute(others.filter_by(batch=batch))]
+        return json.loads(plan)["session"] if plan else "", beats
+
+    def close(self) -> None:
+        self._engine.dispose()

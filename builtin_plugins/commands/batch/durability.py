@@ -1,0 +1,192 @@
+"""The hooks that record a row's run in its journal, and replay what an earlier attempt recorded."""
+
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial
+
+from agenthost.builtin_plugins.commands.batch.journal import Journal, encode_usage
+from agenthost.builtin_plugins.commands.batch.throttle import Throttle
+from agenthost.builtin_plugins.history.records import UNKNOWN_OUTCOME
+from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
+from agenthost.builtin_plugins.support.lineage import agents_of, parent_of
+from agenthost.hookspecs import (
+    Conversation,
+    ConversationStore,
+    Event,
+    Handler,
+    Host,
+    Message,
+    Model,
+    OpenModel,
+    Reply,
+    Request,
+    RequestFinished,
+    Run,
+    StopRun,
+    Stream,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UsageFault,
+    WrapperModel,
+    decode_message,
+    decode_part,
+    encode_message,
+    encode_part,
+    hookimpl,
+    wrap_model,
+)
+from agenthost.host import MaskGuard, explain, root_cause
+
+
+@dataclass(frozen=True)
+class _Scope:
+    journal: Journal
+    call: str  # the call within which this runs, as a sub-agent does
+
+    def place(self, conversation: Conversation) -> str:
+        return f"{self.call}/{len(agents_of(conversation.id))}.{len(conversation.messages)}"
+
+
+_SCOPE: ContextVar[_Scope | None] = ContextVar("batch", default=None)
+
+
+@contextmanager
+def recording(journal: Journal, call: str = "") -> Iterator[None]:
+    token = _SCOPE.set(_Scope(journal, call))
+    try:
+        yield
+    finally:
+        _SCOPE.reset(token)
+
+
+def _guard_masks(run: Run, message: Message) -> None:
+    """The queue holds only masked text. As in a resumed conversation, no call may then write a mask."""
+    run.state(MaskGuard).resume(Conversation(run.conversation.id, [message]))
+
+
+class _NotesStore(ConversationStore):
+    """In place of `history`. It keeps only notes, so that a summary is not paid for again."""
+
+    def add_message(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        pass
+
+    def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
+        scope = _SCOPE.get()
+        if scope:
+            scope.journal.add(f"notes {scope.place(conversation)}", message.notes)
+            scope.journal.checkpoint()
+
+    async def resume(self, id: str | None) -> Conversation:
+        raise UsageFault("A batch stores no conversations.")
+
+
+class _RecordedModel(WrapperModel):
+    def __init__(self, inner: Model, host: Host, throttle: Throttle) -> None:
+        super().__init__(inner)
+        self._host, self._throttle = host, throttle
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        scope, run = _SCOPE.get(), request.run
+        if scope is None or run is None or request.compact is not None:
+            return await self.inner.reply(request, stream)
+        journal, place = scope.journal, scope.place(run.conversation)
+        notes = journal.get(f"notes {place}")
+        if notes:
+            last = replace(run.conversation.messages[-1], notes=notes)
+            run.conversation.messages[-1] = last
+            request = replace(request, messages=(*request.messages[:-1], last))
+        saved = journal.get(f"reply {place}")
+        if saved:
+            reply = Reply(decode_message(saved["message"]), saved["stop"], Usage(**saved["usage"]), saved["detail"])
+            ledger = ledger_of(self._host, run)
+            if ledger:
+                ledger.add(reply.usage)
+            return reply
+        reply = await self.inner.reply(request, stream)
+        masked = self._host.secrets.mask(reply.message)
+        entry = {"message": encode_message(masked), "stop": reply.stop, "usage": encode_usage(reply.usage)}
+        with self._throttle.busy():
+            await journal.save(f"reply {place}", entry | {"detail": self._host.secrets.mask(reply.detail)})
+        return reply
+
+
+class Durability:
+    """Lets a batch's row go on where a killed worker left it."""
+
+    def __init__(self, throttle: Throttle) -> None:
+        self._throttle = throttle
+
+    @hookimpl
+    def provide_store(self) -> ConversationStore:
+        return _NotesStore()
+
+    @hookimpl(wrapper=True, tryfirst=True)
+    def provide_model(self, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
+        return wrap_model((yield), lambda inner: _RecordedModel(inner, host, self._throttle))
+
+    @hookimpl(wrapper=True, tryfirst=True)
+    def route_call(self, tool: Tool, run: Run, host: Host) -> Generator[None, Handler | None, Handler | None]:
+        handler, scope = (yield), _SCOPE.get()
+        return partial(self._call, handler, scope, tool, run, host) if handler and scope else handler
+
+    @hookimpl
+    def prepare_prompt(self, run: Run) -> Callable[[Message], Awaitable[Message]]:
+        async def guard(message: Message) -> Message:
+            _guard_masks(run, message)
+            return message
+
+        return guard
+
+    @hookimpl(trylast=True)
+    def before_step(self, call: ToolCall | None) -> None:
+        scope = _SCOPE.get()
+        if scope and call:
+            scope.journal.started.add(scope.call)
+
+    @hookimpl
+    def observe(self, event: Event) -> None:
+        scope = _SCOPE.get()
+        if scope and isinstance(event, RequestFinished):
+            scope.journal.charge(event, is_own=parent_of(event.conversation) is None)
+
+    async def _call(
+        self, handler: Handler, scope: _Scope, tool: Tool, run: Run, host: Host, call: ToolCall
+    ) -> ToolResult:
+        journal, place = scope.journal, f"{scope.place(run.conversation)}/{call.id}"
+        # A sub-agent has no effect but through its own calls, so it is replayed, and goes on where it stopped.
+        is_agent = tool.name == "agents__run" and not tool.plugin
+        key = f"{'read' if tool.read_only or is_agent else 'write'} {place}"
+        saved = journal.get(key)
+        if saved:
+            result = decode_part(saved)
+            assert isinstance(result, ToolResult)
+            _guard_masks(run, Message("tool", (result,)))
+            return result
+
+        def add(result: ToolResult) -> None:
+            journal.add(key, encode_part(host.secrets.mask(result)))
+
+        await self._throttle.unless_stopping()
+        with recording(journal, place), nullcontext() if is_agent else self._throttle.busy():
+            if key.startswith("read"):
+                result = await handler(call)
+                add(result)
+                return result
+            # This stands as the result until the real one is saved, so no other attempt makes the call.
+            add(ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True))
+            await journal.checkpoint().wait()
+            try:
+                result = await handler(call)
+            except Exception as error:
+                if isinstance(root_cause(error), StopRun):
+                    if place not in journal.started:
+                        journal.add(key, None)
+                    raise
+                result = ToolResult.of(call, host.secrets.mask(explain(error)), is_error=True)
+            add(result)
+            await journal.checkpoint().wait()
+            return result

@@ -1,0 +1,49 @@
+"""What `worker` does: find a running batch that has this agent, work on it, and look for the next."""
+
+import os
+from contextlib import suppress
+
+import anyio
+
+from agenthost.builtin_plugins.commands.batch.database import Database, Unreachable
+from agenthost.builtin_plugins.commands.batch.peers import BEAT_SECONDS
+from agenthost.builtin_plugins.commands.batch.plan import Plan, describe_agent, differences
+from agenthost.builtin_plugins.commands.batch.progress import Progress, drain
+from agenthost.builtin_plugins.commands.batch.throttle import Throttle
+from agenthost.builtin_plugins.commands.batch.workflow import working
+from agenthost.hookspecs import Host, Interrupted, Json
+from agenthost.host import CommandLine, notice
+
+
+async def _next_batch(host: Host, database: Database, agent: Json) -> Plan:
+    """One whose coordinator is seen to beat. --yes is compared, and never taken from the database."""
+    ours, beats = agent | {"--yes": host.options.yes}, dict[str, int]()
+    while True:
+        with suppress(Unreachable):
+            for plan, beat in await anyio.to_thread.run_sync(database.running):
+                if beats.setdefault(plan.id, beat) == beat:
+                    continue
+                differing = differences(ours, plan.agent | {"--yes": plan.yes})
+                if not differing:
+                    return plan
+                host.warn(
+                    f"taking no rows of the batch {plan.id}, which differs from this worker in: {differing}. "
+                    "Start the worker with the same files and options."
+                )
+        await anyio.sleep(BEAT_SECONDS)
+
+
+async def serve_batches(cli: CommandLine, host: Host, database: Database, throttle: Throttle) -> None:
+    agent = await describe_agent(host)
+    while True:
+        notice("Waiting for a batch.")
+        plan = await _next_batch(host, database, agent)
+        with suppress(Unreachable):
+            async with working(host, database, plan, f"{plan.id}-{os.urandom(6).hex()}", throttle) as peers:
+                notice(f"Working on the batch {plan.id}.")
+                with cli.interruptible() as interrupt:
+                    while peers.session == plan.session and not peers.is_dead(plan.id):
+                        await anyio.sleep(BEAT_SECONDS)
+                await drain(Progress(cli), throttle)
+            if interrupt.cancelled_caught:
+                raise Interrupted("Interrupted. Other workers take this one's rows.")

@@ -1,0 +1,64 @@
+"""What a row has done so far: the model's replies, the calls that began, and their results.
+
+Entries are found by where they stand in the conversation, and not by their order, which varies when calls overlap.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import anyio
+
+from agenthost.hookspecs import Json, RequestFinished, Usage
+
+RESULT = "result"  # the key of the entry that ends a row
+Checkpoint = tuple[Json, Callable[[], object]]  # entries, and what to call once they are in the database
+
+
+def encode_usage(usage: Usage) -> Json:
+    return {**usage.counts, "cost_usd": usage.cost_usd}
+
+
+def for_retry(entries: Json) -> Json:
+    """All up to the last call that was not read-only, so that none is repeated, and all that was spent."""
+    keys = list(entries)
+    end = max((at + 1 for at, key in enumerate(keys) if key.startswith("write ") and entries[key]), default=0)
+    return {key: entries[key] for at, key in enumerate(keys) if at < end or key == "spent"}
+
+
+class Journal:
+    """The row's task writes, and the row's thread takes each checkpoint from `outbox` to the database."""
+
+    def __init__(self, entries: Json, outbox: SimpleQueue[Checkpoint | None]) -> None:
+        self._entries, self._outbox = entries, outbox
+        self._unsaved: Json = {}
+        spent = entries.get("spent", {})
+        self.usage = Usage(**spent.get("usage", {}))
+        self.model: str | None = spent.get("model")  # the last that answered
+        self.started: set[str] = set()  # the calls that have passed approval
+
+    def get(self, key: str) -> Any:
+        """What an earlier attempt saved."""
+        return self._entries.get(key)
+
+    def add(self, key: str, value: Any) -> None:
+        """It is saved with the next checkpoint."""
+        self._unsaved[key] = value
+
+    def charge(self, event: RequestFinished, is_own: bool) -> None:
+        self.usage += event.usage
+        self.model = event.model if is_own and not event.error else self.model
+        self.add("spent", {"usage": encode_usage(self.usage), "model": self.model})
+
+    def checkpoint(self) -> anyio.Event:
+        """Set once the entries are in the database. That never happens if another worker has taken the row."""
+        saved = anyio.Event()
+        self._outbox.put((self._unsaved, partial(asyncio.get_running_loop().call_soon_threadsafe, saved.set)))
+        self._unsaved = {}
+        return saved
+
+    async def save(self, key: str, value: Any) -> None:
+        self.add(key, value)
+        await self.checkpoint().wait()

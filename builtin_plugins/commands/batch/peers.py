@@ -1,0 +1,63 @@
+"""One worker's view of the others: who is alive, what they have spent, and whether one met a rate limit."""
+
+import time
+from contextlib import suppress
+
+import anyio
+
+from agenthost.builtin_plugins.commands.batch.database import GONE, Database, Heartbeat, Unreachable
+from agenthost.builtin_plugins.commands.batch.plan import Plan
+from agenthost.builtin_plugins.commands.batch.throttle import Throttle
+
+BEAT_SECONDS = 0.5
+MISSED_BEATS = 20  # a worker that is wrongly taken for dead loses its rows, and repeats nothing
+
+
+class Peers:
+    def __init__(self, database: Database, plan: Plan, id: str, throttle: Throttle) -> None:
+        self._database, self._plan, self._id, self._throttle = database, plan, id, throttle
+        self._beat = time.time_ns() // 1000  # unlike that of the process that had this id before
+        self._own_beats = 0  # the clock for the others' silence, which stands while the database is down
+        self._heard: dict[str, tuple[int, int]] = {}  # each one's beat, and our clock when it last changed
+        self._exchanging = anyio.Lock()
+        self.session = plan.session
+        self.is_cut_off = False
+        throttle.reset(plan.max_usd, self.exchange)
+        throttle.spent = database.join(plan.id, id)
+
+    def is_dead(self, id: str) -> bool:
+        beat, when = self._heard.get(id, (0, self._own_beats))
+        return beat == GONE or self._own_beats - when > MISSED_BEATS
+
+    @property
+    def alive(self) -> int:
+        return 1 + sum(not self.is_dead(id) for id in self._heard)
+
+    async def exchange(self) -> None:
+        throttle = self._throttle
+        async with self._exchanging:
+            self._beat += 1
+            own = Heartbeat(self._id, self._beat, throttle.spent, max(0, throttle.paused_until - time.monotonic()))
+            try:
+                self.session, others = await anyio.to_thread.run_sync(self._database.exchange, self._plan.id, own)
+            except Unreachable:
+                self.is_cut_off = True
+                return
+            self.is_cut_off = False
+            throttle.others_spent = sum(other.spent for other in others)
+            for other in others:
+                heard = self._heard.get(other.id)
+                if heard is None or heard[0] != other.beat:
+                    self._heard[other.id] = other.beat, self._own_beats
+                if heard and heard[0] != other.beat:
+                    throttle.others_paused_until = max(throttle.others_paused_until, time.monotonic() + other.pause)
+
+    async def keep_beating(self) -> None:
+        while True:
+            await anyio.sleep(BEAT_SECONDS)
+            await self.exchange()
+            self._own_beats += not self.is_cut_off
+
+    def leave(self) -> None:
+        with suppress(Unreachable):
+            self._database.exchange(self._plan.id, Heartbeat(self._id, GONE, self._throttle.spent, 0))

@@ -1,0 +1,74 @@
+"""What every worker of a batch must agree on."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
+
+from agenthost.builtin_plugins.commands.run.inputs import read_file
+from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
+from agenthost.builtin_plugins.lock._lockfile import read_lock
+from agenthost.builtin_plugins.policies.prices.models import reachable_models
+from agenthost.hookspecs import Host, Json, Usage, UsageFault
+
+
+class SchemaFile(TypedDict):
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str  # the batch's, which is also the name of its queue and of its coordinator as a worker
+    agent: Json
+    yes: bool
+    schema: SchemaFile | None
+    concurrency: int
+    max_usd: float | None
+    session: str = field(default_factory=lambda: os.urandom(6).hex())  # new each time that the batch is resumed
+
+    def answer_schema(self) -> AnswerSchema | None:
+        return AnswerSchema(Path(self.schema["name"]), self.schema["text"].encode()) if self.schema else None
+
+
+def read_schema(path: Path) -> SchemaFile:
+    content = read_file(path)
+    AnswerSchema(path, content)
+    return {"name": str(path), "text": content.decode("utf-8-sig")}
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+async def describe_agent(host: Host) -> Json:
+    """A digest of each part. Comments, line ends and where the project is checked out make no difference."""
+    config, model = host.config, await host.use_model()
+    skills = {name: skill.path / "SKILL.md" for name, skill in host.skills.items() if skill.scope != "user"}
+    parts = {
+        "agent.toml": config.layers.get("team") or config.data,
+        "agent.local.toml": config.layers.get("local") or {},
+        "agent.lock": read_lock(config),
+        "the model": [model.name, model.model],
+        "the instructions": config.agent.instructions.splitlines(),
+        "the plugins": sorted(id for id, entry in host.plugins.items() if entry.enabled),
+        "the skills": {name: path.read_bytes().splitlines() for name, path in skills.items() if path.is_file()},
+        "the sub-agents": {name: agent.instructions.splitlines() for name, agent in host.agents.items()},
+    }
+    return {name: digest(part) for name, part in parts.items()}
+
+
+def differences(ours: Json, theirs: Json) -> str:
+    """The names of the parts that differ."""
+    return ", ".join(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+
+
+def require_prices(host: Host) -> None:
+    for spec in reachable_models(host, host.options.model or host.config.agent.model):
+        if host.hook.price_request(spec=spec, usage=Usage(1, 1), host=host) is None:
+            raise UsageFault(
+                f"--max-usd is set, but the price of {spec.name}/{spec.model} is unknown. In its provider's table, set "
+                "prices = { input = ..., output = ... }, in dollars a million tokens."
+            )

@@ -1,0 +1,85 @@
+"""What a batch shows on standard error: one line that is redrawn at a terminal, and a line now and then in a log."""
+
+import math
+import shutil
+import sys
+import time
+from datetime import timedelta
+
+import anyio
+
+from agenthost.builtin_plugins.commands.batch.index import RowIndex
+from agenthost.builtin_plugins.commands.batch.output import Output
+from agenthost.builtin_plugins.commands.batch.rows import Row
+from agenthost.builtin_plugins.commands.batch.throttle import Throttle
+from agenthost.builtin_plugins.support.wording import cost_text, one_line
+from agenthost.hookspecs import Diagnostic, Event
+from agenthost.host import CommandLine, notice
+
+LOG_SECONDS = 10
+FAILURES_SHOWN = 5
+WARNINGS_SHOWN = 50
+
+
+class Progress:
+    def __init__(self, cli: CommandLine) -> None:
+        self._cli = cli
+        self._warnings: set[str] = set()
+        self._failures = 0
+        self._is_drawn = False
+
+    def say(self, text: str) -> None:
+        if self._is_drawn:
+            print("\r\x1b[K", end="", file=sys.stderr)
+            self._is_drawn = False
+        notice(text)
+
+    def show_problem(self, event: Event) -> None:
+        """A warning that every row causes is shown once."""
+        if isinstance(event, Diagnostic) and event.conversation:
+            if event.message in self._warnings or len(self._warnings) >= WARNINGS_SHOWN:
+                return
+            self._warnings.add(event.message)
+        self._cli.show_problems(event, self.say)
+
+    def show_failure(self, row: Row, error: str) -> None:
+        self._failures += 1
+        if self._failures <= FAILURES_SHOWN:
+            self.say(f"Row {one_line(str(row.id))} failed: {one_line(error, 300)}")
+
+    def begin(self, index: RowIndex, output: Output, throttle: Throttle) -> None:
+        self._index, self._output, self._throttle = index, output, throttle
+        self._began = self._logged = time.monotonic()
+        self._done_before = output.done
+        if not output.is_new:
+            self.say(f"Resuming the batch in {output.folder}, with {output.done:,} of {index.count:,} rows written.")
+
+    def _counts(self) -> str:
+        cost = cost_text(None if self._output.has_unpriced else self._throttle.total)
+        return f"{self._output.done:,} of {self._index.count:,} rows · {self._output.failed:,} failed · {cost}"
+
+    def update(self, is_cut_off: bool) -> None:
+        now, line, done = time.monotonic(), self._counts(), self._output.done
+        if is_cut_off:
+            line += " · waiting for the database"
+        elif self._throttle.is_paused:
+            line += " · waiting out a rate limit"
+        elif done > self._done_before:
+            seconds = (now - self._began) / (done - self._done_before) * (self._index.count - done)
+            line += f" · {timedelta(seconds=math.ceil(seconds))} left"
+        if sys.stderr.isatty():
+            print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._is_drawn = True
+        elif now > self._logged + LOG_SECONDS:
+            self._logged = now
+            notice(line)
+
+    def end(self) -> None:
+        self.say(self._counts())
+
+
+async def drain(progress: Progress, throttle: Throttle) -> None:
+    with anyio.move_on_after(1):
+        return await throttle.drain()
+    progress.say("Waiting for the requests and calls that are under way. Ctrl-C stops at once.")
+    await throttle.drain()

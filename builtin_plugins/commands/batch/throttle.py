@@ -1,0 +1,130 @@
+"""Holding a worker's requests back: at a rate limit, at --max-usd, and while it stops."""
+
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from agenthost.hookspecs import (
+    Model,
+    OpenModel,
+    ProviderFault,
+    Reply,
+    Request,
+    Stream,
+    WrapperModel,
+    hookimpl,
+    wrap_model,
+)
+
+FIRST_DELAY, MAX_DELAY = 0.5, 60  # seconds, where the provider names no wait
+_TICK = 0.05
+_RATE_LIMIT = re.compile(r"\b(429|529)\b|rate.?limit|too.many.requests|slow.down|overloaded", re.IGNORECASE)
+
+
+class Throttle:
+    """Slows a batch's requests at a rate limit, and stops them at --max-usd."""
+
+    def __init__(self) -> None:
+        self.reset(None, None)
+
+    def reset(self, max_usd: float | None, share: Callable[[], Awaitable[object]] | None) -> None:
+        """`share` tells the other workers what this one has spent, and learns the same of them."""
+        self.max_usd, self._share = max_usd, share
+        self.spent = self.others_spent = 0.0
+        self.has_unpriced = self.is_stopping = False
+        self.paused_until = self.others_paused_until = 0.0
+        self._in_flight = self._busy = 0
+        self._window, self._delay = math.inf, FIRST_DELAY  # how many requests may be in flight, and the next wait
+        self._dearest: float | None = None
+
+    @hookimpl(wrapper=True, trylast=True)
+    def provide_model(self) -> Generator[None, OpenModel | None, OpenModel | None]:
+        """Inside `retry`, which therefore never counts a rate limit as a failed attempt."""
+        return wrap_model((yield), lambda inner: _ThrottledModel(inner, self))
+
+    @property
+    def total(self) -> float:
+        return round(self.spent + self.others_spent, 12)
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.max_usd is not None and (self.has_unpriced or self.total >= self.max_usd)
+
+    @property
+    def is_paused(self) -> bool:
+        return time.monotonic() < max(self.paused_until, self.others_paused_until)
+
+    def _has_room(self) -> bool:
+        if self.is_stopping or self.is_exhausted or self.is_paused or self._in_flight >= self._window:
+            return False
+        if self.max_usd is None or not self._in_flight:
+            return True
+        # Each request in flight may cost as much as the dearest so far.
+        return self._dearest is not None and self.total + self._in_flight * self._dearest < self.max_usd
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Around work that `drain` waits for."""
+        self._busy += 1
+        try:
+            yield
+        finally:
+            self._busy -= 1
+
+    async def unless_stopping(self) -> None:
+        if self.is_stopping:
+            await anyio.sleep_forever()
+
+    async def drain(self) -> None:
+        """Begin no request or call, and wait for those under way, whose outcome would otherwise be lost."""
+        self.is_stopping = True
+        quiet = 0
+        while quiet < 4:  # a row passes from one kind of work to the next, and then to its result
+            await anyio.sleep(_TICK)
+            quiet = 0 if self._busy or self._in_flight else quiet + 1
+
+    async def request(self, send: Callable[[], Awaitable[Reply]]) -> Reply:
+        while True:
+            while not self._has_room():
+                await anyio.sleep(_TICK)
+            self._in_flight += 1
+            try:
+                reply = await send()
+                self._succeeded(reply.usage.cost_usd)
+                if self.max_usd and self._share:
+                    await self._share()
+                return reply
+            except ProviderFault as fault:
+                if not (fault.transient and _RATE_LIMIT.search(str(fault))):
+                    raise
+                self._slow_down(fault.retry_after)
+            finally:
+                self._in_flight -= 1
+
+    def _succeeded(self, cost: float | None) -> None:
+        self._window += 1 / self._window
+        self._delay = FIRST_DELAY
+        self.has_unpriced |= cost is None
+        self.spent += cost or 0
+        self._dearest = max(self._dearest or 0, cost or 0)
+
+    def _slow_down(self, retry_after: float | None) -> None:
+        now = time.monotonic()
+        wait = retry_after or self._delay
+        if now >= self.paused_until:  # the requests that were refused together count once
+            self._window = max(1, min(self._window, self._in_flight) / 2)
+            self._delay = min(2 * self._delay, MAX_DELAY)
+        self.paused_until = max(self.paused_until, now + wait)
+
+
+class _ThrottledModel(WrapperModel):
+    def __init__(self, inner: Model, throttle: Throttle) -> None:
+        super().__init__(inner)
+        self._throttle = throttle
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await self._throttle.request(lambda: self.inner.reply(request, stream))

@@ -1,0 +1,182 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from importlib.util import find_spec
+
+import pytest
+
+from agenthost.host.testing.model import completion
+from support.project import REPOSITORY, missing, plain_server, wait_until
+
+BATCH = ("batch", "in.jsonl", "-o", "out.jsonl")
+
+
+@pytest.fixture(autouse=True)
+def extra():
+    if not find_spec("dbos"):
+        missing("the extra `batch` is not installed")
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    from batch_postgres import find_programs
+
+    return find_programs() or missing("Postgres is not installed")
+
+
+def write_rows(project, *prompts):
+    project.write("in.jsonl", "".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+
+
+def results(project):
+    lines = (project.dir / "out.jsonl").read_text().splitlines()
+    return sorted(map(json.loads, lines), key=lambda result: result["row"])
+
+
+def echo(exchange):
+    exchange.reply(completion(json.dumps(exchange.body["messages"][-1]["content"].partition("\n")[0])))
+
+
+def kill_when(process, condition):
+    try:
+        wait_until(condition)
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def test_each_row_gets_one_line_and_the_same_command_only_resumes(project, model):
+    token = "tok-5f2c9a7e1b3d4f60"
+    provider = {"type": "openai", "base_url": model.url, "api_key": {"env": "KEY"}}
+    project.env["KEY"] = token
+    project.configure(model, providers={"scripted": provider})
+    project.write("skills/wipe/SKILL.md", "---\nname: wipe\ndescription: Wipes.\n---\nWipe it all.")
+    project.write("schema.json", {"type": "string"})
+    write_rows(project, "/wipe", "", f"key {token}")
+    model.then(echo).then(echo)
+    command = (*BATCH, "--schema", "schema.json")
+    assert "3 of 3 rows · 1 failed" in project.run(*command, code=1).stderr
+    first, bad, last = before = results(project)
+    assert (first["id"], first["type"], first["structured"], first["model"]) == (1, "result", "/wipe", "scripted/m")
+    assert (bad["status"], bad["error"]) == ("usage_error", "in.jsonl, line 2: its prompt is empty.")
+    assert last["status"] == "ok"
+    stored = b"".join(path.read_bytes() for path in project.dir.glob("out.jsonl.batch/*"))
+    assert b"/wipe" in stored and token.encode() not in stored and b"py_pickle" not in stored
+    assert not list(project.state.rglob("conversations/*"))
+
+    output = project.dir / "out.jsonl"
+    output.write_bytes(output.read_bytes()[:-9])
+    project.run(*command, code=1)
+    assert results(project) == before and len(model.requests) == 2
+
+    assert "--schema" in project.run(*BATCH, code=2).stderr
+    project.configure(model, providers={"scripted": provider}, agent={"instructions": "Be brief."})
+    assert "has changed since out.jsonl was begun: agent.toml" in project.run(*command, code=2).stderr
+    write_rows(project, "other")
+    assert "in.jsonl or --prompt has changed" in project.run(*command, code=2).stderr
+    assert "exists" in project.run("batch", "in.jsonl", "-o", "in.jsonl", code=2).stderr
+    assert results(project) == before
+
+
+def test_a_kill_repeats_no_request_and_no_write_even_in_a_sub_agent(project, model):
+    log = project.dir / "calls.log"
+    tools = project.write("tools.json", [{"name": name, "inputSchema": {}} for name in ("note", "sleep")])
+    helper = {"description": "Helps.", "instructions": "Help."}
+    project.configure(model, servers={"s": plain_server("--journal", log, "--tools", tools)}, agents={"helper": helper})
+    write_rows(project, "go")
+    model.call("agents__run", {"agent": "helper", "prompt": "work"})
+    model.calls(("s__note", {}), ("s__sleep", {"seconds": 60})).say("helped").say("done")
+    kill_when(project.start(*BATCH, "--yes"), lambda: log.exists() and "call sleep" in log.read_text())
+    project.run(*BATCH, "--yes")
+    assert [line for line in log.read_text().splitlines() if line != "start"] == ["call note", "call sleep"]
+    noted, slept = model.results(2)
+    assert noted == "note done" and "outcome is unknown" in slept
+    (result,) = results(project)
+    assert (result["text"], result["usage"]["input_tokens"], len(model.requests)) == ("done", 40, 4)
+
+
+def test_a_retry_goes_on_from_the_last_write(project, model):
+    log = project.dir / "calls.log"
+    tools = project.write("tools.json", [{"name": name, "inputSchema": {}} for name in ("first", "second")])
+    server = plain_server("--journal", log, "--tools", tools)
+    project.configure(model, servers={"s": server}, tools={"allow": ["s__first"]})
+    write_rows(project, "go")
+    model.calls(("s__first", {}), ("s__second", {})).say("done")
+    project.run(*BATCH, code=1)
+    assert results(project)[0]["status"] == "approval_needed"
+    project.configure(model, servers={"s": server}, tools={"allow": ["s__*"]})
+    project.run(*BATCH, "--retry-failed", "--allow-changed-agent")
+    assert [result["text"] for result in results(project)] == ["done"]
+    assert [line for line in log.read_text().splitlines() if line != "start"] == ["call first", "call second"]
+
+
+def test_a_replayed_row_cannot_write_a_mask_over_a_secret(project, model):
+    token = project.env["API_TOKEN"] = "tok-5f2c9a7e1b3d4f60"
+    project.configure(model, servers={"s": plain_server(env={"API_TOKEN": {"env": "API_TOKEN"}})})
+    write_rows(project, "go")
+    model.calls(("s__describe", {}), ("s__write", {"path": "first"}))
+    model.send(b'{"error": {"message": "No."}}', 400)
+    project.run(*BATCH, "--yes", code=1)
+    masked = json.loads(model.results()[0])["env"]["API_TOKEN"]
+    assert masked != token
+    model.call("s__write", {"path": "second", "text": masked}).say("done")
+    project.run(*BATCH, "--yes", "--retry-failed")
+    assert "did not run" in model.results()[-1] and not list(project.dir.parent.rglob("second"))
+
+
+def test_rate_limits_fail_no_row_and_max_usd_bounds_the_total(project, model):
+    provider = {"type": "openai", "base_url": model.url, "prices": {"input": 100_000, "output": 0}}  # $1 a request
+    project.configure(model, providers={"scripted": provider}, extensions={"retry": {"attempts": 1}})
+    write_rows(project, *"abcdef")
+    for _ in range(3):
+        model.send(b'{"error": {"message": "Not so fast."}}', 429, {"Retry-After": "0.05"})
+    for _ in range(6):
+        model.then(echo)
+    assert "reached --max-usd, at $2.00" in project.run(*BATCH, "--max-usd", 2, code=3).stderr
+    assert [result["cost_usd"] for result in results(project)] == [1, 1]
+    assert "6 of 6 rows · 0 failed · $6.00" in project.run(*BATCH, "--max-usd", 6).stderr
+    assert len(model.requests) == 9
+
+
+def test_ctrl_c_keeps_the_request_that_is_under_way(project, model):
+    project.configure(model)
+    write_rows(project, "a", "b")
+    release = threading.Event()
+    model.then(lambda exchange: (release.wait(60), echo(exchange)))
+    process = project.start(*BATCH, "--concurrency", 1)
+    wait_until(lambda: model.requests)
+    process.send_signal(signal.SIGINT)
+    assert "under way" in process.stderr.readline()
+    release.set()
+    process.communicate()
+    assert process.returncode == 130
+    assert [result["status"] for result in results(project)] == ["ok"] and len(model.requests) == 1
+
+
+def test_a_worker_with_another_agent_takes_no_rows(project, model, programs):
+    from batch_postgres import Postgres
+
+    project.configure(model)
+    write_rows(project, "a", "b")
+    model.then(lambda _: model.closing.wait())
+    with Postgres(programs) as database:
+        batch = project.start(*BATCH, "--queue", database.url, "--concurrency", 1)
+        try:
+            wait_until(lambda: model.requests)
+            project.configure(model, agent={"max_turns": 3})
+            worker = project.start("worker", "--queue", database.url, "--yes")
+            kill_when(worker, lambda: "differs from this worker in: agent.toml, --yes" in worker.stderr.readline())
+        finally:
+            kill_when(batch, lambda: True)
+    assert len(model.requests) == 1
+
+
+def test_the_trial(programs):
+    script = REPOSITORY / "benchmarks" / "batch_trial.py"
+    arguments = ["120", "--kills", "2", "--latency", "0.3", "--speed-rows", "0"]
+    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
