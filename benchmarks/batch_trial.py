@@ -45,6 +45,7 @@ class Batch:
         self.project, self._queue, self.rows, self._latency = ScratchProject(folder), queue, rows, latency
         self._model, self.requests = model, list[None]()
         model.requests, model.seen = deque(maxlen=0), deque(maxlen=0)
+        model.handle_error = lambda *_: None  # a kill cuts requests short
         model.steps = deque([self._answer] * 100)
         self.output, self.log = self.project.dir / "out.jsonl", self.project.write("writes.log", "")
         self.errors = self.project.dir / "errors.log"
