@@ -11,11 +11,21 @@ from agenthost.host import echo, notice, printable
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def cut(text: str, columns: int) -> str:
+def _width(text: str) -> int:
     """Chinese characters and emoji take two columns each."""
-    from rich.cells import cell_len, set_cell_size
+    if text.isascii():  # rich is slow to import
+        return len(text)
+    from rich.cells import cell_len
 
-    return text if cell_len(text) <= columns else f"{set_cell_size(text, columns - 1)}…"
+    return cell_len(text)
+
+
+def cut(text: str, columns: int) -> str:
+    if _width(text) <= columns:
+        return text
+    from rich.cells import set_cell_size
+
+    return f"{set_cell_size(text, columns - 1)}…"
 
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
@@ -23,11 +33,9 @@ def echo_table(header: Sequence[str], rows: Sequence[Sequence[str]], empty: str)
     if not rows:
         notice(empty)
         return
-    from rich.cells import cell_len
-
     cells = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
-    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(header) - 1)]
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(header) - 1)]
     room = max(30, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths))
     for *first, last in cells:
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(first, widths, strict=True))
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(first, widths, strict=True))
         echo("  ".join((*padded, cut(last, room) if sys.stdout.isatty() else last)).rstrip())

@@ -13,6 +13,7 @@ from typing import IO
 
 from agenthost.builtin_plugins.support.files import confined
 from agenthost.builtin_plugins.support.platforms import WINDOWS
+from agenthost.builtin_plugins.support.project_files import PROJECT_FILES
 from agenthost.hookspecs import Fault
 
 MAX_BYTES = 512 << 20
@@ -131,7 +132,9 @@ def _checked_out(folder: Path, around: Path, prefix: str = "", hops: int = MAX_H
 
 
 def _is_local(name: str) -> bool:
-    return name in ("agent.toml", "agent.lock") or any(part in _LOCAL or is_clutter(part) for part in name.split("/"))
+    return name.partition("/")[0] in PROJECT_FILES or any(
+        part in _LOCAL or is_clutter(part) for part in name.split("/")
+    )
 
 
 def copy_checkout(folder: Path, into: Path, around: Path) -> list[str]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path, PurePath
 
 from agenthost.builtin_plugins.support.files import confined, may_hold_secrets
+from agenthost.builtin_plugins.support.project_files import PROJECT_FILES
 from agenthost.hookspecs import Config, Fault, Project
 from agenthost.host import user_config
 
@@ -11,7 +12,7 @@ READ, WRITE, EDIT, GLOB, GREP = (f"workspace__{name}" for name in ("read", "writ
 FILE_TOOLS = (READ, WRITE, EDIT, GLOB, GREP)
 
 _KEYS = {".gnupg", ".kube", ".pgpass", "id_dsa", "id_ecdsa", "id_ed25519", "id_rsa"}
-_RULE_FILES = {"agent.toml", "agent.local.toml", "agent.lock", ".agents", ".claude", ".mcp.json"}
+_RULE_FILES = {*PROJECT_FILES, ".agents", ".claude", ".mcp.json"}
 _RUN_BY_THEMSELVES = {".git", ".gitconfig", ".husky", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv"}
 
 
@@ -47,7 +48,12 @@ def guard(host: Project, root: Path, path: Path, writes: bool) -> str:
     config, state = host.config, host.folders.state.resolve()
     if path.is_relative_to(state) and not root.is_relative_to(state):
         return "the host keeps its own records and tokens there"
-    own = (config.path, config.local_path, config.path.with_suffix(".lock"), config.instructions_file)
+    own = (
+        config.path,
+        config.local_path,
+        *(config.path.with_suffix(end) for end in (".lock", ".local.lock")),
+        config.instructions_file,
+    )
     if writes and any(file and file.resolve() == path for file in own):
         return "the file decides what the agent may do"
     for entry in host.plugins.values() if writes else ():

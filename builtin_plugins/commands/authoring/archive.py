@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import IO
 
 from agenthost.builtin_plugins.support.files import confined, may_hold_secrets
+from agenthost.builtin_plugins.support.project_files import PROJECT_FILES
 from agenthost.hookspecs import Fault
 
 _MARK = b"made by agenthost pack"  # the zip's comment, which is its last bytes
 _CLUTTER = {".git", ".hg", ".svn", "node_modules", ".venv", "__pycache__", ".DS_Store", "Thumbs.db"}
-_CLUTTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", "agent.toml", "agent.lock"}
+_CLUTTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", *PROJECT_FILES}
 # The start of a key, in a PEM file or a JSON string. Code that only names the header does not match.
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\r|\\n)+([A-Za-z0-9+/]{40}|Proc-Type)")
 _KEY_FILE_BYTES = 32 << 10
