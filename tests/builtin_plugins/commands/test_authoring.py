@@ -94,7 +94,7 @@ def test_secrets_and_clutter_are_left_out_and_named(project):
     root = write_package(project)
     kept = {".env.example": "", "lib/pem.js": 'const header = "-----BEGIN PRIVATE KEY-----";', "demo-data.zip": ""}
     secret = dict.fromkeys([".env", "a/.env.local", "prod.env", ".npmrc", ".git/config", "a/node_modules/b/c"], "x")
-    secret |= {"deploy_key": KEY, "account.json": json.dumps({"private_key": KEY})}
+    secret |= {"agent.local.toml": "", "deploy_key": KEY, "account.json": json.dumps({"private_key": KEY})}
     for path, content in (kept | secret).items():
         project.write(f"demo/{path}", content)
     os.mkfifo(root / "pipe")

@@ -182,6 +182,7 @@ async def test_a_broad_rule_does_not_cover_git_or_the_rules(project):
     async with workspace(project, allow=["*", "workspace__write(*)"], deny=["workspace__edit(*.lock)"]) as call:
         for path in (".git/hooks/pre-commit", "a/../.GIT/config", "agent.toml", "agent.local.toml", ".claude/x.md"):
             assert await call("write", path=path, content="") == "asks"
+        assert await call("write", path="agent.local.packages/a/package.json", content="") == "asks"
         assert "tools.deny" in await call("write", path="a/uv.lock", content="")
         assert "Created" in await call("write", path="a/b.toml", content="")
 
