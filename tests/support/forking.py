@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 _CHANGES = {"os.chmod", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.truncate"}
@@ -34,12 +35,17 @@ class Forker:
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         job = {"argv": argv, "cwd": str(cwd), "env": env, "input": input or "", "kill_at": kill_at}
         print(json.dumps(job), file=self._process.stdin, flush=True)
-        child = int(self._process.stdout.readline())
+        child = None
         try:
+            child = int(self._process.stdout.readline())
             return subprocess.CompletedProcess(argv, *json.loads(self._process.stdout.readline()))
-        except BaseException:  # the test ran out of time
-            os.kill(child, signal.SIGKILL)
-            self.close()
+        except BaseException:  # the test ran out of time, and the next must not read its answer
+            if child:
+                with suppress(ProcessLookupError):
+                    os.kill(child, signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
+            self._process = None
             raise
 
     def close(self):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -63,7 +64,8 @@ class Project(ScratchProject):
         whole = self.env | (env or {})
         changed = {name for name in whole if whole[name] != os.environ.get(name)} - {"PYTHONPATH"}
         read_at_start = any(re.match(r"PYTHON(?!_KEYRING)|LC_|LANG", name) for name in changed)
-        if self.forker is None or self.launcher or read_at_start or options:
+        in_thread = threading.current_thread() is not threading.main_thread()  # the forker takes one job at a time
+        if self.forker is None or self.launcher or read_at_start or in_thread or options:
             return super().run(*args, code=code, input=input, env=env, trusted=trusted, **options)
         done = self.forker.run(self.command(args, trusted), self.dir, whole, input, kill_at)
         assert "Traceback" not in done.stderr, done.stderr
