@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-from agenthost.builtin_plugins.support.contents import remarks
+from agenthost.builtin_plugins.support.contents import level_name, remarks
 from agenthost.builtin_plugins.support.model_names import declared_model
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
@@ -102,7 +102,7 @@ def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
     if rows:
         echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)", "COST A REQUEST"), rows, "")
     for item in findings:
-        notice(f"{'note' if item.level == 'info' else item.level}: {item}")
+        notice(f"{level_name(item)}: {item}")
 
 
 @click.command("check")

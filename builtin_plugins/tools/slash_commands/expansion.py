@@ -9,6 +9,7 @@ from agenthost.builtin_plugins.policies._arguments.claude import grant, is_about
 from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
+from agenthost.builtin_plugins.tools.shell import NAME as SHELL
 from agenthost.builtin_plugins.tools.skills.files import read_document
 from agenthost.builtin_plugins.tools.skills.front_matter import words
 from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders, filled_text
@@ -18,7 +19,6 @@ from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
 from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Question, Run, Skill, Text, Tool, ToolCall
 from agenthost.host import visible
 
-SHELL = "shell__run"
 MAX_INLINE = 50
 # A fence of four or more backticks holds an example.
 _INLINE = re.compile(
