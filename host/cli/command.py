@@ -7,7 +7,7 @@ import logging
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -108,6 +108,10 @@ class CommandLine:
 
         for number in signal.Signals:
             if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+                # This makes a signal wake the loop, as on Windows. One that came just as the loop went to sleep, or to
+                # another thread, would otherwise wait for the next event. The handler must run in a blocked loop too.
+                with suppress(NotImplementedError):
+                    loop.add_signal_handler(number, lambda: None)
                 signal.signal(number, on_signal)
         with self.interruptible():
             return await command(self) or 0

@@ -98,6 +98,17 @@ def test_ctrl_c_cancels_the_innermost_block_and_then_the_next(project):
     window.see("cleaned up")
 
 
+def test_ctrl_c_wakes_a_sleeping_loop_whichever_thread_gets_it(project):
+    window = asking(
+        project,
+        "import signal, threading",
+        "threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()",
+        "with cli.interruptible(): await anyio.sleep_forever()",
+        "echo('woken')",
+    )
+    window.see("woken")
+
+
 def test_json_output_has_null_for_numbers_that_json_lacks(capsys):
     echo_json({"numbers": [1.5, float("nan"), float("-inf")]}, indent=None)
     assert capsys.readouterr().out == '{"numbers": [1.5, null, null]}\n'
