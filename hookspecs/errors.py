@@ -61,14 +61,22 @@ class Interrupted(StopRun):
 class ProviderFault(Fault):
     """A model request failed. `transient` means that the same request may succeed, after `retry_after` seconds.
 
-    `rejected` means that the provider called the key or the request wrong, so `agent.fallback` does not apply.
+    `rate_limited` means that the provider is over its limit or overloaded, so other requests should wait too. It
+    implies `transient`. `rejected` means that it called the key or the request wrong, so no fallback is tried.
     """
 
     def __init__(
-        self, message: str, *, transient: bool = False, retry_after: float | None = None, rejected: bool = False
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        rate_limited: bool = False,
+        retry_after: float | None = None,
+        rejected: bool = False,
     ) -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient = transient or rate_limited
+        self.rate_limited = rate_limited
         self.retry_after = retry_after
         self.rejected = rejected
 

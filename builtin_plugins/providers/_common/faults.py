@@ -28,6 +28,7 @@ _OUT_OF_MONEY = re.compile(
     r"|usage_limit_reached|credit.balance",
     re.I,
 )
+_OVERLOADED = re.compile(r"rate.?limit|too.many.requests|slow.down|overloaded|server.(is.)?busy", re.I)
 # The model wrote something that the endpoint could not parse. Another sample may do.
 _BAD_SAMPLE = re.compile(r'"code": "(tool_use_failed|output_parse_failed|json_validate_failed)"')
 _TOO_LONG = re.compile(
@@ -99,4 +100,7 @@ def provider_fault(
     if _OUT_OF_MONEY.search(whole):
         return ProviderFault(message, retry_after=retry_after)
     rejected = not passing and status in (400, 401, 403, 422)
-    return ProviderFault(message, transient=passing, retry_after=retry_after, rejected=rejected)
+    rate_limited = passing and (status in (429, 529) or bool(_OVERLOADED.search(whole)))
+    return ProviderFault(
+        message, transient=passing, rate_limited=rate_limited, retry_after=retry_after, rejected=rejected
+    )

@@ -65,3 +65,19 @@ def test_the_message_has_the_providers_own_words(body):
 
 def test_a_long_message_is_never_cut_inside_a_key():
     assert "sk-01" not in str(provider_fault("a " * 995 + "sk-0123456789abcdef", 401))
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "rate_limited"),
+    [
+        (429, "Wait.", True),
+        (529, "Wait.", True),
+        (0, {"error": {"type": "overloaded_error", "message": "Wait."}}, True),
+        (503, "The model is overloaded.", True),
+        (500, "Worker 429 crashed.", False),
+        (400, "Unknown field rate_limit.", False),
+        (429, {"error": {"code": "insufficient_quota", "message": "Pay."}}, False),
+    ],
+)
+def test_a_rate_limit_is_told_from_other_failures(status, body, rate_limited):
+    assert provider_fault(body, status).rate_limited == rate_limited
