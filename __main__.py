@@ -4,6 +4,9 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
+
+__version__ = "0.1.0"
 
 
 def _collect_more_often(phase: str, _: object) -> None:
@@ -15,6 +18,10 @@ def _collect_more_often(phase: str, _: object) -> None:
 
 
 def main() -> int:
+    if sys.argv[1:] == ["--version"]:
+        with suppress(OSError):  # the usual path reports it
+            os.write(1, f"agenthost {__version__}\n".encode())
+            return 0
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:
