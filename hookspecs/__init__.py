@@ -4,6 +4,7 @@ from agenthost.hookspecs.codec import decode_message, decode_part, encode_messag
 from agenthost.hookspecs.components import Invocation, PluginHook, PromptCommand, Skill, SubAgent, find_named
 from agenthost.hookspecs.config import (
     AgentSettings,
+    Checked,
     Config,
     DiscoverySettings,
     PluginSettings,
@@ -115,6 +116,7 @@ __all__ = [
     "CallProgress",
     "CallStarted",
     "Candidate",
+    "Checked",
     "Command",
     "Compacted",
     "Config",

@@ -1,16 +1,17 @@
 """What a plugin gives besides servers and providers: skills, commands, sub-agents and hooks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Text
 
 Scope = Literal["user", "project", "plugin", "bundled"]  # in order of precedence
 
 
-@dataclass(frozen=True)
+@frozen
 class Skill:
     name: str
     description: str
@@ -24,7 +25,7 @@ class Skill:
     argument_hint: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class PromptCommand:
     """A Markdown file that a person sends as a prompt, by `/NAME`."""
 
@@ -36,7 +37,7 @@ class PromptCommand:
     argument_hint: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class SubAgent:
     name: str
     description: str
@@ -51,7 +52,7 @@ class SubAgent:
     max_turns: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginHook:
     """A command that a plugin runs at an event of a run, as Claude Code defines them."""
 
@@ -64,7 +65,7 @@ class PluginHook:
     background: bool = False  # nothing waits for it
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation(Text):
     """`/NAME ARGUMENTS` as a person typed it, to be replaced by that command or skill. Other text never invokes one."""
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from agenthost.hookspecs.frozen import frozen
+
 T = TypeVar("T")
 LOCAL_NAME = "agent.local.toml"
 _POSITIVE = {"gt": 0}
@@ -21,7 +23,19 @@ class Table:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
 
 
-@dataclass(frozen=True)
+class Checked:
+    """In a setting's type, as `Annotated[str, Checked(check)]`. `check` returns the value, or raises `ValueError`."""
+
+    def __init__(self, check: Callable[[Any], Any]) -> None:
+        self.check = check
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(self.check, handler(source))
+
+
+@frozen
 class Reference(Table):
     """A value read at use from a variable or a file. It is masked as a secret unless `secret` is false."""
 
@@ -48,7 +62,7 @@ Scalar = str | bool | int | float
 Value = str | Reference
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentSettings(Table):
     """The model, its instructions and the limits of a run."""
 
@@ -60,7 +74,7 @@ class AgentSettings(Table):
     fallback: tuple[str, ...] = ()  # tried in order, once the model's retries are spent
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderSettings(Table):
     """A model provider. A table that is named after a preset changes that preset."""
 
@@ -77,7 +91,7 @@ class ProviderSettings(Table):
     stall_timeout: float | None = field(default=None, metadata=_POSITIVE | _HARMLESS)
 
 
-@dataclass(frozen=True)
+@frozen
 class DiscoverySettings(Table):
     """Where plugins and skills are looked for."""
 
@@ -86,7 +100,7 @@ class DiscoverySettings(Table):
     allow_paths: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSettings(Table):
     """The keys that `[plugins.ID]` and `[servers.NAME]` share."""
 
@@ -100,7 +114,7 @@ class RunSettings(Table):
     parallel: bool = field(default=False, metadata=_HARMLESS)
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginSettings(RunSettings):
     """A plugin, by its id."""
 
@@ -108,7 +122,7 @@ class PluginSettings(RunSettings):
     config: dict[str, Scalar | Reference] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerSettings(RunSettings):
     """An MCP server with no plugin around it."""
 
@@ -123,7 +137,7 @@ class ServerSettings(RunSettings):
             raise ValueError("give either `command` or `url`")
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings(Table):
     """The contents of agent.toml."""
 
@@ -205,9 +219,7 @@ class Setting(Generic[T]):
     key: str
     type: Any  # any type that pydantic takes. For a table, a dataclass that derives from `Table`
     default: T
-    on: tuple[
-        str, ...
-    ] = ()  # the tables that hold it, such as ("servers", "plugins") or ("tools",); else the top level
+    on: tuple[str, ...] = ()  # the tables that hold it, such as ("servers", "plugins"); by default the top level
     trust: bool = True  # false if it permits nothing
     protects: bool = False  # a server that sets it does not start while no loaded extension declares it
     credentials: bool = False  # a plugin that is replaced by one from elsewhere does not inherit it

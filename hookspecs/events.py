@@ -3,14 +3,15 @@
 Each event's `conversation` is the id of the conversation whose run caused it, and is empty outside a run.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Message, ToolCall, ToolResult, Usage
 from agenthost.hookspecs.plugins import Diagnostic
 
 
-@dataclass(frozen=True)
+@frozen
 class Phase:
     """`starting`: `Host.servers` exist, and none runs yet. `started`: tools are known. `waiting`: for the model.
 
@@ -21,7 +22,7 @@ class Phase:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class LockEnforced:
     """Under --locked, a start fails unless some extension has said this of each part of agent.lock."""
 
@@ -29,7 +30,7 @@ class LockEnforced:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     """A line from a plugin's process or a library. It is shown under -v, or always if `urgent`."""
 
@@ -39,7 +40,7 @@ class Log:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerChanged:
     """The state or the tools of this entry of `Host.servers` changed."""
 
@@ -47,14 +48,14 @@ class ServerChanged:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Delta:
     kind: Literal["text", "reasoning"]
     text: str
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Discarded:
     """The deltas since the last message do not count, because the request is being made again."""
 
@@ -62,14 +63,14 @@ class Discarded:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class MessageAdded:
     conversation: str
     message: Message
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True)
+@frozen
 class RequestFinished:
     """One for each request to a provider: summaries, failed attempts and replies that were not used too."""
 
@@ -80,7 +81,7 @@ class RequestFinished:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class ContextMeasured:
     """How much of the context the conversation takes, after a reply or a compaction."""
 
@@ -89,7 +90,7 @@ class ContextMeasured:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Compacted:
     """Later requests leave old material out. `before` and `after` are estimates, in tokens."""
 
@@ -100,7 +101,7 @@ class Compacted:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class CallStarted:
     """The host has taken up a call, which is not yet approved."""
 
@@ -108,7 +109,7 @@ class CallStarted:
     conversation: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class CallDecided:
     """From the kernel's gate alone. `call` is what runs, after any wrapper's changes."""
 
@@ -118,7 +119,7 @@ class CallDecided:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class CallProgress:
     call_id: str
     done: float
@@ -127,7 +128,7 @@ class CallProgress:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class CallOutput:
     """The end of what a running call has printed so far. It replaces the call's earlier one."""
 
@@ -136,7 +137,7 @@ class CallOutput:
     conversation: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class CallFinished:
     """Follows each `CallStarted` exactly once, on cancellation too."""
 

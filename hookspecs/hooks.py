@@ -10,7 +10,6 @@ and an extension with `replaces = "NAME"` takes the place of that built-in.
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Any
 
 import pluggy
@@ -18,6 +17,7 @@ import pluggy
 from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting
 from agenthost.hookspecs.events import Event
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.host import Host, Project
 from agenthost.hookspecs.messages import Message, ToolCall, Usage
 from agenthost.hookspecs.models import OpenModel
@@ -30,7 +30,7 @@ hookspec = pluggy.HookspecMarker("agenthost")
 hookimpl = pluggy.HookimplMarker("agenthost")
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     name: str
     summary: str

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, Literal, Protocol, Self, TypeVar
@@ -12,6 +11,7 @@ import pluggy
 from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting, Value
 from agenthost.hookspecs.events import Event
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Answer, Conversation, Json, Media, Message, Text, ToolCall, ToolResult
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Listener, Person, Run
@@ -22,7 +22,7 @@ Prompted = str | Sequence[Text | Media] | Message | Sequence[Message]
 ServerState = Literal["idle", "starting", "ready", "failed"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """What the command line adds to agent.toml."""
 
@@ -40,7 +40,7 @@ class Options:
     fixed_rules: bool = False  # nobody is offered the answer `always`, which changes the rules for all
 
 
-@dataclass(frozen=True)
+@frozen
 class Folders:
     """Where the host keeps its own files. They may not exist yet."""
 
@@ -49,7 +49,7 @@ class Folders:
     cache: Path  # this project's files that can be rebuilt
 
 
-@dataclass(frozen=True)
+@frozen
 class ExtensionInfo:
     name: str
     origin: str  # "built-in", a distribution with its version, or "object"

@@ -6,10 +6,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from agenthost.hookspecs.frozen import frozen
+
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Text:
     text: str
 
@@ -18,7 +20,7 @@ class Text:
             raise TypeError(f"`Text` takes a string, and not {type(self.text).__name__}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Media:
     """An image, a sound or a document. A provider replaces what it cannot carry with a note."""
 
@@ -27,13 +29,13 @@ class Media:
     uri: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Reasoning:
     text: str
     opaque: Json | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolCall:
     id: str
     name: str
@@ -42,7 +44,7 @@ class ToolCall:
     opaque: Json | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolResult:
     """`parts` is all that the model reads. `structured` repeats some of it as data, for programs."""
 
@@ -72,7 +74,7 @@ class ToolResult:
 Part = Text | Media | Reasoning | ToolCall | ToolResult
 
 
-@dataclass(frozen=True)
+@frozen
 class Message:
     """A `tool` message follows each assistant message that has calls, with one result for each, in order."""
 
@@ -96,7 +98,7 @@ class Message:
 _NOT_GIVEN = -1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """`input_tokens` includes the cached ones. A provider gives only the counts, and the host adds `cost_usd`."""
 
@@ -125,14 +127,14 @@ class Usage:
 class Conversation:
     id: str = field(default_factory=lambda: f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
     messages: list[Message] = field(default_factory=list)
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
 
     def __getstate__(self) -> Json:
         """A copy starts without the state that a host keeps on the original."""
         return {"id": self.id, "messages": self.messages, "usage": self.usage}
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     text: str
     conversation: Conversation

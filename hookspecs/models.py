@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Protocol, TypeVar
 
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Json, Message, Usage
 from agenthost.hookspecs.run import Run
 from agenthost.hookspecs.tools import Tool
@@ -12,7 +13,7 @@ from agenthost.hookspecs.tools import Tool
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """`tools`, and each earlier message, stay the same objects from turn to turn while they are unchanged."""
 
@@ -21,9 +22,7 @@ class Request:
     tools: Sequence[Tool]
     max_tokens: int | None = None
     answer_schema: Json | None = None  # the final answer should fit it; a provider that can enforce that may
-    run: Run | None = field(
-        default=None, compare=False, repr=False
-    )  # None in a request that belongs to no conversation
+    run: Run | None = field(default=None, compare=False, repr=False)  # None outside a conversation
     deferred: Sequence[Tool] = ()  # may join `tools` later. The model does not see them, so they take no context
     compact: str | None = None  # from `Host.compact`: shorten the history, stressing this, and reply with the summary
 
@@ -32,7 +31,7 @@ class Request:
         return self.run.state(factory) if self.run else factory()
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     """One whole assistant message. Its calls run only if `stop` is "end"."""
 
@@ -42,7 +41,7 @@ class Reply:
     detail: str = ""  # the provider's own word for a stop other than "end"
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelLimits:
     max_tools: int | None = None
     context_tokens: int | None = None

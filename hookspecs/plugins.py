@@ -1,15 +1,16 @@
 """A plugin, in no manifest format's shape."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from agenthost.hookspecs.components import PluginHook, PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Scalar, Value
+from agenthost.hookspecs.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnostic:
     level: Literal["error", "warning", "info"]
     message: str
@@ -26,7 +27,7 @@ class Diagnostic:
 Report = Callable[[Diagnostic], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A directory that may hold a plugin."""
 
@@ -37,7 +38,7 @@ class Candidate:
     installed: bool = False  # in the install store, which `allow_paths` does not restrict
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfigField:
     key: str
     label: str = ""
@@ -47,7 +48,7 @@ class ConfigField:
     description: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Bindings:
     """What a format fills its placeholders from."""
 
@@ -59,7 +60,7 @@ class Bindings:
     project: Path = Path()
 
 
-@dataclass(frozen=True)
+@frozen
 class OAuthClient:
     """What a plugin's author registered with the server's authorization server. It has no secret."""
 
@@ -68,7 +69,7 @@ class OAuthClient:
     scopes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerSpec:
     """One MCP server. A format gives it as declared, and `bind` fills its placeholders, or raises `Fault`."""
 
@@ -88,7 +89,7 @@ class ServerSpec:
     oauth_client: OAuthClient | None = None  # from the format; the table's `oauth` goes before it
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderSpec:
     """One model provider. By the time `provide_model` sees it, it is bound, and its values are plain strings."""
 
@@ -114,7 +115,7 @@ class ProviderSpec:
     model: str = ""  # the one to run
 
 
-@dataclass(frozen=True)
+@frozen
 class Plugin:
     id: str
     format: str
@@ -134,7 +135,7 @@ class Plugin:
     ignored: tuple[str, ...] = ()  # the parts that it ships and that do not run, such as "lspServers"
 
 
-@dataclass(frozen=True)
+@frozen
 class Inspection:
     """What `validate` made of a candidate. `plugin` is None if it was rejected."""
 
@@ -144,7 +145,7 @@ class Inspection:
     diagnostics: tuple[Diagnostic, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginEntry:
     """A plugin as this project has it. A `[servers.NAME]` table gets an entry too, and is `bare`."""
 

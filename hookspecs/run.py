@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol, Self, TypeVar
 
 from agenthost.hookspecs.events import Event
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Conversation, Message, ToolCall, ToolResult, Usage
 from agenthost.hookspecs.tools import Tool
 
@@ -91,7 +91,7 @@ class Run(Protocol):
         """As `Host.tools`, with those withheld that this run may not use."""
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredConversation:
     id: str
     updated: datetime

@@ -1,11 +1,13 @@
 """Fetching a plugin for install."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from agenthost.hookspecs.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class SourceRequest:
     """`pin` comes from agent.lock, which nobody has accepted: follow it only to where `source` leads."""
 
@@ -14,7 +16,7 @@ class SourceRequest:
     pin: Mapping[str, str] | None = None  # an earlier `Staged.pin`: fetch that, in place of the newest
 
 
-@dataclass(frozen=True)
+@frozen
 class Staged:
     """`pin` goes into agent.lock, so it has no secret and no path of this machine."""
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
+from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Json, Media, Message, Text, ToolCall, ToolResult
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     name: str
     description: str
@@ -35,7 +36,7 @@ class Tool:
         return not (self.withheld or self.on_demand)
 
 
-@dataclass(frozen=True)
+@frozen
 class Prompt:
     """A server's prompt template. `arguments` maps each name to whether it is required."""
 
@@ -44,7 +45,7 @@ class Prompt:
     arguments: Mapping[str, bool]
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerDetails:
     """What a server offers besides its tools."""
 
@@ -52,7 +53,7 @@ class ServerDetails:
     has_resources: bool = False  # if so, its connection is a `ResourceConnection`
 
 
-@dataclass(frozen=True)
+@frozen
 class Resource:
     uri: str  # or a URI template, with `{placeholders}`
     name: str = ""

@@ -4,11 +4,11 @@ from agenthost.host.cli.command import CommandLine, host_command
 from agenthost.host.cli.line_editor import LineEditor
 from agenthost.host.cli.terminal import echo, echo_exact, echo_json, notice, terminal_person
 from agenthost.host.core import open_host
-from agenthost.host.errors import explain, root_cause, ungrouped
+from agenthost.host.errors import explain, nearest, root_cause, ungrouped
 from agenthost.host.escaping import printable, visible, visible_json
 from agenthost.host.extensions import load_config
 from agenthost.host.project.binding import convert
-from agenthost.host.project.config import is_valid_id, load_toml, nearest, validate_table
+from agenthost.host.project.config import is_valid_id, load_toml
 from agenthost.host.project.folders import (
     make_data_folder,
     private_folder,
@@ -19,6 +19,7 @@ from agenthost.host.project.folders import (
 )
 from agenthost.host.project.moves import orphans
 from agenthost.host.project.settings import settings_class
+from agenthost.host.project.validation import validate_table
 from agenthost.host.security.detection import is_credential, is_ordinary, secrets_within
 from agenthost.host.security.masked_calls import MaskGuard
 from agenthost.host.security.seen_hooks import declared_hooks, has_seen_hooks, mark_hooks_seen

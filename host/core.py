@@ -37,9 +37,8 @@ from agenthost.hookspecs import (
     UsageFault,
 )
 from agenthost.hookspecs.host import Prompted
-from agenthost.host.errors import explain, root_cause
+from agenthost.host.errors import explain, nearest, root_cause
 from agenthost.host.extensions import Extensions, check_extensions, load_project, require_extensions
-from agenthost.host.project.config import nearest
 from agenthost.host.project.moves import note_place
 from agenthost.host.project.project import OpenProject
 from agenthost.host.runtime import gate

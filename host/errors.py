@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 
@@ -53,3 +53,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return (f"{error.filename}: {error.strerror}" if error.filename else error.strerror) + _blame(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ") + _blame(error)
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that suggests the closest of `known`, to append to a message; empty if none is close."""
+    import difflib
+
+    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean `{matches[0]}`?" if matches else ""

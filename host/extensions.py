@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pluggy
 
 from agenthost.hookspecs import Config, ExtensionInfo, Fault, Json, Project, Setting, UsageFault, hooks
-from agenthost.host.errors import GROUP, entry_points, explain
-from agenthost.host.project.config import locate, nearest, parse_config, with_instructions
+from agenthost.host.errors import GROUP, entry_points, explain, nearest
+from agenthost.host.project.config import locate, parse_config, with_instructions
 from agenthost.host.project.layers import Files, disabled_by, layered, read_files
 from agenthost.host.project.settings import check_declaration
 
@@ -50,11 +51,20 @@ def _own_settings(extension: object) -> list[Setting[Any]]:
     return settings
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """pluggy's own lookup is slow, and most of a module's names are imports."""
+        if isinstance(plugin, ModuleType) and not isinstance(vars(plugin).get(name), FunctionType | MethodType):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class Extensions:
     """The extensions of one host, registered with a manager of their own."""
 
-    def __init__(self, disabled: Collection[str], objects: Sequence[object] = ()) -> None:
-        self.manager = pluggy.PluginManager(GROUP)
+    def __init__(self, disabled: Collection[str], objects: Sequence[object] = (), only_hook: str = "") -> None:
+        """With `only_hook`, a built-in that lacks that hook is not registered."""
+        self.manager = _Manager(GROUP)
         self.manager.add_hookspecs(hooks)
         self.settings: list[Setting[Any]] = []
         self._infos: dict[str, ExtensionInfo] = {}
@@ -64,7 +74,9 @@ class Extensions:
             self._loaders[name], self._infos[name] = load, ExtensionInfo(name, origin, "disabled")
             if name not in disabled:
                 with self._recording_failure(name):
-                    loaded[name] = load()
+                    extension = load()
+                    if not only_hook or origin != "built-in" or hasattr(extension, only_hook):
+                        loaded[name] = extension
         for extension in objects:
             loaded[self._name_object(extension)] = extension
         self._register_in_order(loaded)

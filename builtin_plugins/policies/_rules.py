@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
-from agenthost.builtin_plugins.policies._arguments.syntax import Readable, Rule, is_narrow, parse
-from agenthost.hookspecs import Config, Setting, Tool
+from agenthost.builtin_plugins.policies._arguments.syntax import Rule, is_narrow, parse, readable
+from agenthost.hookspecs import Checked, Config, Setting, Tool
 
-_RULES = tuple[Annotated[str, Readable], ...]
+_RULES = tuple[Annotated[str, Checked(readable)], ...]
 ALLOW: Setting[tuple[str, ...]] = Setting("allow", _RULES, (), on=("tools",), merge="join")
 ASK: Setting[tuple[str, ...]] = Setting("ask", _RULES, (), on=("tools",), merge="restrict")
 DENY: Setting[tuple[str, ...]] = Setting("deny", _RULES, (), on=("tools",), merge="restrict")

@@ -31,7 +31,7 @@ def _commands() -> dict[str, Command]:
     with suppress(Fault):  # the command reports it, if it needs the file
         path, _ = locate(named)
         disabled = disabled_by(read_files(path), path)
-    manager = Extensions(disabled).manager
+    manager = Extensions(disabled, only_hook="add_commands").manager
     found: dict[str, Command] = {}
     for adder in manager.hook.add_commands.get_hookimpls():  # one at a time, so a broken one cannot hide the rest
         try:
@@ -48,9 +48,7 @@ class _Subcommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = _commands().get(cmd_name)
         found: click.Command | None = pkgutil.resolve_name(command.target) if command else None
-        if (
-            signal.getsignal(signal.SIGINT) != signal.SIG_IGN
-        ):  # the imports are over, and the command may have to clean up
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # from here on, the command may have to clean up
             signal.signal(signal.SIGINT, signal.default_int_handler)
         return found
 

@@ -1,21 +1,19 @@
-"""Finding, reading and validating agent.toml."""
+"""Finding and reading agent.toml."""
 
 import dataclasses
-import difflib
-import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any
 
-from agenthost.hookspecs import Config, Json, Reference, Setting, Settings, UsageFault
+from agenthost.hookspecs import Config, Json, Setting, UsageFault
 from agenthost.host.project.folders import user_config
 from agenthost.host.project.settings import keys_in, settings_class
+from agenthost.host.project.validation import NOT_KEYS, validate_table
 
-T = TypeVar("T")
 MAX_BYTES = 4 << 20
 MAX_INSTRUCTIONS_BYTES = 1 << 20
 MAX_KEY_PARTS = 100
@@ -26,19 +24,11 @@ _STRING_OR_COMMENT = (
     r"|'[^'\n]*'?|#[^\n]*"
 )
 ID_RULE = "use at most 128 letters, digits, '.', '-' and single '_', starting and ending with a letter or digit"
-_NOT_KEYS = Config.__dataclass_fields__.keys() - Settings.__dataclass_fields__.keys()
-_EXPECTED = {"tuple_type": "an array", "dict_type": "a table", "dataclass_type": "a table"}
 
 
 def is_valid_id(name: str) -> bool:
     """An id names folders, and `__` ends it within a tool's name."""
     return "__" not in name and bool(re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9])?", name))
-
-
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that suggests the closest of `known`, to append to a message; empty if none is close."""
-    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
-    return f" Did you mean `{matches[0]}`?" if matches else ""
 
 
 def _nearest_config(cwd: Path) -> Path | None:
@@ -109,11 +99,10 @@ def disabled_extensions(data: Json, path: Path) -> list[str]:
 def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setting[Any]], *, complete: bool) -> Config:
     """`complete` makes a field of every declared key, which is slower, and lets an error suggest any of them."""
     disabled_extensions(data, path)
-    own = {"path": ".", "trusted": trusted}
-    for key in _NOT_KEYS & data.keys():
+    for key in NOT_KEYS & data.keys():
         raise UsageFault(f"{path}: unknown key `{key}`.")
     kind = settings_class(Config, tuple(declared), None if complete else keys_in(data))
-    config: Config = validate_table(data | own, kind, path) if data else kind(path=path, trusted=trusted)
+    config: Config = validate_table(data | {"path": ".", "trusted": trusted}, kind, path)
     config = dataclasses.replace(config, path=path, data=data)
     for setting in declared:
         if "extensions" in setting.on and setting.key in config.extensions:
@@ -143,45 +132,3 @@ def with_instructions(config: Config) -> Config:
     except UsageFault as fault:
         raise UsageFault(f"{named_in}: `agent.instructions` names {fault}") from None
     return dataclasses.replace(config, agent=dataclasses.replace(config.agent, instructions=text))
-
-
-def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] = ()) -> T:
-    from pydantic import TypeAdapter, ValidationError
-
-    try:  # as JSON, because only there does strict mode take a table for a dataclass
-        return TypeAdapter(shape).validate_json(json.dumps(data, default=str), strict=True)
-    except ValidationError as error:
-        if error.errors()[0]["type"] == "json_invalid":
-            raise UsageFault(f"{path}: a value is nested too deeply. Flatten it.") from None
-        # A union fails once for each member. The longest path is the member that was meant.
-        problems = [_explain(problem, shape, prefix) for problem in error.errors()]
-        first = problems[0][0]
-        _, message = max((item for item in problems if item[0][: len(first)] == first), key=lambda item: len(item[0]))
-        raise UsageFault(f"{path}: {message}") from None
-
-
-def _explain(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str], str]:
-    keys = list(prefix)
-    for step in problem["loc"]:
-        members = [member for member in get_args(shape) if member is not type(None)]
-        if get_origin(shape) not in (dict, tuple, list, None) and len(members) == 1:
-            shape = members[0]
-        if isinstance(shape, type) and dataclasses.is_dataclass(shape):
-            fields = {field.name: field.type for field in dataclasses.fields(shape)}
-            if issubclass(shape, Config):
-                fields = {name: kind for name, kind in fields.items() if name not in _NOT_KEYS}
-            keys.append(str(step))
-            if step not in fields:
-                return keys, f"unknown key `{'.'.join(keys)}`.{nearest(step, fields, 0)}"
-            shape = fields[step]
-        elif get_origin(shape) in (dict, tuple, list):
-            keys.append(str(step))
-            shape = get_args(shape)[get_origin(shape) is dict]
-        else:  # the step names a member of a union, and is no key
-            shape = next((member for member in members if member.__name__ == step), None)
-            if not dataclasses.is_dataclass(shape):
-                variable = ', { env = "NAME" }' if Reference in members else ""
-                return keys, f'`{".".join(keys)}` should be a string{variable} or {{ file = "PATH" }}.'
-    expected = _EXPECTED.get(problem["type"])
-    cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])
-    return keys, f"`{'.'.join(keys)}`{'' if cause.startswith(' should') else ':'} {cause.strip()}."

@@ -20,9 +20,9 @@ from agenthost.hookspecs import (
     SubAgent,
 )
 from agenthost.hookspecs.components import Named, Scope
-from agenthost.host.errors import explain
+from agenthost.host.errors import explain, nearest
 from agenthost.host.project.binding import declared_server
-from agenthost.host.project.config import ID_RULE, is_valid_id, nearest
+from agenthost.host.project.config import ID_RULE, is_valid_id
 from agenthost.host.project.folders import short_hash
 
 _PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}

@@ -8,8 +8,7 @@ from functools import partial
 import anyio
 
 from agenthost.hookspecs import CallFinished, CallStarted, Fault, StopRun, Tool, ToolCall, ToolResult
-from agenthost.host.errors import explain, root_cause, ungrouped
-from agenthost.host.project.config import nearest
+from agenthost.host.errors import explain, nearest, root_cause, ungrouped
 from agenthost.host.runtime.gate import PENDING
 from agenthost.host.runtime.run import AgentRun
 

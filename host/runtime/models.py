@@ -9,8 +9,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.hookspecs import Config, Fault, Host, Model, ProviderSpec, UsageFault
+from agenthost.host.errors import nearest
 from agenthost.host.project.binding import bind_provider
-from agenthost.host.project.config import nearest
 from agenthost.host.runtime.fallback import FallbackModel, is_outage
 from agenthost.host.runtime.holding import Held
 

@@ -3,7 +3,6 @@
 import fnmatch
 import re
 from dataclasses import dataclass
-from typing import Any
 
 SHELL = "shell__run"
 NAMING = {"agents__run": "agent", "skills__load": "name", "skills__read": "name"}  # the argument that holds the name
@@ -58,17 +57,8 @@ def escape(text: str) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", text)
 
 
-def _checked(text: str) -> str:
+def readable(text: str) -> str:
+    """Raises `ValueError` for a rule that cannot be read."""
     if is_narrow(text):
         parse(text)
     return text
-
-
-class Readable:
-    """As `Annotated[str, Readable]`, it has pydantic refuse a rule that cannot be read."""
-
-    @staticmethod
-    def __get_pydantic_core_schema__(source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
-        return core_schema.no_info_after_validator_function(_checked, handler(source))
