@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.tools.workspace.ripgrep import program
+from agenthost.builtin_plugins.support.ripgrep import program
 from agenthost.hookspecs import ToolCall
 from agenthost.host import open_host
 

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Generator
 from dataclasses import replace
 from typing import Any
 
-from agenthost.builtin_plugins.policies._arguments.syntax import is_narrow
-from agenthost.builtin_plugins.policies._rules import DENY, Rules
+from agenthost.builtin_plugins.support.rules import DENY, is_narrow
+from agenthost.builtin_plugins.support.rules.lists import Rules
 from agenthost.hookspecs import Host, Setting, Tool, ToolCall, hookimpl
 
 Checks = list[Callable[[], Awaitable[str | None]]]
@@ -33,7 +33,7 @@ def approve(call: ToolCall, tool: Tool, host: Host) -> Generator[None, Checks, C
         return checks
 
     async def check() -> None:
-        from agenthost.builtin_plugins.policies._judging import refuse_denied
+        from agenthost.builtin_plugins.policies.approval.judging import refuse_denied
 
         refuse_denied(Rules(host.config, ()), call, tool, host)
 

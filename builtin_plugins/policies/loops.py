@@ -40,12 +40,12 @@ class LoopSettings(Table):
 SETTINGS = Setting("loops", LoopSettings, LoopSettings(), on=("extensions",), trust=False)
 
 
-@dataclass
 class _Seen:
     """What this process has seen of a conversation."""
 
-    requests: int = 0
-    readers: set[str] = field(default_factory=set)  # the read-only tools that it has called
+    def __init__(self) -> None:
+        self.requests = 0
+        self.readers: set[str] = set()  # the read-only tools that it has called
 
 
 def _calls(message: Message) -> list[tuple[str, Any]]:
@@ -84,13 +84,13 @@ def _is_repeat(call: ToolCall, result: ToolResult, run: Run, rounds: int) -> boo
     """Whether this call of the open turn ends at least that many rounds of a cycle."""
     messages = run.conversation.messages
     last = len(messages) - 1
-    ids = [made.id for made in messages[last].calls] if messages else []
     for cycle in range(1, MAX_CYCLE + 1):
         before = last - 2 * cycle
+        if last < 2 * (rounds * cycle - 1):
+            return False
         if (
-            call.id in ids
-            and before >= 0
-            and _calls(messages[last]) == _calls(messages[before])
+            _calls(messages[last]) == _calls(messages[before])
+            and any(made.id == call.id for made in messages[last].calls)
             and _repeats(messages, last, cycle, rounds * cycle - 1)
             and _outcome(result) in _outcomes(messages[before + 1])
             and _writers(messages[before:], run)
@@ -111,10 +111,13 @@ def route_call(tool: Tool, run: Run, host: Host) -> Generator[None, Handler | No
         return None
     if tool.read_only:
         run.state(_Seen).readers.update((tool.name, *tool.other_names))
+    rounds = SETTINGS.get(host.config).max_repeats - WARNINGS
+    if len(run.conversation.messages) < 2 * rounds:
+        return handler
 
     async def watched(call: ToolCall) -> ToolResult:
         result = await handler(call)
-        if _is_repeat(call, result, run, SETTINGS.get(host.config).max_repeats - WARNINGS):
+        if _is_repeat(call, result, run, rounds):
             return replace(result, parts=(*result.parts, _WARNING))
         return result
 

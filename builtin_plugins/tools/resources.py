@@ -33,8 +33,8 @@ READ = Tool(
     {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
     {"readOnlyHint": True},
 )
-_WEB = re.compile(r"\s*(https?|ftps?|wss?):", re.IGNORECASE)
-_FIXED_HOST = re.compile(r"\w+://[^/{]+/[^{]*(?=\{)")  # a template up to its first placeholder
+_WEB = r"(?i)\s*(https?|ftps?|wss?):"
+_FIXED_HOST = r"\w+://[^/{]+/[^{]*(?=\{)"  # a template up to its first placeholder
 
 
 def _line(resource: Resource) -> str:
@@ -61,7 +61,7 @@ async def _was_given(uri: str, server: Server, run: Run) -> bool:
 
 
 def _is_listed(uri: str, resources: Sequence[Resource]) -> bool:
-    starts = [match[0] for match in (_FIXED_HOST.match(resource.uri) for resource in resources) if match]
+    starts = [match[0] for match in (re.match(_FIXED_HOST, resource.uri) for resource in resources) if match]
     return uri.startswith(tuple(starts)) or any(resource.uri == uri for resource in resources)
 
 
@@ -72,7 +72,7 @@ async def _read(server: Server, run: Run, call: ToolCall) -> ToolResult:
     async with server.connection() as connection:
         source = cast(ResourceConnection, connection)
         # A server may fetch any web address, and one that the model made up could carry data out unasked.
-        if _WEB.match(uri) and not (
+        if re.match(_WEB, uri) and not (
             await _was_given(uri, server, run) or _is_listed(uri, await source.list_resources())
         ):
             raise Fault("The call did not run: the server neither lists nor linked to this web address.")

@@ -11,10 +11,10 @@ from agenthost.builtin_plugins.commands.testing.recorder import Check, Recorder,
 from agenthost.builtin_plugins.commands.testing.recording import Call, Content, Spending, Turn
 from agenthost.builtin_plugins.commands.testing.stand_ins import FORMAT
 from agenthost.builtin_plugins.commands.testing.trials import Step, Track
-from agenthost.builtin_plugins.policies._rules import DENY
 from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.model_names import declared_model
+from agenthost.builtin_plugins.support.rules import DENY
 from agenthost.builtin_plugins.support.wording import call_text, one_line
 from agenthost.hookspecs import (
     ApprovalNeeded,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from agenthost.builtin_plugins.policies._arguments.claude import fits
 from agenthost.builtin_plugins.support.claude_tools import claude_names, server_name
+from agenthost.builtin_plugins.support.rules.claude import fits
 from agenthost.hookspecs import Host, PluginHook, Tool, ToolCall
 
 

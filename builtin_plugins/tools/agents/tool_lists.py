@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from agenthost.builtin_plugins.policies._arguments.claude import covers, fits
 from agenthost.builtin_plugins.support.claude_tools import names_tool, server_name
+from agenthost.builtin_plugins.support.rules.claude import covers, fits
 from agenthost.hookspecs import Denied, Host, Run, SubAgent, Tool, ToolCall
 
 

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
-from agenthost.hookspecs import Handler, Host, Setting, Tool, hookimpl
+from agenthost.hookspecs import Handler, Host, Run, Setting, Tool, hookimpl
 
 NAME = "shell__run"
 _SCHEMA = {
@@ -43,9 +43,9 @@ def list_tools(host: Host) -> list[Tool]:
 
 
 @hookimpl
-def route_call(tool: Tool, host: Host) -> Handler | None:
+def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
     if tool.name != NAME or tool.plugin or not SETTINGS.get(host.config).enabled:
         return None
     from agenthost.builtin_plugins.tools.shell.command import run_command
 
-    return functools.partial(run_command, host)
+    return functools.partial(run_command, host, run)

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import anyio
 from anyio.abc import ByteReceiveStream
@@ -13,7 +14,7 @@ from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
 from agenthost.builtin_plugins.tools.workspace.settings import SETTINGS as WORKSPACE
-from agenthost.hookspecs import CallOutput, Fault, Host, Secrets, ToolCall, ToolResult
+from agenthost.hookspecs import CallOutput, Fault, Host, Run, Secrets, ToolCall, ToolResult
 
 KEPT_BYTES = 512 << 10  # from each end of each stream
 _SEAM = 8 << 10  # dropped beside a cut, which may have split a secret so that masking misses it
@@ -66,7 +67,7 @@ async def _report(host: Host, call: ToolCall, *streams: _Output) -> None:
             host.emit(CallOutput(call.id, "\n".join(filter(None, tails))))
 
 
-async def run_command(host: Host, call: ToolCall) -> ToolResult:
+async def run_command(host: Host, run: Run, call: ToolCall) -> ToolResult:
     script, settings = call.arguments.get("command"), SETTINGS.get(host.config)
     # A path must mean the same to a command as to the workspace's tools.
     cwd = str(workspace_root(host.config) if WORKSPACE.get(host.config).enabled else host.config.project)
@@ -105,4 +106,6 @@ async def run_command(host: Host, call: ToolCall) -> ToolResult:
     elif status:
         sections.append(f"[The command {describe_exit(status)}.]")
     text = "\n".join(section.removesuffix("\n") for section in sections if section)
-    return ToolResult.of(call, text or "[The command printed nothing.]", is_error=status != 0)
+    result = ToolResult.of(call, text or "[The command printed nothing.]", is_error=status != 0)
+    # It tells a command that failed from one that never ran. Outside a conversation, an MCP client might show only it.
+    return replace(result, structured={"exit_status": status}) if status != 0 and run.conversation.id else result

@@ -4,14 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from agenthost.hookspecs import CallDecided, Command, Event, Host, Invocation, Message, Part, Run, hookimpl
-
-
-class Allowed(set[str]):
-    """The ids of a conversation's inline commands that were let run."""
-
-
-ID_PREFIX = "inline-"
+from agenthost.hookspecs import Command, Host, Invocation, Message, Part, Run, hookimpl
 
 
 @hookimpl(trylast=True)  # a check of the prompt sees it as it was typed, and can refuse it before anything runs
@@ -31,12 +24,6 @@ async def _prepare(run: Run, host: Host, message: Message) -> Message:
             message = replace(message, notes={**(message.notes or {}), "command": part.text})
         parts += await expand(host, run, part.text) if isinstance(part, Invocation) else [part]
     return replace(message, parts=user_message(parts).parts)
-
-
-@hookimpl
-def observe(event: Event, run: Run | None) -> None:
-    if isinstance(event, CallDecided) and event.allowed and run and event.call.id.startswith(ID_PREFIX):
-        run.state(Allowed).add(event.call.id)
 
 
 @hookimpl

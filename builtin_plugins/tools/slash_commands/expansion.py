@@ -5,15 +5,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from agenthost.builtin_plugins.policies._arguments.claude import grant, is_about
+from agenthost.builtin_plugins.support.attachments import mentioned
 from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.questions import turn_of
+from agenthost.builtin_plugins.support.rules.claude import grant, is_about
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.shell import NAME as SHELL
 from agenthost.builtin_plugins.tools.skills.files import read_document
 from agenthost.builtin_plugins.tools.skills.front_matter import words
 from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders, filled_text
-from agenthost.builtin_plugins.tools.slash_commands import ID_PREFIX, Allowed, mentions
+from agenthost.builtin_plugins.tools.slash_commands.mentions import attach
 from agenthost.builtin_plugins.tools.slash_commands.shell_line import fill_line
 from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
 from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Question, Run, Skill, Text, Tool, ToolCall
@@ -31,10 +32,10 @@ _INLINE = re.compile(
 
 async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     here = host.config.cwd.resolve()
-    typed = mentions.mentioned(line, here)
+    typed = mentioned(line, here)
     found = invoked(host, line)
     if found is None:
-        return [Text(line), *mentions.attach(typed, here)]
+        return [Text(line), *attach(typed, here)]
     item, arguments = found
     fields, body = read_document(item)
     placeholders = Placeholders(host, item, body, arguments, words(fields.get("arguments")))
@@ -52,9 +53,9 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
         )
     texts = list(map(placeholders.fill, texts))
     named = _named_files(host, run, item, "\n".join(texts), typed)
-    files = mentions.attach(list(dict.fromkeys([*typed, *named])), here)
+    files = attach(list(dict.fromkeys([*typed, *named])), here)
     await _offer_tools(host, run, item, [filled_text(host, item, rule) for rule in words(fields.get("allowed-tools"))])
-    outputs = [await _output(host, run, item, command) for command in commands]
+    outputs = [await _output(host, item, command) for command in commands]
     text = "".join(piece for pair in zip(texts, [*outputs, ""], strict=True) for piece in pair)
     if isinstance(item, Skill):
         request = f"Follow the skill {item.name}. {arguments}".strip()
@@ -103,7 +104,7 @@ def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str, t
     entry, root = host.plugins.get(item.plugin), workspace_root(host.config)
     own = (entry.candidate.path if entry else item.path).resolve()
     allowed = []
-    for path in mentions.mentioned(text, host.config.cwd.resolve(), [root, own]):
+    for path in mentioned(text, host.config.cwd.resolve(), [root, own]):
         if may_send(host, path, own):
             allowed.append(path)
         elif path not in typed:
@@ -114,10 +115,11 @@ def _named_files(host: Host, run: Run, item: Skill | PromptCommand, text: str, t
     return allowed
 
 
-async def _output(host: Host, run: Run, item: Skill | PromptCommand, command: str) -> str:
+async def _output(host: Host, item: Skill | PromptCommand, command: str) -> str:
     """A command that fails still gives its output, as `git diff HEAD` does in a new repository."""
-    call = ToolCall(f"{ID_PREFIX}{os.urandom(6).hex()}", SHELL, {"command": command})
+    call = ToolCall(f"inline-{os.urandom(6).hex()}", SHELL, {"command": command})
     result = await host.call(call)
-    if result.is_error and call.id not in run.state(Allowed):
+    has_run = isinstance(result.structured, dict) and "exit_status" in result.structured
+    if result.is_error and not has_run:
         raise Fault(f"/{item.name} was not sent, as it needs the output of `{command}`. {result.text}")
     return result.text

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from agenthost.builtin_plugins.policies._arguments.values import PathPattern
-from agenthost.builtin_plugins.policies._rules import Rules
+from agenthost.builtin_plugins.support.rules.lists import Rules
+from agenthost.builtin_plugins.support.rules.values import PathPattern
 from agenthost.builtin_plugins.support.workspace_paths import READ, guard, name_guard, workspace_root
 from agenthost.hookspecs import Host, Tool
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import anyio
 
+from agenthost.builtin_plugins.support import ripgrep
 from agenthost.builtin_plugins.support.workspace_paths import GLOB, GREP, locate, workspace_root
-from agenthost.builtin_plugins.tools.workspace import ripgrep
 from agenthost.builtin_plugins.tools.workspace.definitions import checked_arguments
 from agenthost.builtin_plugins.tools.workspace.files import clip
 from agenthost.builtin_plugins.tools.workspace.globs import matcher

@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
-from agenthost.builtin_plugins.policies._arguments import claude
-from agenthost.builtin_plugins.policies._arguments.shell import read_line
 from agenthost.builtin_plugins.support import platforms
+from agenthost.builtin_plugins.support.rules import claude
+from agenthost.builtin_plugins.support.rules.shell import read_line
 from agenthost.hookspecs import ApprovalNeeded, Diagnostic, Options, Tool, ToolCall, UsageFault, hookimpl
 from agenthost.host import load_config, open_host
 from support.approving import Answers, Toolbox, tool

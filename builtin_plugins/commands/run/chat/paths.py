@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from prompt_toolkit.completion import Completion
 
-from agenthost.builtin_plugins.tools.workspace import ripgrep
+from agenthost.builtin_plugins.support import ripgrep
 from agenthost.hookspecs import Fault
 
 MENTION = re.compile(r"(?<![^\s(])@((?:\\ |\S)*)\Z")  # one that is being typed

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.commands.run.chat.keyboard import Keyboard
 from agenthost.builtin_plugins.commands.run.chat.screen import Screen
+from agenthost.builtin_plugins.support.attachments import mentioned
 from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.builtin_plugins.support.wording import one_line
-from agenthost.builtin_plugins.tools.slash_commands.mentions import mentioned
 from agenthost.hookspecs import Conversation, Host, Invocation, Media, Message, Prompt, Text
 
 

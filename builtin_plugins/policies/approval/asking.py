@@ -1,37 +1,16 @@
-"""Decides each call by the `[tools]` rules, and asks a person where they say so."""
+"""Asking a person about a call, remembering the answer, and saying what would permit it where nobody can be asked."""
 
-import functools
-from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
-from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, Rules, rules_in
+from agenthost.builtin_plugins.policies.approval import ANSWERS
+from agenthost.builtin_plugins.policies.approval.judging import Need, judge
+from agenthost.builtin_plugins.policies.approval.question import question
 from agenthost.builtin_plugins.support.questions import turn_of
-from agenthost.hookspecs import (
-    ApprovalNeeded,
-    ApprovalRequest,
-    Denied,
-    Fault,
-    Host,
-    Run,
-    Setting,
-    Tool,
-    ToolCall,
-    hookimpl,
-)
+from agenthost.builtin_plugins.support.rules import ALLOW, ASK, rules_in
+from agenthost.builtin_plugins.support.rules.lists import Rules
+from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Denied, Fault, Host, Run, Tool, ToolCall
 from agenthost.host import explain, visible_json
-
-if TYPE_CHECKING:
-    from agenthost.builtin_plugins.policies._judging import Need
-
-# These are offered only while they have a use, so a rule for one is no mistake.
-OCCASIONAL = ("skills__load", "skills__read", "skills__search", "tools__search", "results__read", "shell__run")
-ANSWERS = {
-    "once": "a person allowed it once",
-    "run": "a person allowed it for this run",
-    "always": "a person allowed it always",
-    "no": "a person refused it",
-}
 
 
 class _Grants(set[tuple[str, str]]):
@@ -45,29 +24,17 @@ def _grants_of(run: Run) -> _Grants:
     return run.state(_Grants)
 
 
-class Approver:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._rules = Rules(host.config, ())
-        self._always = _Grants()
+def _always(host: Host) -> _Grants:
+    """These hold for every conversation at once, though the saved rule is read only at the next start."""
+    return _Grants()
 
-    def review(self, tools: list[Tool]) -> None:
-        """Learn the tools, and warn of rules that do nothing."""
-        host = self._host
-        self._rules = Rules(host.config, tools)
-        if not any(setting.get(host.config) for setting in (ALLOW, ASK, DENY)):
-            return
-        silent = {entry.id for entry in host.plugins.values() if not entry.enabled}
-        silent.update(server.entry.id for server in host.servers.values() if server.state == "failed")
-        for key, rule in self._rules.unused(OCCASIONAL):
-            if rule.partition("__")[0] not in silent:
-                host.warn(f"`{rule}` in `tools.{key}` matches no tool. See `agenthost tools` for the names.")
-        for misnamed in self._rules.misnamed():
-            host.warn(f"`{misnamed.text}` does nothing: the tool has no argument `{misnamed.argument}`.")
+
+class Approver:
+    def __init__(self, host: Host, rules: Rules) -> None:
+        self._host, self._rules = host, rules
+        self._always = host.shared(_always)
 
     async def check(self, call: ToolCall, tool: Tool, run: Run) -> str:
-        from agenthost.builtin_plugins.policies._judging import judge
-
         reason, needs = judge(self._rules, call, tool, run, self._host)
         if not needs:
             return reason
@@ -81,14 +48,12 @@ class Approver:
         said = answer.partition(":")[2].strip()
         raise Denied(f"{ANSWERS['no']}, and said: {said.rstrip('.')}" if said else ANSWERS["no"])
 
-    def _granted(self, needs: Sequence["Need"], tool: Tool, run: Run) -> str | None:
+    def _granted(self, needs: Sequence[Need], tool: Tool, run: Run) -> str | None:
         keys = {(tool.server, need.key) for need in needs} - self._always
         return "always" if not keys else "run" if keys <= _grants_of(run) else None
 
-    async def _ask(self, needs: Sequence["Need"], call: ToolCall, tool: Tool, run: Run) -> str | None:
+    async def _ask(self, needs: Sequence[Need], call: ToolCall, tool: Tool, run: Run) -> str | None:
         """None where nobody can answer."""
-        from agenthost.builtin_plugins.policies._question import question
-
         host = self._host
         if run.person is None:
             return None
@@ -113,7 +78,7 @@ class Approver:
         return None
 
     def _permitting(
-        self, tool: Tool, needs: Iterable["Need"], allow: Sequence[str], ask: Sequence[str]
+        self, tool: Tool, needs: Iterable[Need], allow: Sequence[str], ask: Sequence[str]
     ) -> dict[str, list[str]]:
         """Those of these lists that must change."""
         rules = [need.rule for need in needs]
@@ -121,10 +86,8 @@ class Approver:
             return self._rules.permitting(tool, allow, ask)
         return {"allow": list(dict.fromkeys((*allow, *rules)))}
 
-    async def _advice(self, needs: Sequence["Need"], call: ToolCall, tool: Tool, run: Run) -> str:
+    async def _advice(self, needs: Sequence[Need], call: ToolCall, tool: Tool, run: Run) -> str:
         """It covers the other calls of the same reply too."""
-        from agenthost.builtin_plugins.policies._judging import judge
-
         config, tools = self._host.config, await run.tools()
         first = next((need for need in needs if not need.rule), needs[0])
         refusal = f"`{tool.name}` needs approval ({first.reason}), and nobody can be asked. It did not run.\n"
@@ -144,7 +107,7 @@ class Approver:
             f"{key} = {visible_json(rules, indent=None)}" for key, rules in lists.items()
         )
 
-    def _save(self, tool: Tool, needs: Sequence["Need"]) -> None:
+    def _save(self, tool: Tool, needs: Sequence[Need]) -> None:
         from agenthost.builtin_plugins.support.config_edits import put
         from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 
@@ -163,20 +126,3 @@ class Approver:
             self._host.warn(f"`{tool.name}` is allowed for this run only, as the rule was not saved: {explain(error)}")
         else:
             ignore_local_files(self._host.config)
-
-
-@hookimpl
-def add_settings() -> list[Setting[Any]]:
-    return [ALLOW, ASK]
-
-
-@hookimpl(wrapper=True)
-def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
-    tools = yield
-    host.shared(Approver).review(tools)
-    return tools
-
-
-@hookimpl(trylast=True)  # nobody is asked about a call that another check refuses
-def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Callable[[], Awaitable[str]]:
-    return functools.partial(host.shared(Approver).check, call, tool, run)

@@ -3,15 +3,12 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
-from agenthost.builtin_plugins.policies._arguments.syntax import Rule, is_narrow, parse, readable
-from agenthost.hookspecs import Checked, Config, Setting, Tool
+from agenthost.builtin_plugins.support.rules import ALLOW, ASK, DENY, is_narrow, rules_in
+from agenthost.builtin_plugins.support.rules.syntax import Rule, parse
+from agenthost.hookspecs import Config, Tool
 
-_RULES = tuple[Annotated[str, Checked(readable)], ...]
-ALLOW: Setting[tuple[str, ...]] = Setting("allow", _RULES, (), on=("tools",), merge="join")
-ASK: Setting[tuple[str, ...]] = Setting("ask", _RULES, (), on=("tools",), merge="restrict")
-DENY: Setting[tuple[str, ...]] = Setting("deny", _RULES, (), on=("tools",), merge="restrict")
 Verdict = Literal["allow", "ask", "deny"]
 # A deny or ask rule about a path also holds for the other tools that could do the same to that file.
 _SAME_EFFECT = {
@@ -19,11 +16,6 @@ _SAME_EFFECT = {
     "workspace__edit": ("workspace__write", "workspace__read"),
     "workspace__grep": ("workspace__read",),
 }
-
-
-def rules_in(config: Config, layer: str, setting: Setting[tuple[str, ...]]) -> Sequence[str]:
-    """Those of one file alone: "team", "local" or "user"."""
-    return setting.get(config.layers.get(layer, {}).get("tools", {}))
 
 
 def names_of(tool: Tool) -> tuple[str, ...]:
@@ -36,17 +28,14 @@ class RuleList:
     def __init__(self, rules: Sequence[str]) -> None:
         self.narrow = [parse(rule) for rule in rules if is_narrow(rule)]
         rules = [rule for rule in rules if not is_narrow(rule)]
-        self._globs = {rule: re.compile(fnmatch.translate(rule)) for rule in rules if re.search(r"[*?\[]", rule)}
-        self._any_glob = re.compile("|".join(glob.pattern for glob in self._globs.values()) or "(?!)")
+        self._globs = {rule: re.compile(fnmatch.translate(rule)) for rule in rules if set(rule) & set("*?[")}
         self._exact = dict.fromkeys(rule for rule in rules if rule not in self._globs)
 
     def exact(self, names: Iterable[str]) -> str | None:
         return next((name for name in names if name in self._exact), None)
 
     def glob(self, names: Iterable[str]) -> str | None:
-        for name in filter(self._any_glob.match, names):
-            return next(rule for rule, glob in self._globs.items() if glob.match(name))
-        return None
+        return next((rule for name in names for rule, glob in self._globs.items() if glob.match(name)), None)
 
     def match(self, names: Sequence[str]) -> str | None:
         return self.exact(names) or self.glob(names)
@@ -108,6 +97,12 @@ class Rules:
             return []
         rules = self._local_allow if self.asks_locally(tool) else self._allow
         return rules.about((tool.name, *self._own_names(tool)))
+
+    def allows_outright(self, tool: Tool) -> str:
+        """Why every call of a server's or a plugin's tool may run, whatever its arguments; or nothing."""
+        verdict, reason = self.judge(tool)
+        has_narrow_rule = self.restricting(tool, "deny") or self.restricting(tool, "ask") or self.allowing(tool)
+        return reason if verdict == "allow" and tool.plugin and not has_narrow_rule else ""
 
     def misnamed(self) -> list[Rule]:
         """The rules about an argument that none of their tools has."""

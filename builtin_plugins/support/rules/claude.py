@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from agenthost.builtin_plugins.policies._arguments.actions import Action, actions_of
-from agenthost.builtin_plugins.policies._arguments.syntax import NAMING, SHELL, Rule, parse
 from agenthost.builtin_plugins.support.claude_tools import names_tool
+from agenthost.builtin_plugins.support.rules.actions import Action, actions_of
+from agenthost.builtin_plugins.support.rules.syntax import NAMING, SHELL, Rule, parse
 from agenthost.builtin_plugins.support.workspace_paths import FILE_TOOLS
 from agenthost.hookspecs import Fault, Host, Run, Tool, ToolCall
 

@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from agenthost.builtin_plugins.policies._arguments import values
-from agenthost.builtin_plugins.policies._arguments.syntax import NAMING, SHELL, Rule, escape
 from agenthost.builtin_plugins.support import platforms
+from agenthost.builtin_plugins.support.rules import values
+from agenthost.builtin_plugins.support.rules.syntax import NAMING, SHELL, Rule, escape
 from agenthost.builtin_plugins.support.workspace_paths import (
     EDIT,
     FILE_TOOLS,
@@ -27,7 +27,7 @@ from agenthost.builtin_plugins.support.workspace_paths import (
 from agenthost.hookspecs import Project, Tool, ToolCall, find_named
 
 if TYPE_CHECKING:
-    from agenthost.builtin_plugins.policies._arguments.shell import Command
+    from agenthost.builtin_plugins.support.rules.shell import Command
 
 _PATH_ARGUMENT = re.compile(r"(?i)(.*path|(.*_)?(file|file_?name|dir|directory|folder|cwd))s?")
 _URL_ARGUMENT = re.compile(r"(?i)(.*[_-])?urls?")
@@ -150,7 +150,7 @@ def _shell_rule(pattern: str) -> str:
 
 def _command_patterns(pattern: str, requote: bool = True) -> set[str]:
     """`git *` and `git:*` also fit `git` alone. Quotes may be written in any way that the shell takes."""
-    from agenthost.builtin_plugins.policies._arguments.shell import quote
+    from agenthost.builtin_plugins.support.rules.shell import quote
 
     forms = {pattern, re.sub(r":\*$", " *", pattern)}
     with suppress(ValueError):
@@ -240,7 +240,7 @@ def actions_of(call: ToolCall, tool: Tool, host: Project) -> list[Action]:
         return [Action(call, tool, root)]
     if platforms.SHELL != "bash":
         return [LineAction(call, tool, root, f"{platforms.SHELL} is not judged", True)]
-    from agenthost.builtin_plugins.policies._arguments.shell import read_line
+    from agenthost.builtin_plugins.support.rules.shell import read_line
 
     line = read_line(command)
     runs_nothing = "" if any(each.needs_rule for each in line.commands) else "it has no command that a rule could name"

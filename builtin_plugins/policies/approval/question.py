@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from agenthost.builtin_plugins.policies._arguments.syntax import SHELL
-from agenthost.builtin_plugins.policies._judging import Need
+from agenthost.builtin_plugins.policies.approval.judging import Need
+from agenthost.builtin_plugins.support.rules.syntax import SHELL
 from agenthost.builtin_plugins.support.workspace_paths import EDIT, WRITE
 from agenthost.hookspecs import Fault, Host, Run, Tool, ToolCall
 from agenthost.host import visible, visible_json

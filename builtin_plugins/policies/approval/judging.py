@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agenthost.builtin_plugins.policies._arguments.actions import Action, actions_of
-from agenthost.builtin_plugins.policies._arguments.claude import granted, is_covered
-from agenthost.builtin_plugins.policies._arguments.syntax import Rule, parse
-from agenthost.builtin_plugins.policies._rules import Rules
+from agenthost.builtin_plugins.support.rules.actions import Action, actions_of
+from agenthost.builtin_plugins.support.rules.claude import granted, is_covered
+from agenthost.builtin_plugins.support.rules.lists import Rules
+from agenthost.builtin_plugins.support.rules.syntax import Rule, parse
 from agenthost.hookspecs import Denied, Host, Run, Tool, ToolCall
 
 

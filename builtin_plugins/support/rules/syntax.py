@@ -1,8 +1,8 @@
-"""Reading `TOOL(PATTERN)` and `TOOL(NAME=GLOB)`. This runs at every start, so it imports nothing heavy."""
+"""Reading `TOOL(PATTERN)` and `TOOL(NAME=GLOB)`."""
 
 import fnmatch
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 SHELL = "shell__run"
 NAMING = {"agents__run": "agent", "skills__load": "name", "skills__read": "name"}  # the argument that holds the name
@@ -17,16 +17,11 @@ _ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     text: str
     tool: str  # a name or a glob
     argument: str  # empty for the tool's command or path
     pattern: str
-
-
-def is_narrow(rule: str) -> bool:
-    return "(" in rule or ")" in rule
 
 
 def parse(text: str) -> Rule:
@@ -55,10 +50,3 @@ def parse(text: str) -> Rule:
 def escape(text: str) -> str:
     """A pattern that matches this text alone."""
     return re.sub(r"[*?\[]", r"[\g<0>]", text)
-
-
-def readable(text: str) -> str:
-    """Raises `ValueError` for a rule that cannot be read."""
-    if is_narrow(text):
-        parse(text)
-    return text

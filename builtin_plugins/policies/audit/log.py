@@ -1,16 +1,13 @@
-"""Logs each call, the decision on it and its outcome, if `[extensions.audit] file` is set.
-
-The log has a JSON object a line. A call that cannot be logged does not run.
-"""
+"""The audit log: a JSON object a line."""
 
 import functools
 import json
 import os
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from agenthost.builtin_plugins.policies.audit import SETTINGS
 from agenthost.hookspecs import (
     CallDecided,
     CallFinished,
@@ -18,25 +15,14 @@ from agenthost.hookspecs import (
     Event,
     Host,
     Run,
-    Setting,
     StopRun,
-    Table,
     ToolCall,
     UsageFault,
-    hookimpl,
 )
 from agenthost.host import private_folder
 
 VERSION = 1
 MAX_ERROR_LENGTH = 500
-
-
-@dataclass(frozen=True)
-class AuditSettings(Table):
-    file: str | None = field(default=None, metadata={"path": True})
-
-
-SETTINGS = Setting("audit", AuditSettings, AuditSettings(), on=("extensions",))
 
 
 class _Calls(set[str]):
@@ -54,7 +40,8 @@ class AuditLog:
         self._path = self._locate()
         self.flush()
 
-    def record(self, event: Event, decided: _Calls) -> None:
+    def record(self, event: Event, run: Run) -> None:
+        decided = run.state(_Calls)
         match event:
             case CallStarted(call, conversation):
                 self._write("call", call, conversation=conversation, arguments=call.arguments)
@@ -109,24 +96,3 @@ class AuditLog:
             raise StopRun(
                 f"The audit log {self._path} cannot be written ({error.strerror}). Check `extensions.audit.file`."
             ) from None
-
-
-@hookimpl
-def add_settings() -> list[Setting[Any]]:
-    return [SETTINGS]
-
-
-@hookimpl
-def before_start(host: Host) -> None:
-    host.shared(AuditLog).open()
-
-
-@hookimpl
-def observe(event: Event, run: Run | None, host: Host) -> None:
-    if run and isinstance(event, CallStarted | CallDecided | CallFinished) and "audit" in host.config.extensions:
-        host.shared(AuditLog).record(event, run.state(_Calls))
-
-
-@hookimpl
-def before_step(host: Host) -> None:
-    host.shared(AuditLog).require_written()

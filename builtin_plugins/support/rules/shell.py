@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from agenthost.builtin_plugins.policies._arguments.wrappers import (
+from agenthost.builtin_plugins.support.rules.wrappers import (
     FIND_ACTIONS,
     OTHER_RUNNERS,
     SHELLS,
