@@ -9,12 +9,13 @@ from contextlib import suppress
 __version__ = "0.1.0"
 
 
-def _collect_more_often(phase: str, _: object) -> None:
-    """A process that reaches its first collection is a long-lived one, and must not hoard garbage."""
+def _tune_for_long_life(phase: str, _: object) -> None:
+    """A process that reaches its first collection is past its imports, and must not hoard garbage."""
     if phase == "stop":
-        gc.callbacks.remove(_collect_more_often)
+        gc.callbacks.remove(_tune_for_long_life)
         gc.freeze()
         gc.set_threshold(5000)
+        sys.setswitchinterval(0.005)  # Python's default
 
 
 def main() -> int:
@@ -28,7 +29,7 @@ def main() -> int:
             signal.signal(number, lambda *_: os._exit(130))  # nothing has begun that would need cleaning up
     # The process is ours, so it is tuned here. A program that embeds the host keeps its interpreter as it is.
     gc.set_threshold(300_000)  # imports make 200,000 objects and little garbage
-    gc.callbacks.append(_collect_more_often)
+    gc.callbacks.append(_tune_for_long_life)
     sys.setswitchinterval(0.0002)  # while a thread imports mcp, the event loop waits this long after each system call
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # or httpx imports its command line, and rich
     from agenthost.host.cli.main import main as run
