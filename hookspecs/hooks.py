@@ -24,7 +24,7 @@ from agenthost.hookspecs.models import OpenModel
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
-from agenthost.hookspecs.tools import Connection, Handler, Link, Tool
+from agenthost.hookspecs.tools import Connection, Handler, Link, Preview, Tool
 
 hookspec = pluggy.HookspecMarker("agenthost")
 hookimpl = pluggy.HookimplMarker("agenthost")
@@ -210,6 +210,15 @@ def route_call(call: ToolCall, tool: Tool, run: Run, host: Host) -> Handler | No
     the result. Approval stays innermost, so what is approved is what runs.
 
     :param call: As the model made it. The function is given the call as the wrappers left it.
+    """
+
+
+@hookspec(firstresult=True)
+def preview_call(call: ToolCall, run: Run, host: Host) -> Preview | None:
+    """Say what a call would do, if the tool is yours and its arguments alone do not show that.
+
+    Called before a person is asked about the call, and for an editor. The first result counts. Change nothing. Raise
+    `Fault` if the call has to fail, so that nobody is asked about it.
     """
 
 

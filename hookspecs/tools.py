@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import field
-from typing import Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
 from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Json, Media, Message, Text, ToolCall, ToolResult
@@ -59,6 +60,16 @@ class Resource:
     name: str = ""
     description: str = ""
     media_type: str = ""
+
+
+class Preview(NamedTuple):
+    """What a call would do, for the person who is asked about it. Whoever shows it masks its secrets."""
+
+    kind: Literal["command", "diff"]
+    text: str  # the command as it would run, or a unified diff
+    path: Path | None = None  # for a diff of a text file: the file,
+    before: str | None = None  # its whole text now, or None if it is new,
+    after: str = ""  # and its whole text afterwards
 
 
 Handler = Callable[[ToolCall], Awaitable[ToolResult]]
