@@ -21,6 +21,18 @@ MAX_DESCRIPTION = 1024
 MAX_LISTED = 1536  # characters of `description` and `when_to_use` together
 MAX_COMPATIBILITY = 500
 GROUPING_DEPTH = 4  # as in skills/ops/aws/rollback
+_MATERIAL = {
+    "assets",
+    "evals",
+    "examples",
+    "fixtures",
+    "references",
+    "samples",
+    "scripts",
+    "templates",
+    "test",
+    "tests",
+}
 UNAPPLIED = ("hooks", "disallowed-tools", "model", "context", "shell")
 
 
@@ -48,16 +60,25 @@ def report_unapplied(fields: Mapping[str, Any], keys: Iterable[str], shown: str,
         report(Diagnostic("warning" if protects else "info", f"ignored, as not supported: {found}.", shown))
 
 
-def skill_folders(folder: Path, depth: int, within_skills: bool = False) -> Iterator[Path]:
-    """Those that hold a skill, down to this depth."""
+def skill_folders(folder: Path, depth: int, within_skills: bool = True) -> list[Path]:
+    """Those that hold a skill, down to this depth. One inside another comes last, and not if it repeats a name."""
+    found = dict(_walk(folder, depth, False))
+    outer = [path for path, is_inside in found.items() if not is_inside]
+    names = {path.name for path in outer}
+    return outer + [path for path, is_inside in found.items() if is_inside and within_skills and path.name not in names]
+
+
+def _walk(folder: Path, depth: int, is_inside: bool) -> Iterator[tuple[Path, bool]]:
+    """Each skill's folder, with whether it is inside another skill. One among a skill's material is only a sample."""
     for inner in subfolders(folder):
+        if is_inside and (inner.name.startswith(".") or inner.name.lower() in _MATERIAL):
+            continue
         is_skill = holds_skill(inner)
         if is_skill:
-            yield inner
-        is_group = not (inner.is_symlink() or inner.name.startswith((".", "node_modules")))
-        if depth > 1 and is_group and (within_skills or not is_skill):
+            yield inner, is_inside
+        if depth > 1 and not (inner.is_symlink() or inner.name.startswith((".", "node_modules"))):
             with suppress(Fault):
-                yield from skill_folders(inner, depth - 1, within_skills)
+                yield from _walk(inner, depth - 1, is_inside or is_skill)
 
 
 def holds_skill(folder: Path) -> bool:

@@ -13,7 +13,7 @@ from agenthost.hookspecs import Config, Diagnostic, Fault, PromptCommand, Report
 def read_root(root: Path, scope: Literal["user", "project"], config: Config, report: Report) -> Iterator[Skill]:
     """A folder of skills that the user named."""
     try:
-        folders = [root] if holds_skill(root) else list(skill_folders(root, GROUPING_DEPTH))
+        folders = [root] if holds_skill(root) else skill_folders(root, GROUPING_DEPTH)
     except Fault as fault:
         report(Diagnostic("warning", f"no skills were read from this root: {fault}", str(root), broken=True))
         return

@@ -1,6 +1,5 @@
 """The skills that the model may use: their index in the prompt, and the tools that fetch the rest."""
 
-import base64
 import itertools
 import os
 from collections import defaultdict
@@ -10,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agenthost.builtin_plugins.support.files import confined, may_hold_secrets, read_bytes
+from agenthost.builtin_plugins.support.files import confined, read_bytes
+from agenthost.builtin_plugins.support.media import checked
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
+from agenthost.builtin_plugins.support.workspace_paths import name_guard
 from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, read_document
 from agenthost.builtin_plugins.tools.skills.front_matter import words
 from agenthost.builtin_plugins.tools.skills.placeholders import Placeholders
@@ -26,14 +27,6 @@ MAX_SHORT_INDEX = 4_000
 MAX_FILE_BYTES = 8 << 20
 MAX_LISTED_FILES = 100
 RESULTS = 8
-_MEDIA = {
-    ".png": "image/png",
-    ".jpg": "image/jpeg",
-    ".jpeg": "image/jpeg",
-    ".gif": "image/gif",
-    ".webp": "image/webp",
-    ".pdf": "application/pdf",
-}
 
 
 def _tool(name: str, description: str, /, **arguments: str) -> Tool:
@@ -109,11 +102,13 @@ class Library:
         return ToolResult.of(call, f"{header}\n\n{placeholders.fill(text)}")
 
     async def _read(self, call: ToolCall) -> ToolResult:
+        from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
+
         skill, given = self._named(call), _argument(call, "path")
         try:
             path = self._shared_file(skill, given) or confined(skill.path / given, skill.path, "the skill's folder")
-            if any(map(may_hold_secrets, Path(os.path.relpath(path, skill.path)).parts)):
-                raise Fault("may hold credentials, so it is not read.")
+            if not may_send(self._host, path, skill.path if path.is_relative_to(skill.path) else skill.root or path):
+                raise Fault("may hold credentials or is under a rule, so it is not read.")
             if os.path.isdir(path):
                 return ToolResult.of(
                     call, _listing(skill, Path(os.path.normpath(skill.path / given))) or "There are no files."
@@ -124,8 +119,6 @@ class Library:
 
     def _shared_file(self, skill: Skill, given: str) -> Path | None:
         """A file elsewhere in its plugin that the skill names or links to, or a page of Markdown there."""
-        from agenthost.builtin_plugins.tools.workspace.restrictions import may_send
-
         if skill.root is None:
             return None
         try:
@@ -140,7 +133,7 @@ class Library:
         # Where the plugin is the project itself, its other files are not the skill's to give away.
         is_page = path.suffix == ".md" and not self._host.config.project.is_relative_to(skill.root)
         is_named = os.path.isfile(path) and f"/{path.name}" in read_document(skill)[1]
-        return path if (is_link or is_page or is_named) and may_send(self._host, path, skill.root) else None
+        return path if is_link or is_page or is_named else None
 
     @cached_property
     def _index(self) -> "Index":
@@ -177,7 +170,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _listing(skill: Skill, folder: Path) -> str:
-    files = (path for path in _files(folder) if not may_hold_secrets(path.name))
+    files = (path for path in _files(folder) if not name_guard(path.relative_to(folder), writes=False))
     paths = (Path(os.path.relpath(path, skill.path)).as_posix() for path in files)
     lines = [
         f"- {path}" for path in itertools.islice((path for path in paths if path != SKILL_FILE), MAX_LISTED_FILES + 1)
@@ -189,10 +182,10 @@ def _listing(skill: Skill, folder: Path) -> str:
 
 def _content(path: Path) -> Text | Media:
     data = read_bytes(path, MAX_FILE_BYTES)
-    media_type = _MEDIA.get(path.suffix.lower())
-    if media_type:
-        return Media(media_type, base64.b64encode(data).decode())
-    text = data.decode("utf-8-sig", "replace")  # a stray byte of Latin-1 must not cost the whole file
-    if "\0" in text or text.count("\ufffd") > len(text) / 4:
-        raise Fault(f"neither UTF-8 text, an image nor a PDF. A script can use it at {path}.")
-    return Text(text)
+    try:
+        return checked(data)
+    except ValueError as why:
+        text = data.decode("utf-8-sig", "replace")  # a stray byte of Latin-1 must not cost the whole file
+        if "\0" in text or text.count("\ufffd") > len(text) / 4:
+            raise Fault(f"not UTF-8 text, and {why}. A script can use it at {path}.") from None
+        return Text(text)

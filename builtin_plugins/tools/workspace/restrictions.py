@@ -33,4 +33,5 @@ def may_send(host: Host, path: Path, own: Path) -> bool:
     restrictions, is_in_workspace = Restrictions(host, root, READ), path.is_relative_to(root)
     if path.is_relative_to(own) and own != root:
         return not (name_guard(path.relative_to(own), False) or (is_in_workspace and restrictions.by_rule(path)))
-    return is_in_workspace and not restrictions.hides(path)
+    verdict, _ = Rules(host.config, ()).judge(Tool(READ, "", {}, {"readOnlyHint": True}))
+    return is_in_workspace and verdict == "allow" and not restrictions.hides(path)

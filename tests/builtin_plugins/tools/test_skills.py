@@ -1,3 +1,4 @@
+import base64
 import os
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from agenthost.hookspecs import Media, ToolCall
 from support.plugins import said, with_host, write_package, write_skill
 
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08\x02\0\0\0"
 USER = "../home/.agents/skills"
 
 
@@ -94,7 +96,7 @@ def test_reading_never_leaves_the_skills_folder(project, skill, path):
         ("x" * 5000, "too long"),
         ("pipe", "not a regular file"),
         ("large", "larger than 8 MiB"),
-        ("binary", "neither UTF-8 text, an image"),
+        ("binary", "not UTF-8 text"),
         (".env", "credentials"),
         ("innocent", "credentials"),
     ],
@@ -111,10 +113,12 @@ def test_what_cannot_be_read_is_explained(project, skill, path, cause):
 
 
 def test_images_and_folders(project, skill):
-    project.write("skills/one/assets/a.png", b"\x89PNG")
+    project.write("skills/one/assets/a.png", PNG)
     for number in range(120):
         project.write(f"skills/one/many/{number}", "")
-    assert call(project, "read", name="one", path="assets/a.png").parts == (Media("image/png", "iVBORw=="),)
+    assert call(project, "read", name="one", path="assets/a.png").parts == (
+        Media("image/png", base64.b64encode(PNG).decode()),
+    )
     assert call(project, "read", name="one", path="assets").text == "- assets/a.png"
     listing = call(project, "load", name="one").text
     assert listing.count("\n- ") == 100
@@ -165,3 +169,19 @@ def test_a_large_collection_gets_a_short_index_and_a_search(project):
 def test_search_always(project, skill):
     project.configure(discovery={"skills": ["skills"]}, tools={"search": "always"})
     assert "- project (1): one" in offered(project)["skills__search"]
+
+
+def test_a_skill_inside_a_skill_loads_unless_it_is_a_sample_or_a_copy(project):
+    for folder in ("a", "a/b", "a/web", "a/web/linux", "a/assets/sample", "a/packages/a", "b"):
+        write_skill(project, f"skills/{folder}")
+    project.configure(discovery={"skills": ["skills"]})
+    found = with_host(project, lambda host: [skill.path.relative_to(project.dir) for skill in host.skills.values()])
+    assert sorted(map(str, found)) == ["skills/a", "skills/a/web", "skills/a/web/linux", "skills/b"]
+
+
+@pytest.mark.parametrize("path", ["tls/server.key", "id_rsa", "private/plan.md"])
+def test_a_skills_folder_gives_no_key_and_no_file_that_a_rule_restricts(project, skill, path):
+    project.write(f"skills/one/{path}", "top secret")
+    project.configure(discovery={"skills": ["skills"]}, tools={"deny": ["workspace__read(**/private/*)"]})
+    result = call(project, "read", name="one", path=path)
+    assert result.is_error and "top secret" not in result.text
