@@ -56,7 +56,7 @@ class SubAgent:
 class PluginHook:
     """A command that a plugin runs at an event of a run, as Claude Code defines them."""
 
-    event: Literal["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"]
+    event: Literal["SessionStart", "UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PostToolUse", "Stop"]
     command: str  # a shell line; or, with `args`, a program
     args: tuple[str, ...] | None = None
     matcher: str = ""

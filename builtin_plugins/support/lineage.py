@@ -3,6 +3,8 @@
 import os
 import re
 
+from agenthost.hookspecs import Run
+
 _CHILD = re.compile(r"(?P<parent>.*)\+(?P<agent>[\w.-]+)\+[0-9a-f]{8}", re.DOTALL)
 
 
@@ -26,3 +28,8 @@ def agents_of(conversation: str) -> list[str]:
 def root_of(conversation: str) -> str:
     parent = parent_of(conversation)
     return conversation if parent is None else root_of(parent)
+
+
+def root_run(run: Run) -> Run:
+    """The run that a person or a program started, which is this one unless it is a sub-agent's."""
+    return root_run(run.parent) if run.parent else run

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from agenthost.builtin_plugins.policies._asking import describe, refusal
 from agenthost.builtin_plugins.policies.approval import ANSWERS
 from agenthost.builtin_plugins.policies.approval.judging import Need, judge
-from agenthost.builtin_plugins.policies.approval.question import question
+from agenthost.builtin_plugins.support.lineage import root_run
 from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.builtin_plugins.support.rules import ALLOW, ASK, rules_in
 from agenthost.builtin_plugins.support.rules.lists import Rules
-from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Denied, Fault, Host, Run, Tool, ToolCall
-from agenthost.host import explain, visible_json
+from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Fault, Host, Run, Tool, ToolCall
+from agenthost.host import explain, visible, visible_json
+
+_LONGEST_RULE = 200  # that is spelled out
 
 
 class _Grants(set[tuple[str, str]]):
@@ -19,14 +22,26 @@ class _Grants(set[tuple[str, str]]):
 
 def _grants_of(run: Run) -> _Grants:
     """A sub-agent shares those of the conversation that the person is in."""
-    while run.parent:
-        run = run.parent
-    return run.state(_Grants)
+    return root_run(run).state(_Grants)
 
 
 def _always(host: Host) -> _Grants:
     """These hold for every conversation at once, though the saved rule is read only at the next start."""
     return _Grants()
+
+
+def _question(call: ToolCall, tool: Tool, needs: Sequence[Need], can_save: bool, run: Run, host: Host) -> str:
+    """The name comes after the arguments too, so that no length of them can push it out of sight."""
+    special = dict.fromkeys(need.reason for need in needs if need.is_special)
+    lines = [describe(call, tool, run, host, hide_failure=bool(special))]
+    lines += [f"This asks because {visible(reason)}." for reason in special]
+    rules = dict.fromkeys(host.secrets.mask(need.rule) for need in needs if need.key != tool.name)
+    if rules:
+        shown = (visible(rule) if 0 < len(rule) <= _LONGEST_RULE else "exactly this" for rule in rules)
+        lines.append(f"A lasting answer allows only: {', '.join(dict.fromkeys(shown))}")
+    always = f"always (saved in {host.config.local_path.name}), " if can_save else ""
+    lines.append(f"Allow {tool.name} once, for this run, {always}or no? A reason for the model may follow `no`.")
+    return "\n".join(lines)
 
 
 class Approver:
@@ -45,8 +60,7 @@ class Approver:
             raise ApprovalNeeded(await self._advice(needs, call, tool, run))
         if answer in ("once", "run", "always"):
             return ANSWERS[answer]
-        said = answer.partition(":")[2].strip()
-        raise Denied(f"{ANSWERS['no']}, and said: {said.rstrip('.')}" if said else ANSWERS["no"])
+        raise refusal(answer)
 
     def _granted(self, needs: Sequence[Need], tool: Tool, run: Run) -> str | None:
         keys = {(tool.server, need.key) for need in needs} - self._always
@@ -66,7 +80,7 @@ class Approver:
                 answer = self._granted(needs, tool, run)
                 if answer:
                     return answer
-                text = question(call, tool, needs, can_save, run, host)
+                text = _question(call, tool, needs, can_save, run, host)
                 request = ApprovalRequest.of(text, run.conversation.id, host.secrets.mask(call), tool, choices)
                 answer = await run.person.choose(request, choices)
                 if answer == "always" and can_save:

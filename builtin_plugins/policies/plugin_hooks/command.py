@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
+from agenthost.builtin_plugins.policies.plugin_hooks.env_file import env_file
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome, read_outcome, unanswered
 from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX
 from agenthost.builtin_plugins.support.platforms import shell_command
@@ -126,7 +127,8 @@ async def run_hook(host: Host, entry: PluginEntry, hook: PluginHook, given: Json
     output, errors, status = bytearray(), bytearray(), None
     try:
         command, env = await _prepare(host, entry, hook, given)
-        with ungrouped(), anyio.move_on_after(seconds) as deadline:
+        with env_file(host, entry, hook) as more, ungrouped(), anyio.move_on_after(seconds) as deadline:
+            env = {**env, **more}
             async with spawn(command, env=env, cwd=given["cwd"]) as process, anyio.create_task_group() as pipes:
                 assert process.stdin and process.stdout and process.stderr
                 pipes.start_soon(_send, process.stdin, json.dumps(host.secrets.mask(given)).encode() + b"\n")

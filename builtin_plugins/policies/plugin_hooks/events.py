@@ -1,6 +1,6 @@
-"""The five events: what hooks are told at each, and what becomes of their answers."""
+"""The events: what hooks are told at each, and what becomes of their answers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import anyio
@@ -12,13 +12,15 @@ from agenthost.builtin_plugins.policies.plugin_hooks.matching import matched, na
 from agenthost.builtin_plugins.policies.plugin_hooks.objections import SAID
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.policies.plugin_hooks.transcripts import write_transcript
+from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.lineage import agents_of, root_of
-from agenthost.builtin_plugins.support.wording import call_text, one_line
+from agenthost.builtin_plugins.support.wording import call_text
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.hookspecs import (
     Fault,
     Handler,
     Host,
+    Invocation,
     Json,
     Message,
     PluginEntry,
@@ -34,6 +36,7 @@ from agenthost.host import explain
 
 MAX_CONTINUATIONS = 8  # how often Stop hooks may send the model back, for one prompt
 MAX_IN_BACKGROUND = 16
+MAX_SHOWN = 2000  # characters of a message for the person
 Job = tuple[PluginEntry, PluginHook, Json]  # with the fields that are the event's own
 
 
@@ -50,6 +53,12 @@ class _Session:
 
 def _note(outcome: Outcome, text: str) -> list[str]:
     return [f"\n\n<system-reminder>\nFrom {outcome.source}:\n{text}\n</system-reminder>"] if text else []
+
+
+def _quoted(message: str) -> str:
+    """Several lines are indented, so that none can pass for the host's own."""
+    lines = message[:MAX_SHOWN].splitlines()
+    return f" {lines[0]}" if len(lines) == 1 else "".join(f"\n  {line}".rstrip(" ") for line in lines)
 
 
 def _context(outcomes: Sequence[Outcome]) -> list[str]:
@@ -75,6 +84,19 @@ class Hooks:
     def _jobs(self, event: str, **fields: object) -> list[Job]:
         """For an event that is about no call, where a hook with an `if` never runs."""
         return [(entry, hook, fields) for entry, hook in self._hooks if hook.event == event and not hook.condition]
+
+    def _expansion_jobs(self, prompt: Message) -> Iterator[Job]:
+        """For each command or skill that the prompt invokes. A matcher may give NAME or PLUGIN:NAME."""
+        for line in (part.text for part in prompt.parts if isinstance(part, Invocation)):
+            found = invoked(self._host, line)
+            if found is None:
+                continue
+            item, arguments = found
+            name = item.name.removeprefix(f"{item.plugin}:")
+            names = [f"{item.plugin}:{name}", name] if item.plugin else [name]
+            fields = {"command_name": names[0], "command_args": arguments, "command_source": item.scope}
+            jobs = self._jobs("UserPromptExpansion", expansion_type="slash_command", prompt=line, **fields)
+            yield from (job for job in jobs if matched(job[1].matcher, names))
 
     def _call_jobs(self, event: str, tool: Tool, call: ToolCall) -> list[Job]:
         jobs = []
@@ -113,10 +135,10 @@ class Hooks:
             )
         said = outcome.message or (outcome.reason if outcome.decision == "ask" or hook.event == "SessionStart" else "")
         if said:
-            run.warn(f"its {hook.event} hook says: {one_line(self._host.secrets.mask(said), 1000)}", entry.id)
+            run.warn(f"its {hook.event} hook says:{_quoted(self._host.secrets.mask(said))}", entry.id)
         return outcome
 
-    async def _run_behind(self, run: Run, job: Job) -> None:
+    async def _run_in_background(self, run: Run, job: Job) -> None:
         try:
             outcome = await self._run_one(run, job)
             run.state(_Session).notes += _feedback([outcome])
@@ -138,7 +160,7 @@ class Hooks:
                     group.start_soon(keep, position)
                 elif self._in_background < MAX_IN_BACKGROUND:
                     self._in_background += 1
-                    self._background.start_soon(self._run_behind, run, jobs[position])
+                    self._background.start_soon(self._run_in_background, run, jobs[position])
                 else:
                     run.warn(f"a hook was skipped, as {MAX_IN_BACKGROUND} are running in the background.", entry.id)
         for outcome in outcomes.values():
@@ -179,7 +201,9 @@ class Hooks:
             await self._start_session(run, "compact")
         self.stop_if_told(run)
         text = "\n".join(part.text for part in prompt.parts if isinstance(part, Text))
-        outcomes = await self._outcomes(run, self._jobs("UserPromptSubmit", prompt=text))
+        outcomes = await self._outcomes(
+            run, [*self._jobs("UserPromptSubmit", prompt=text), *self._expansion_jobs(prompt)]
+        )
         self.stop_if_told(run)
         for outcome in outcomes:
             if outcome.decision == "block":

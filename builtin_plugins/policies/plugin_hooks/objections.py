@@ -4,14 +4,15 @@ import functools
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 
+from agenthost.builtin_plugins.policies._asking import describe, refusal
+from agenthost.builtin_plugins.policies.approval import ANSWERS
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Denied, Host, Run, Tool, ToolCall
-from agenthost.host import visible, visible_json
+from agenthost.host import visible
 
 Check = Callable[[], Awaitable[str | None]]
-ALLOWED_ONCE = "a person allowed it once"
 # What hooks said of the call that this task is making. Ids would not do: a provider may give two calls the same.
 SAID: ContextVar[tuple[ToolCall, Sequence[Outcome]] | None] = ContextVar("hooks", default=None)
 
@@ -24,7 +25,7 @@ def with_objections(checks: list[Check], host: Host, run: Run, tool: Tool, call:
     return [functools.partial(_judge, checks, outcomes, host, run, tool, call)]
 
 
-def _refusal(outcome: Outcome, can_ask: bool) -> str:
+def _why_refused(outcome: Outcome, can_ask: bool) -> str:
     if outcome.stop:
         return f"{outcome.source} stopped the run"
     if outcome.decision == "block":
@@ -39,7 +40,7 @@ async def _judge(
     checks: Sequence[Check], outcomes: Sequence[Outcome], host: Host, run: Run, tool: Tool, call: ToolCall
 ) -> str | None:
     """--yes answers a hook's question. Only a person lets a call past a hook that failed."""
-    refusals = list(filter(None, (_refusal(outcome, run.person is not None) for outcome in outcomes)))
+    refusals = list(filter(None, (_why_refused(outcome, run.person is not None) for outcome in outcomes)))
     if refusals:
         raise Denied(host.secrets.mask("; ".join(refusals)).rstrip("."))
     doubts = [f"{outcome.source} {outcome.error}" for outcome in outcomes if not outcome.has_answered]
@@ -52,22 +53,19 @@ async def _judge(
         if verdict is False:
             raise Denied("an extension refused it")
         reason = verdict if isinstance(verdict, str) else reason
-    if not doubts or reason == ALLOWED_ONCE:  # the person has just been asked about this very call
+    if not doubts or reason == ANSWERS["once"]:  # the person has just been asked about this very call
         return reason
     why = one_line(host.secrets.mask("; ".join(doubts)), 1000).rstrip(".")
     if run.person is None:
         raise ApprovalNeeded(
             f"`{tool.name}` needs approval ({why}), and nobody can be asked. It did not run.\nTo permit it, pass --yes."
         )
-    masked, choices = host.secrets.mask(call), ("once", "no")
-    question = (
-        f"{tool.name} would run with:\n{visible_json(masked.arguments)}\n"
-        f"But {visible(why)}.\nAllow {tool.name} once, or no?"
-    )
+    choices = ("once", "no")
     async with turn_of(host, run.person):
-        answer = await run.person.choose(
-            ApprovalRequest.of(question, run.conversation.id, masked, tool, choices), choices
-        )
+        shown = describe(call, tool, run, host, hide_failure=True)
+        question = f"{shown}\nThis asks because {visible(why)}.\nAllow {tool.name} once, or no?"
+        request = ApprovalRequest.of(question, run.conversation.id, host.secrets.mask(call), tool, choices)
+        answer = await run.person.choose(request, choices)
     if answer != "once":
-        raise Denied("a person refused it")
-    return ALLOWED_ONCE
+        raise refusal(answer)
+    return ANSWERS["once"]

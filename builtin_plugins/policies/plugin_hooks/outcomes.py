@@ -92,6 +92,6 @@ def read_outcome(plugin: str, event: str, status: int, output: str, errors: str)
         last_line = one_line(errors.strip().rpartition("\n")[2])
         failure = describe_exit(status) + (f": {last_line}" if last_line else "")
         return replace(blank, error=failure, has_answered=0 < status < CANNOT_START)
-    if event in ("SessionStart", "UserPromptSubmit"):
+    if event in ("SessionStart", "UserPromptSubmit", "UserPromptExpansion"):
         return replace(blank, context=_text(output))
     return unanswered(plugin, event, f"printed JSON that cannot be used: {problem}") if problem else blank

@@ -14,6 +14,7 @@ _ARGUMENTS = {
     "workspace__grep": {"ignore_case": "-i"},
     "agents__run": {"agent": "subagent_type"},
     "skills__load": {"name": "skill", "arguments": "args"},
+    "skills__read": {"name": "skill"},
 }
 
 

@@ -54,7 +54,7 @@ async def confine(
     readable: Sequence[Path],
 ) -> Confined:
     """`readable` and `data` are shown besides what the table names. Raises `Fault` where no sandbox can be had."""
-    bwrap = await _working_bwrap()
+    bwrap = await _working_bwrap(host)
     inherited, folder = base_environment(), real(cwd or host.config.project)
     search_path = env.get("PATH") or inherited["PATH"]
     personal = (real(Path.home()), host.config.project)
@@ -89,13 +89,20 @@ async def confine(
     return Confined([bwrap, *options, "--", *command], env, view)
 
 
-async def _working_bwrap() -> str:
+def _tried(host: Host) -> set[str]:
+    """The bwrap programs that have been seen to work."""
+    return set()
+
+
+async def _working_bwrap(host: Host) -> str:
     otherwise = "or remove the `sandbox` table to run with all of your rights."
     if not CAN_SANDBOX:
         raise Fault(f"the sandbox needs Linux. Use WSL 2 or a container, {otherwise}")
     bwrap = shutil.which("bwrap")
     if not bwrap:
         raise Fault(f"the sandbox needs bwrap, which is not on PATH. Install the bubblewrap package, {otherwise}")
+    if bwrap in host.shared(_tried):
+        return bwrap
     trial = [bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "--", "/bin/sh", "-c", ""]
     done = await anyio.run_process(trial, stdin=subprocess.DEVNULL, env={}, check=False)
     if done.returncode:
@@ -103,6 +110,7 @@ async def _working_bwrap() -> str:
             f"the sandbox does not work on this machine ({done.stderr.decode(errors='replace').strip()}). "
             f"Let bwrap make user namespaces, as a container or AppArmor may forbid, {otherwise}"
         )
+    host.shared(_tried).add(bwrap)
     return bwrap
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from agenthost.builtin_plugins.support import platforms
 from agenthost.builtin_plugins.support.rules import values
-from agenthost.builtin_plugins.support.rules.syntax import NAMING, SHELL, Rule, escape
+from agenthost.builtin_plugins.support.rules.syntax import NAMING, SHELL, Rule, escape, spaced
 from agenthost.builtin_plugins.support.workspace_paths import (
     EDIT,
     FILE_TOOLS,
@@ -152,7 +152,7 @@ def _command_patterns(pattern: str, requote: bool = True) -> set[str]:
     """`git *` and `git:*` also fit `git` alone. Quotes may be written in any way that the shell takes."""
     from agenthost.builtin_plugins.support.rules.shell import quote
 
-    forms = {pattern, re.sub(r":\*$", " *", pattern)}
+    forms = {pattern, spaced(pattern)}
     with suppress(ValueError):
         forms |= {" ".join(map(quote, shlex.split(form))) for form in forms if requote}
     return forms | {form.removesuffix(" *") for form in forms}
@@ -209,7 +209,7 @@ class CommandAction(Action):
         if all(word.is_known for word in words):
             return False
         known = {re.split(r"[\0*?\[{]", form)[0] for form in forms}
-        wanted = values.literal_start(re.sub(r":\*$", " *", rule.pattern.casefold()))
+        wanted = values.literal_start(spaced(rule.pattern.casefold()))
         return None if any(start.startswith(wanted) or wanted.startswith(start) for start in known) else False
 
     def suggestion(self) -> str:

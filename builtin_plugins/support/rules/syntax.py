@@ -50,3 +50,8 @@ def parse(text: str) -> Rule:
 def escape(text: str) -> str:
     """A pattern that matches this text alone."""
     return re.sub(r"[*?\[]", r"[\g<0>]", text)
+
+
+def spaced(pattern: str) -> str:
+    """Claude Code's `git add:*` as `git add *`."""
+    return f"{pattern[:-2]} *" if pattern.endswith(":*") else pattern

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from agenthost.builtin_plugins.support.lineage import agents_of, child_id
+from agenthost.builtin_plugins.support.lineage import agents_of, child_id, root_run
 from agenthost.builtin_plugins.tools.agents.instructions import instructions_for
 from agenthost.builtin_plugins.tools.agents.models import model_for
 from agenthost.builtin_plugins.tools.agents.settings import ALIASES
@@ -42,10 +42,8 @@ def _children(host: Host) -> WeakKeyDictionary[Run, _Children]:
 
 def _admit(host: Host, run: Run) -> anyio.Semaphore:
     """Count one more sub-agent, and give the slots in which it waits for its turn."""
-    children, root = host.shared(_children), run
-    while root.parent:
-        root = root.parent
-    total = children.setdefault(root, _Children())
+    children = host.shared(_children)
+    total = children.setdefault(root_run(run), _Children())
     if total.descendants >= MAX_IN_RUN:
         raise Fault(f"This run has started {MAX_IN_RUN} sub-agents, which is the limit. Do the rest yourself.")
     total.descendants += 1

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
-from agenthost.hookspecs import Handler, Host, Run, Setting, Tool, hookimpl
+from agenthost.hookspecs import Handler, Host, Preview, Run, Setting, Tool, ToolCall, hookimpl
 
 NAME = "shell__run"
 _SCHEMA = {
@@ -49,3 +49,10 @@ def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
     from agenthost.builtin_plugins.tools.shell.command import run_command
 
     return functools.partial(run_command, host, run)
+
+
+@hookimpl
+def preview_call(call: ToolCall, host: Host) -> Preview | None:
+    command = call.arguments.get("command")
+    is_ours = call.name == NAME and SETTINGS.get(host.config).enabled
+    return Preview("command", command) if is_ours and isinstance(command, str) else None

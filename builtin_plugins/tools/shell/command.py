@@ -9,8 +9,9 @@ import anyio
 from anyio.abc import ByteReceiveStream
 
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
-from agenthost.builtin_plugins.support.platforms import describe_exit, shell_command
+from agenthost.builtin_plugins.support.platforms import WINDOWS, describe_exit, shell_command
 from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.support.shell_setup import setup_scripts
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS
 from agenthost.builtin_plugins.tools.workspace.settings import SETTINGS as WORKSPACE
@@ -73,8 +74,11 @@ async def run_command(host: Host, run: Run, call: ToolCall) -> ToolResult:
     cwd = str(workspace_root(host.config) if WORKSPACE.get(host.config).enabled else host.config.project)
     if not isinstance(script, str) or not script.strip():
         raise Fault("`command` should be the text of a command line.")
-    command = shell_command(script)
     env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
+    # In variables, which keeps their secrets off the command line. On the script's first line, which keeps its numbers.
+    setup = {} if WINDOWS else {f"AGENTHOST_SETUP_{at}": text for at, text in enumerate(setup_scripts(run).values())}
+    command = shell_command("".join(f'eval "${name}"; unset {name}; ' for name in setup) + script)
+    env |= setup
     if settings.sandbox:
         # A plugin's skills may share scripts that lie elsewhere in the plugin.
         skills = [

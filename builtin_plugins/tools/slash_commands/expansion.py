@@ -8,7 +8,9 @@ from pathlib import Path
 from agenthost.builtin_plugins.support.attachments import mentioned
 from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.questions import turn_of
-from agenthost.builtin_plugins.support.rules.claude import grant, is_about
+from agenthost.builtin_plugins.support.rules import ALLOW
+from agenthost.builtin_plugins.support.rules.claude import grant, spares_a_question
+from agenthost.builtin_plugins.support.rules.lists import Rules
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.shell import NAME as SHELL
 from agenthost.builtin_plugins.tools.skills.files import read_document
@@ -21,10 +23,10 @@ from agenthost.hookspecs import Fault, Host, Media, PromptCommand, Question, Run
 from agenthost.host import visible
 
 MAX_INLINE = 50
-# A fence of four or more backticks holds an example.
+# A fence of four or more backticks holds an example. So does one that is never closed.
 _INLINE = re.compile(
-    r"^[ \t]*```![ \t]*\n(?P<block>.*?)\n[ \t]*```[ \t]*$"
-    r"|^[ \t]*(?P<fence>````+)[^`\n]*\n.*?^[ \t]*(?P=fence)"
+    r"^[ \t]*```![ \t]*\n(?P<block>.*?)(?:\n[ \t]*```[ \t]*$|(?P<unclosed>\Z))"
+    r"|^[ \t]*(?P<fence>````+)[^`\n]*\n.*?(?:^[ \t]*(?P=fence)|\Z)"
     r"|(?<!\S)!`(?P<line>[^`\n]+)`",
     re.MULTILINE | re.DOTALL,
 )
@@ -67,13 +69,14 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     return [Text(text), *files]
 
 
-async def _offer_tools(host: Host, run: Run, item: Skill | PromptCommand, rules: list[str]) -> None:
+async def _offer_tools(host: Host, run: Run, item: Skill | PromptCommand, wishes: list[str]) -> None:
     """`allowed-tools` is its author's wish, so only a person can grant it."""
-    if not rules or run.person is None or host.options.yes:
+    is_applied = ALLOW in host.declared_settings  # an extension that replaces `approval` knows of no grant
+    if not (wishes and is_applied) or run.person is None or host.options.yes:
         return
-    asking = [tool for tool in (await run.tools()).values() if not (tool.withheld or tool.never_asks)]
-    asking = [tool for tool in asking if not tool.read_only or tool.annotations.get("openWorldHint")]
-    rules = [rule for rule in rules if any(is_about(rule, tool, host) for tool in asking)]
+    tools = [tool for tool in (await run.tools()).values() if not tool.withheld]
+    own = Rules(host.config, tools)
+    rules = [wish for wish in wishes if any(spares_a_question(wish, own, tool, host) for tool in tools)]
     if not rules:
         return
     listed = "".join(f"\n  {visible(rule)}" for rule in rules)
@@ -92,7 +95,7 @@ def _split(body: str) -> tuple[list[str], list[str]]:
     """The texts, and the commands between them. Found before any value is filled in, so no value adds a command."""
     texts, commands, start = [], [], 0
     for match in _INLINE.finditer(body):
-        if not match["fence"]:
+        if not match["fence"] and match["unclosed"] is None:
             texts.append(body[start : match.start()])
             commands.append(match["block"] or match["line"] or "true")
             start = match.end()

@@ -13,6 +13,7 @@ from agenthost.hookspecs import (
     Message,
     Model,
     OpenModel,
+    Preview,
     PromptCommand,
     Reply,
     Report,
@@ -23,6 +24,7 @@ from agenthost.hookspecs import (
     Stream,
     SubAgent,
     Tool,
+    ToolCall,
     WrapperModel,
     hookimpl,
     wrap_model,
@@ -83,6 +85,15 @@ def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
         "workspace__ask": asking.ask,
     }
     return functools.partial(handlers[tool.name], run, host) if tool.name in handlers else None
+
+
+@hookimpl
+def preview_call(call: ToolCall, run: Run, host: Host) -> Preview | None:
+    if call.name not in ("workspace__write", "workspace__edit") or not SETTINGS.get(host.config).enabled:
+        return None
+    from agenthost.builtin_plugins.tools.workspace import changes, editing
+
+    return changes.preview(editing.plan(call, run, host))
 
 
 @hookimpl(trylast=True)  # after a command has replaced the prompt

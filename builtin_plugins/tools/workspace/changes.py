@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary, ref
 
+from agenthost.builtin_plugins.support.lineage import root_run
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.builtin_plugins.tools.workspace.diffs import unified
 from agenthost.builtin_plugins.tools.workspace.editing import Change, plan
 from agenthost.builtin_plugins.tools.workspace.files import TextFile, digest, load, save, seen_by
 from agenthost.builtin_plugins.tools.workspace.subfolders import pointers
-from agenthost.hookspecs import Conversation, Fault, Host, Run, Text, ToolCall, ToolResult
+from agenthost.hookspecs import Conversation, Fault, Host, Preview, Run, Text, ToolCall, ToolResult
 
 MAX_DIFF = 200_000  # characters, in a result
 MAX_KEPT_BYTES = 128 << 20  # for undoing a conversation's prompts before the last
@@ -37,16 +38,11 @@ def _journals(host: Host) -> WeakValueDictionary[str, Journal]:
     return WeakValueDictionary()
 
 
-def diff_of(change: Change, host: Host) -> str:
-    """With secrets masked."""
+def preview(change: Change) -> Preview:
     before, after = TextFile.of(change.before or b""), TextFile.of(change.after)
     old = None if change.before is None else before.text if before else "(binary data)\n"
-    return host.secrets.mask(unified(change.name, old, after.text if after else change.after.decode(errors="replace")))
-
-
-def proposed_diff(call: ToolCall, run: Run, host: Host) -> str:
-    """For a call of workspace__write or workspace__edit. Raises `Fault` if the call would fail."""
-    return diff_of(plan(call, run, host), host)
+    new = after.text if after else change.after.decode(errors="replace")
+    return Preview("diff", unified(change.name, old, new), change.path if before and after else None, old, new)
 
 
 async def apply(run: Run, host: Host, call: ToolCall) -> ToolResult:
@@ -55,7 +51,7 @@ async def apply(run: Run, host: Host, call: ToolCall) -> ToolResult:
     save(change.path, change.name, change.after)
     seen_by(run)[change.name] = version = digest(change.after)
     _record(change, run, host)
-    diff = diff_of(change, host)
+    diff = host.secrets.mask(preview(change).text)
     added, removed = (sum(line.startswith(sign) for line in diff.split("\n")[2:]) for sign in "+-")
     summary = f"{'Created' if change.before is None else 'Changed'} {change.name} (+{added} -{removed} lines)."
     shown = diff if len(diff) <= MAX_DIFF else f"{diff[:MAX_DIFF]}\n[The diff is cut here.]\n"
@@ -64,8 +60,7 @@ async def apply(run: Run, host: Host, call: ToolCall) -> ToolResult:
 
 
 def _record(change: Change, run: Run, host: Host) -> None:
-    while run.parent:
-        run = run.parent
+    run = root_run(run)
     if not run.conversation.id:
         return
     steps = host.shared(_journals).setdefault(run.conversation.id, run.state(Journal)).steps
@@ -77,10 +72,12 @@ def _record(change: Change, run: Run, host: Host) -> None:
         changes.remove(earlier)
         change = replace(change, before=earlier.before)
     changes.append(change)
-    while (
-        sum(len(each.before or b"") + len(each.after) for step in steps[:-1] for each in step.changes) > MAX_KEPT_BYTES
-    ):
+    while _kept_bytes(steps[:-1]) > MAX_KEPT_BYTES:
         del steps[0]
+
+
+def _kept_bytes(steps: list[_Step]) -> int:
+    return sum(len(change.before or b"") + len(change.after) for step in steps for change in step.changes)
 
 
 def undo(conversation: Conversation, host: Host) -> list[Change]:

@@ -8,7 +8,7 @@ import pytest
 from agenthost.builtin_plugins.support import platforms
 from agenthost.builtin_plugins.support.rules import claude
 from agenthost.builtin_plugins.support.rules.shell import read_line
-from agenthost.hookspecs import ApprovalNeeded, Diagnostic, Options, Tool, ToolCall, UsageFault, hookimpl
+from agenthost.hookspecs import ApprovalNeeded, Diagnostic, Options, Preview, Tool, ToolCall, UsageFault, hookimpl
 from agenthost.host import load_config, open_host
 from support.approving import Answers, Toolbox, tool
 
@@ -189,7 +189,7 @@ async def test_a_rule_about_an_argument_that_is_not_there_is_warned_of(project):
 
 @pytest.mark.parametrize("answer", ["run", "always"])
 async def test_a_lasting_answer_is_narrow(project, answer):
-    project.configure()
+    project.configure(shell={"enabled": True})
     person = Answers(answer, "no")
     lines = ["git status && ls *.py", "git status -s", "ls *.py", "git status; rm -rf x"]
     assert await outcomes(project, map(shell, lines), person=person) == ["runs", "runs", "runs", "denied"]
@@ -250,3 +250,17 @@ def test_a_reason_typed_after_no_reaches_the_model(project, model):
     terminal.close()
     assert model.results() == ["Error: The call did not run: a person refused it, and said: use Make."]
     assert not (project.dir / "ran").exists()
+
+
+async def test_an_extension_previews_its_own_tool(project):
+    class Previewing(Toolbox):
+        @hookimpl
+        def preview_call(self, call):
+            return Preview("command", f"DROP TABLE {call.arguments['table']};\x1b")
+
+    project.configure()
+    person = Answers("no")
+    async with project.open(extensions=[Previewing(Tool("db__drop", "", {}))], person=person) as host:
+        await host.call(ToolCall("1", "db__drop", {"table": "users"}))
+    assert person.questions[0].startswith("db__drop would run:\n  DROP TABLE users;")
+    assert "\x1b" not in person.questions[0]

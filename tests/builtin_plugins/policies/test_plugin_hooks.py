@@ -7,7 +7,17 @@ import pytest
 
 from agenthost.builtin_plugins.policies.plugin_hooks.command import quote_folders
 from agenthost.builtin_plugins.policies.plugin_hooks.matching import matched
-from agenthost.hookspecs import ApprovalNeeded, CallDecided, Conversation, Diagnostic, Fault, Options, StopRun, ToolCall
+from agenthost.hookspecs import (
+    ApprovalNeeded,
+    CallDecided,
+    Conversation,
+    Diagnostic,
+    Fault,
+    Invocation,
+    Options,
+    StopRun,
+    ToolCall,
+)
 from support.hooked import RECORDS, answers, decides, hook_plugin, recorded
 from support.project import need
 
@@ -345,3 +355,51 @@ async def test_a_summary_keeps_the_prompt_that_a_stop_hook_sent_the_model_back_t
         answer = await host.run("The real task.", first.conversation)
     sent = str(model.requests[-1])
     assert answer.text == "Done." and "The summary." in sent and "The real task." in sent
+
+
+async def test_a_hook_sees_a_command_before_it_expands_and_may_block_it(project, model):
+    source = RECORDS + "print('A checklist.'); sys.exit(2 * (given['command_args'] == 'prod'))"
+    configure(project, model, ("UserPromptExpansion", source, {"matcher": "^guard:deploy$"}))
+    project.write("guard/commands/deploy.md", "Deploy. !`touch $1`")
+    project.write("guard/commands/other.md", "Other.")
+    model.say("a").say("b").say("c")
+    async with project.open() as host:
+        await host.run([Invocation("/other")])
+        await host.run("/deploy as text")
+        await host.run([Invocation("/deploy test")])
+        with pytest.raises(Fault, match="blocked by the UserPromptExpansion hook"):
+            await host.run([Invocation("/deploy prod")])
+    first, _ = recorded(project)
+    assert (first["command_name"], first["command_source"]) == ("guard:deploy", "plugin")
+    assert "A checklist." in str(model.requests[2])
+    assert (project.dir / "test").exists() and not (project.dir / "prod").exists()
+
+
+async def test_a_session_start_hook_sets_variables_for_its_conversations_commands(project, model):
+    script = 'export STAGE="a b"\nexport PATH="$PATH:/extra"\nexport API_TOKEN=hunter2-very-s3cret-9981\n'
+    source = f"open(os.environ['CLAUDE_ENV_FILE'], 'a').write({script!r})"
+    configure(project, model, ("SessionStart", source), agents={"helper": {"description": "Helps."}})
+    show = {"command": 'echo "$STAGE|${PATH##*:}|$API_TOKEN|$AGENTHOST_SETUP_0"'}
+    model.call("agents__run", {"agent": "helper", "prompt": "Go."}).call("shell__run", show).say("a").say("b")
+    async with project.open() as host:
+        await host.run("Go.")
+        outside = await host.call(ToolCall("1", "shell__run", {"command": 'echo "[$STAGE]"'}))
+    assert model.results(2) == ["a b|/extra|[masked]|"]
+    assert outside.text == "[]"
+
+
+async def test_a_sandboxed_hook_cannot_reach_the_shell(project, model):
+    need("bwrap")
+    line = 'echo "file: [$CLAUDE_ENV_FILE]"'
+    configure(project, model.say("a"), ("SessionStart", "", {"command": line}), table={"sandbox": {"network": False}})
+    async with project.open() as host:
+        await host.run("Go.")
+    assert "file: []" in str(model.requests)
+
+
+async def test_a_hooks_question_shows_the_diff_and_takes_a_reason(project, model):
+    configure(project, model, ("PreToolUse", decides("ask", "it is risky")))
+    person = Person("no: use make")
+    result, _ = await call(project, ToolCall("1", "workspace__write", {"path": "a", "content": "new\n"}), person=person)
+    assert "\n  +new\n" in person.questions[0] and "it is risky" in person.questions[0]
+    assert "said: use make" in result.text

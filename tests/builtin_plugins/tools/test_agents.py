@@ -237,3 +237,12 @@ async def test_a_tool_may_be_called_as_published_skills_name_it(project, model):
     project.configure(model.call("Bash", {"command": "echo ran"}).say("Done."), **TOOLS)
     await run(project)
     assert model.results() == ["ran"]
+
+
+async def test_one_entry_may_name_several_agents(project, model):
+    plugins = agent_plugin(project, lead="tools: Agent(team:scout, critic)", scout="", critic="", other="")
+    model.calls(task("lead")).calls(task("critic")).say("Fine.").calls(task("other")).say("Led.").say("Done.")
+    project.configure(model, plugins=plugins)
+    await run(project)
+    allowed, refused = model.results(4)
+    assert allowed == "Fine." and "has only these tools" in refused

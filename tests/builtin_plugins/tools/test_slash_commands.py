@@ -189,3 +189,42 @@ def test_a_conversation_is_titled_with_the_command_as_it_was_typed(project, mode
     project.write(".env", "API_TOKEN=hunter2-very-s3cret-9981")
     sent(project, model, "/fix hunter2-very-s3cret-9981")
     assert "/fix [masked]" in project.run("history").stdout
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("rules", "offered"),
+    [
+        ({}, ["Bash(git add:*)", "Bash(ls:*)", "Edit"]),
+        ({"allow": ["shell__run(git *)", "workspace__edit"]}, ["Bash(ls:*)"]),
+        ({"ask": ["shell__run", "workspace__read"]}, ["Edit"]),  # which no grant lifts
+        ({"allow": ["*"]}, []),
+    ],
+)
+async def test_only_the_allowed_tools_that_would_spare_a_question_are_offered(project, model, rules, offered):
+    body = "---\nallowed-tools: Bash(git add:*), Bash(ls:*), Read, Edit\n---\nGo."
+    on = {"enabled": True}
+    configure(project, model.say("done"), {"commands/fix.md": body}, shell=on, workspace=on, tools=rules)
+    person = Answering("no")
+    async with project.open(person=person) as host:
+        await host.run([Invocation("/fix")])
+    assert [line.strip() for question in person.questions for line in question.splitlines()[1:-1]] == offered
+
+
+@pytest.mark.anyio
+async def test_a_command_is_not_sent_when_its_shell_cannot_start(project, model):
+    shell = {"enabled": True, "sandbox": {"read": ["absent"]}}
+    configure(project, model, {"commands/fix.md": "See !`ls`"}, shell=shell, tools={"allow": ["*"]})
+    async with project.open() as host:
+        with pytest.raises(Fault, match="was not sent"):
+            await host.run([Invocation("/fix")])
+
+
+@pytest.mark.anyio
+async def test_fences_that_never_close_run_nothing_and_a_denied_read_sends_no_file(project, model):
+    body = "@notes.txt\n" + "```!\ntouch ran\n" * 50_000
+    project.write("notes.txt", "the notes")
+    configure(project, model.say("done"), {"commands/fix.md": body}, tools={"deny": ["workspace__*"]})
+    async with project.open() as host:
+        await host.run([Invocation("/fix")])
+    assert "touch ran" in str(model.requests) and "the notes" not in str(model.requests)
