@@ -10,7 +10,6 @@ import click
 from agenthost.builtin_plugins.commands.run.inputs import attachment, piped_text
 from agenthost.builtin_plugins.commands.run.lines import Lines
 from agenthost.builtin_plugins.commands.run.result import answer_fields, failure_fields, result_event
-from agenthost.builtin_plugins.support.invocations import as_typed
 from agenthost.builtin_plugins.support.prompts import user_message
 from agenthost.builtin_plugins.support.wording import usage_text
 from agenthost.hookspecs import Conversation, ConversationStore, Host, Json, Text, Usage, UsageFault
@@ -115,6 +114,14 @@ async def _picked(store: ConversationStore) -> str:
     return await Picker(conversations).pick()
 
 
+def _prompt_part(host: Host, prompt: str) -> Text:
+    if not prompt.startswith("/"):
+        return Text(prompt)
+    from agenthost.builtin_plugins.support.invocations import as_typed
+
+    return as_typed(host, prompt)
+
+
 async def _answer(
     host: Host,
     conversation_for: Callable[[Host], Awaitable[Conversation]],
@@ -123,7 +130,7 @@ async def _answer(
     schema: Path | None,
 ) -> Json:
     attached = [attachment(path) for path in attach]
-    pieces = [as_typed(host, prompt), Text(await piped_text()), *attached]
+    pieces = [_prompt_part(host, prompt), Text(await piped_text()), *attached]
     if not user_message(pieces).parts:
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
     answer_schema = None

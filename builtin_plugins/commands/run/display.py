@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TextIO
 
 import anyio
@@ -137,10 +137,11 @@ class Display(ABC):
                     self.show(event)
 
 
-@dataclass
 class _Asker:
-    display: Display
-    person: Person
+    """Implements `Person`. The display waits while a question is open."""
+
+    def __init__(self, display: Display, person: Person) -> None:
+        self.display, self.person = display, person
 
     def _name_agent(self, question: str) -> None:
         agents = agents_of(question.conversation) if isinstance(question, Question) else []

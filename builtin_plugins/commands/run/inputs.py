@@ -1,8 +1,8 @@
 """Making one message of the prompt, piped input and attached files."""
 
 import os
+import stat
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -33,19 +33,12 @@ def attachment(path: Path) -> Text | Media:
 
 
 def as_attachment(content: bytes, name: str, origin: object = None) -> Text | Media:
-    """Refuses what a provider would leave out, so that the model never answers without it."""
-    from agenthost.builtin_plugins.support.media import checked
+    from agenthost.builtin_plugins.support import attachments
 
-    _limited(content, origin or name)
     try:
-        return checked(content)
+        return attachments.as_attachment(_limited(content, origin or name), name)
     except ValueError as why:
-        with suppress(UnicodeDecodeError):
-            if b"\0" not in content and not content.startswith(b"%PDF-"):
-                return Text(f'<file name="{name}">\n{content.decode("utf-8-sig")}\n</file>')
-        raise UsageFault(
-            f"{origin or name} cannot be attached: it is not UTF-8 text, and {why}. Convert or shrink it."
-        ) from None
+        raise UsageFault(f"{origin or name} cannot be attached: {why}. Convert or shrink it.") from None
 
 
 def _read_to_end() -> bytes:
@@ -56,10 +49,7 @@ def _read_to_end() -> bytes:
     return bytes(content)
 
 
-async def piped_text() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
-        return ""
-
+async def _read_pipe() -> bytes:
     async def remind() -> None:
         await anyio.sleep(PIPE_PATIENCE)
         notice("Waiting for piped input to end. If there is none, close it, as with `</dev/null`.")
@@ -68,6 +58,15 @@ async def piped_text() -> str:
         tasks.start_soon(remind)
         content = await anyio.to_thread.run_sync(_read_to_end, abandon_on_cancel=True)
         tasks.cancel_scope.cancel()
+    return content
+
+
+async def piped_text() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    status = os.fstat(sys.stdin.fileno())
+    never_waits = stat.S_ISREG(status.st_mode) or os.path.samestat(status, os.stat(os.devnull))
+    content = _read_to_end() if never_waits else await _read_pipe()
     if b"\0" in _limited(content, "The piped input"):
         raise UsageFault("The piped input is not UTF-8 text. Convert it, or give an image with --attach.")
     text = content.decode("utf-8-sig", "replace")  # a log has stray bytes, and `head -c` cuts a character in two

@@ -1,11 +1,9 @@
 """One prompt's progress, as plain lines on standard error that read as well in a CI log as at a terminal."""
 
 import time
-from dataclasses import dataclass
 
 from agenthost.builtin_plugins.commands.run.display import Display, compacted_text, is_shown, nesting
 from agenthost.builtin_plugins.support import wording
-from agenthost.builtin_plugins.support.json_events import event_json
 from agenthost.hookspecs import (
     CallFinished,
     CallProgress,
@@ -23,11 +21,17 @@ FIRST_REMINDER = 1.0  # seconds, before a server that is still starting is named
 NEXT_REMINDER = 10.0
 
 
-@dataclass
 class _Running:
-    name: str
-    reports: int = 0
-    shown_at: float = 0.0
+    def __init__(self, name: str) -> None:
+        self.name, self.reports, self.shown_at = name, 0, 0.0
+
+
+def _print_json(event: Event) -> None:
+    from agenthost.builtin_plugins.support.json_events import event_json
+
+    data = event_json(event)
+    if data:
+        echo_json(data, indent=None)
 
 
 class Lines(Display):
@@ -59,8 +63,8 @@ class Lines(Display):
         return 0.25
 
     def show(self, event: Event) -> None:
-        if self._as_json and (data := event_json(event)):
-            echo_json(data, indent=None)
+        if self._as_json:
+            _print_json(event)
         if not is_shown(event):
             return
         nested = nesting(event.conversation)

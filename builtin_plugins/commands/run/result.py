@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from agenthost.builtin_plugins.support.prompts import user_message
-from agenthost.builtin_plugins.support.run_groups import as_one_run
 from agenthost.hookspecs import Conversation, Fault, Host, Incomplete, Json, Media, Text, Usage
 from agenthost.host import explain
 
@@ -34,6 +33,8 @@ async def answer_fields(
         if not text.strip():
             host.warn("the model's answer was empty.")
         return {"text": text}
+    from agenthost.builtin_plugins.support.run_groups import as_one_run
+
     with as_one_run(host, conversation):
         text = await schema.ask(host, pieces, conversation)
     return {"text": text, "structured": json.loads(text)}

@@ -235,5 +235,9 @@ def _unwrapped(arguments: Json, schema: Json) -> Json:
 
 def repaired(arguments: Json, schema: Json) -> Json:
     """The same object, unless something was converted or dropped."""
+    properties = schema.get("properties")
+    properties = properties if isinstance(properties, dict) and _COMBINING.isdisjoint(schema) else {}
+    if all(_plainly_fits(value, properties.get(key)) for key, value in arguments.items()):
+        return arguments
     result = _Repair(schema).fit(_unwrapped(arguments, schema), [schema])[0]
     return result if isinstance(result, dict) else arguments
