@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agenthost.builtin_plugins.middleware._following import Follower
-from agenthost.builtin_plugins.middleware.context.compaction import Window, note
+from agenthost.builtin_plugins.middleware.context.window import Window, note
 from agenthost.hookspecs import (
     Json,
     Message,
     Request,
     Secrets,
     ToolResult,
-    Usage,
     decode_message,
     encode_message,
 )
@@ -38,6 +37,7 @@ class History:
 
     def __init__(self) -> None:
         self.window = Window()
+        self.is_compacted = False
         self.stated: dict[str, int] = {}  # the limits that refusals gave, by model
         self._follower = Follower()
 
@@ -53,14 +53,14 @@ class History:
                     if checkpoint["digest"] == _digest(stored[: at + 1], secrets):
                         return self._restore(checkpoint, request.messages)
                     break
-        self.window = Window(request.messages)
+        self.window, self.is_compacted = Window(request.messages), False
 
     def _restore(self, checkpoint: Json, messages: Sequence[Message]) -> None:
         kept = (messages[entry] if isinstance(entry, int) else decode_message(entry) for entry in checkpoint["kept"])
         self.window = Window([*kept, *messages[checkpoint["covers"] :]])
-        self.stated = checkpoint["limits"] | self.stated
+        self.stated, self.is_compacted = checkpoint["limits"] | self.stated, True
 
-    def save(self, window: Window, request: Request, secrets: Secrets, usage: Usage) -> None:
+    def save(self, window: Window, request: Request, secrets: Secrets) -> None:
         """Send this window from now on. Its messages are stored as positions, or whole where they are new or cut."""
         positions = {id(message): at for at, message in enumerate(request.messages)}
         kept: list[int | Json] = []
@@ -74,4 +74,4 @@ class History:
         self._restore(checkpoint, request.messages)
         if request.run:
             digest = _digest(request.run.conversation.messages, secrets)
-            request.run.annotate(NOTE, checkpoint | {"digest": digest}, usage)
+            request.run.annotate(NOTE, checkpoint | {"digest": digest})

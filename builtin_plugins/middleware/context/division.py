@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from agenthost.builtin_plugins.middleware.context.compaction import SUMMARY, is_prompt, note, tokens
+from agenthost.builtin_plugins.middleware.context.window import SUMMARY, is_prompt, note, tokens
 from agenthost.hookspecs import Message, Text, ToolResult
 
 RECENT_SHARE = 0.25  # of the room that the prompts leave

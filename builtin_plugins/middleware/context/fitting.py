@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agenthost.builtin_plugins.middleware.context.checkpoints import History
-from agenthost.builtin_plugins.middleware.context.compaction import SUMMARY, Window, note, tokens
+from agenthost.builtin_plugins.middleware.context.window import SUMMARY, Window, note, tokens
 from agenthost.builtin_plugins.support.tokens import text_tokens
 from agenthost.hookspecs import (
     Compacted,
@@ -40,6 +40,7 @@ class FittingModel(WrapperModel):
     def __init__(self, host: Host, inner: Model, name: str) -> None:
         super().__init__(inner)
         self.host, self.name = host, name
+        self._tools: tuple[Sequence[Tool], int] = ((), 0)  # the latest, with their size. Most runs have the same
 
     def _new_fitter(self) -> "_Fitter":
         return _Fitter(self)
@@ -47,11 +48,18 @@ class FittingModel(WrapperModel):
     @property
     def limits(self) -> ModelLimits:
         run = self.host.current_run
-        return self.limits_for(run.state(History) if run else History())
+        limits, context = self.inner.limits, self.context_limit(run.state(History) if run else History())
+        return limits if context == limits.context_tokens else replace(limits, context_tokens=context)
 
-    def limits_for(self, history: History) -> ModelLimits:
+    def context_limit(self, history: History) -> int | None:
         known = (self.host.config.agent.context_tokens, history.stated.get(self.name), self.inner.limits.context_tokens)
-        return replace(self.inner.limits, context_tokens=min(filter(None, known), default=None))
+        return min(filter(None, known), default=None)
+
+    def size_of(self, tools: Sequence[Tool]) -> int:
+        if tools != self._tools[0]:
+            listed = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in tools])
+            self._tools = tools, text_tokens(listed)
+        return self._tools[1]
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         return await request.state(self._new_fitter).reply(request, stream)
@@ -70,7 +78,7 @@ class _Fitter:
 
     @property
     def _limit(self) -> int | None:
-        return self._model.limits_for(self._history).context_tokens
+        return self._model.context_limit(self._history)
 
     @property
     def _size(self) -> int:
@@ -88,17 +96,19 @@ class _Fitter:
         except ProviderFault as fault:
             # The model is down altogether, so a fallback or a later run may yet summarise what was dropped.
             if self._undropped and not isinstance(fault, ContextFull):
-                self._history.save(self._undropped, request, self._host.secrets, Usage())
+                self._history.save(self._undropped, request, self._host.secrets)
             raise
 
     async def _fitted_reply(self, request: Request, stream: Stream) -> Reply:
         history = self._history
         if history.window.size > self._room(request):
             await self._compact(request, stream, self._room(request))
-        unused = Usage()
+        unused: list[Usage] = []  # of replies that ran into the end of the context
         for _ in range(MAX_REFUSALS):
+            messages = history.window.messages
+            fitted = replace(request, messages=messages) if history.is_compacted else request
             try:
-                reply = await self._model.inner.reply(replace(request, messages=history.window.messages), stream)
+                reply = await self._model.inner.reply(fitted, stream)
             except ContextFull as full:
                 refusal = full
                 if full.limit:
@@ -111,8 +121,9 @@ class _Fitter:
                 if not (ran_out and await self._make_room(request, stream)):
                     used = (reply.usage.input_tokens or self._size) + reply.usage.output_tokens
                     self._host.emit(ContextMeasured(used, self._limit))
-                    return reply if unused == Usage() else replace(reply, usage=reply.usage + unused)
-                refusal, unused = ContextFull("The reply ran into the end of the context."), unused + reply.usage
+                    return replace(reply, usage=sum(unused, reply.usage)) if unused else reply
+                refusal = ContextFull("The reply ran into the end of the context.")
+                unused.append(reply.usage)
             stream.discard(f"{refusal} {_SHRUNK}")
         raise ContextFull(f"{refusal} {_ADVICE}", history.stated.get(self._model.name))
 
@@ -120,8 +131,7 @@ class _Fitter:
         self._history = request.state(History)
         self._history.follow(request, self._host.secrets)
         if request.tools is not self._tools[0]:
-            listed = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
-            self._tools = request.tools, text_tokens(listed)
+            self._tools = request.tools, self._model.size_of(request.tools)
         self._fixed = self._tools[1] + text_tokens(request.system)
 
     def _room(self, request: Request) -> int:
@@ -136,23 +146,24 @@ class _Fitter:
 
     async def _compact(self, request: Request, stream: Stream, room: int) -> bool:
         """Summarise, and drop or cut what still does not fit. False if there was nothing to give up."""
+        from agenthost.builtin_plugins.middleware.context.shrinking import shrunk
+
         window, usage, failure = await self._summarised(request, stream, room)
         if failure:
             self._undropped = self._undropped or self._history.window
         summary = _summary_in(window) if window else ""
-        window = window or Window(self._history.window.messages)
-        shrunk = window.size > room and window.shrink(room)
-        if shrunk or failure:
+        window = window or self._history.window
+        smaller = shrunk(window, room) if window.size > room else None
+        if smaller or failure:
             self._host.warn(f"{_SHRUNK} They could not be summarised. {failure}" if failure else _SHRUNK)
-        if summary or shrunk or failure:
-            self._adopt(window, request, summary, usage)
-        return bool(summary) or shrunk
+        if summary or smaller or failure:
+            self._adopt(smaller or window, request, summary, usage)
+        return bool(summary or smaller)
 
     async def _compact_now(self, request: Request, stream: Stream) -> str:
         window, usage, failure = await self._summarised(request, stream, self._room(request))
         if window is None:
-            if usage != Usage() and request.run:
-                request.run.annotate("context_failure", failure, usage)
+            if usage != Usage():
                 self._host.emit(Compacted(self._size, self._size, "", usage))
             cause = failure or "There is nothing new to summarise."
             raise Fault(f"The conversation is left as it was. {cause}")
@@ -162,7 +173,7 @@ class _Fitter:
 
     def _adopt(self, window: Window, request: Request, summary: str, usage: Usage) -> None:
         before = self._size
-        self._history.save(window, request, self._host.secrets, usage)
+        self._history.save(window, request, self._host.secrets)
         self._host.emit(Compacted(before, self._size, summary, usage))
 
     async def _summarised(self, request: Request, stream: Stream, room: int) -> tuple[Window | None, Usage, str]:
@@ -179,13 +190,13 @@ class _Fitter:
         size = max(least, min(int(room * SUMMARY_SHARE), most))
         capacity = room + self._fixed  # its requests have no tools, and other instructions
         capacity -= max(0, size - capacity // 8)
-        summariser = Summariser(self._model.inner, stream, size, request.max_tokens and max(request.max_tokens, size))
+        summariser = Summariser(self._model.inner, request, stream, size, self._host.secrets)
         self._host.emit(Phase("summarising"))
         try:
             summary = await summariser.summarise(division.old, division.prompts, request.compact or "", capacity)
         except ProviderFault as fault:
             return None, summariser.usage, str(fault)
-        return Window(division.around(self._host.secrets.mask(summary))), summariser.usage, ""
+        return Window(division.around(summary)), summariser.usage, ""
 
 
 def _summary_in(window: Window) -> str:

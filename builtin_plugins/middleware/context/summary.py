@@ -1,13 +1,29 @@
 """Having the model summarise old turns, in requests of their own that fit its context."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 
 from agenthost.builtin_plugins.middleware._thinking import without_thinking
-from agenthost.builtin_plugins.middleware.context.compaction import SUMMARY, clip_text, note, plain_text
+from agenthost.builtin_plugins.middleware.context.shrinking import clip_text, plain_text
+from agenthost.builtin_plugins.middleware.context.window import SUMMARY, note
 from agenthost.builtin_plugins.support.tokens import BYTES_PER_TOKEN, text_tokens
-from agenthost.hookspecs import ContextFull, Message, Model, ProviderFault, Request, Stream, Text, ToolResult, Usage
+from agenthost.hookspecs import (
+    ContextFull,
+    Json,
+    Message,
+    Model,
+    ProviderFault,
+    Reply,
+    Request,
+    Secrets,
+    Stream,
+    Text,
+    ToolResult,
+    Usage,
+)
 
+NOTE = "summary-progress"
 MAX_PARTS = 8  # of a transcript that is too long for one request
 MAX_REFUSALS = 4
 MIN_PART_TOKENS = 100
@@ -48,35 +64,64 @@ class _Unshown:
         pass
 
 
-class Summariser:
-    """Makes one summary of at most `size` tokens. `usage` counts its requests, even if it fails."""
+def _digest(focus: str, covered: bytes) -> str:
+    return hashlib.sha256(focus.encode(errors="replace") + b"\0" + covered).hexdigest()
 
-    def __init__(self, model: Model, stream: Stream, size: int, max_tokens: int | None) -> None:
-        self._model, self._stream = model, _Unshown(stream)
-        self._size, self._max_tokens = size, max_tokens
+
+class Summariser:
+    """Makes one summary of at most `size` tokens. `usage` counts its requests, even if it fails.
+
+    Each finished part is stored with the conversation, so that an interruption costs only the request under way.
+    """
+
+    def __init__(self, model: Model, request: Request, stream: Stream, size: int, secrets: Secrets) -> None:
+        self._model, self._stream, self._run, self._secrets = model, _Unshown(stream), request.run, secrets
+        self._size, self._max_tokens = size, request.max_tokens and max(request.max_tokens, size)
+        self._progress: Json | None = None
         self.usage = Usage()
 
     async def summarise(self, old: Sequence[Message], prompts: Sequence[Message], focus: str, room: int) -> str:
         """`prompts` stay in the conversation, and say what matters. Each request takes at most `room` tokens."""
+        whole = self._secrets.mask("\n\n".join(_transcript(old)))  # as a stored conversation gives it
+        transcript = clip_text(whole, MAX_PARTS * room).encode()
         summary = next((note(message, SUMMARY) for message in old if note(message, SUMMARY)), "")
-        rest = clip_text("\n\n".join(_transcript(old)), MAX_PARTS * room).encode()
-        refusals = 0
-        while rest:
+        done, refusals = 0, 0  # `done` is in bytes of the transcript
+        self._progress = self._stored_progress(transcript, focus)
+        if self._progress:
+            done, summary = self._progress["done"], self._progress["summary"]
+        while done < len(transcript):
             before, after = self._frame(summary, prompts, focus, room)
             space = room - text_tokens(_SYSTEM + before + after)
             if space < MIN_PART_TOKENS:
                 raise ProviderFault("The context is too small for a summary.")
-            part = rest[: space * BYTES_PER_TOKEN].decode(errors="ignore")
+            part = transcript[done : done + space * BYTES_PER_TOKEN].decode(errors="ignore")
             try:
-                summary = await self._ask(before + part + after)
+                reply = await self._ask(before + part + after)
             except ContextFull:
                 refusals += 1
                 if refusals == MAX_REFUSALS:
                     raise
                 room = text_tokens(_SYSTEM + before + part + after) * 2 // 3
-            else:
-                rest = rest[len(part.encode()) :]
+                continue
+            try:
+                summary, done = self._summary_in(reply), done + len(part.encode())
+                progress = {"done": done, "digest": _digest(focus, transcript[:done]), "summary": summary}
+                self._progress = progress if done < len(transcript) else None  # the caller stores a whole one
+            finally:
+                self.usage += reply.usage
+                if self._run:
+                    self._run.annotate(NOTE, self._progress, reply.usage)
         return summary
+
+    def _stored_progress(self, transcript: bytes, focus: str) -> Json | None:
+        """That of an unfinished summary, if this transcript begins with what it covers."""
+        messages = self._run.conversation.messages if self._run else []
+        stored = next((each.notes[NOTE] for each in reversed(messages) if each.notes and NOTE in each.notes), None)
+        match stored:
+            case {"done": int(done), "digest": digest, "summary": str(summary)}:
+                is_same = digest == _digest(focus, transcript[:done])
+                return {"done": done, "digest": digest, "summary": summary} if is_same else None
+        return None
 
     def _frame(self, summary: str, prompts: Sequence[Message], focus: str, room: int) -> tuple[str, str]:
         """What goes before a part of the transcript, and after it."""
@@ -86,12 +131,13 @@ class Summariser:
         ask = _ASK.format(words=self._size // 2)
         return f"<task>\n{asked}\n</task>\n{earlier}<transcript>\n", f"\n</transcript>\n{ask}{stress}"
 
-    async def _ask(self, text: str) -> str:
+    async def _ask(self, text: str) -> Reply:
         request = Request(_SYSTEM, (Message("user", (Text(text),)),), (), self._max_tokens)
-        reply = without_thinking(await self._model.reply(request, self._stream))
-        self.usage += reply.usage
+        return without_thinking(await self._model.reply(request, self._stream))
+
+    def _summary_in(self, reply: Reply) -> str:
         if reply.stop != "end":
             raise ProviderFault(f"The model did not finish it ({reply.detail or reply.stop}).")
         if reply.message.calls or not reply.message.text.strip():
             raise ProviderFault("The model did not write one.")
-        return clip_text(reply.message.text.strip(), self._size)
+        return clip_text(self._secrets.mask(reply.message.text.strip()), self._size)

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agenthost.builtin_plugins.middleware.context.compaction import Window, tokens
+from agenthost.builtin_plugins.middleware.context.shrinking import shrunk
+from agenthost.builtin_plugins.middleware.context.window import Window, tokens
 from agenthost.hookspecs import ContextFull, Conversation, Media, Message, Reasoning, Text, ToolCall, ToolResult
 from agenthost.host.testing import chunk, sse
 from support.formats import TYPES, Bench, configure, message, refusal, reply
@@ -23,11 +24,8 @@ def exchange(*sizes, said=""):
     return [Message("assistant", (Reasoning(said, {"signed": 1}), *calls)), Message("tool", tuple(results))]
 
 
-def shrunk(messages, room):
-    window = Window()
-    window.extend(messages)
-    window.shrink(room)
-    return window.messages
+def fitted(messages, room):
+    return shrunk(Window(messages), room).messages
 
 
 SIZES = st.sampled_from([0, 50, 2000, 50_000])
@@ -45,29 +43,31 @@ def test_a_window_fits_with_its_task_kept_and_its_calls_paired(steps, room):
     for step in steps:
         messages = messages + step
         window.extend(step)
-        assert window.size <= room or window.shrink(room)
+        window = window if window.size <= room else shrunk(window, room)
         kept = window.messages
         assert tokens(kept) == window.size <= room
         assert kept[0] is messages[0]
-        assert any(it is [it for it in messages if it.role == "user"][-1] for it in kept)
+        assert any(each is [each for each in messages if each.role == "user"][-1] for each in kept)
         assert kept[-1].role == messages[-1].role
-        assert sum("earlier messages" in it.text for it in kept) <= 1
+        assert sum("earlier messages" in each.text for each in kept) <= 1
         for before, after in pairwise(kept):
-            assert [it.id for it in before.calls] == [it.call_id for it in after.parts if isinstance(it, ToolResult)]
-            assert before.role != "assistant" or any(before is it for it in messages)
+            assert [each.id for each in before.calls] == [
+                each.call_id for each in after.parts if isinstance(each, ToolResult)
+            ]
+            assert before.role != "assistant" or any(before is each for each in messages)
 
 
 def test_the_arguments_of_the_latest_call_are_cut_last():
     call = ToolCall("1", "write", {"text": "x" * 40_000})
     messages = [user(TASK), Message("assistant", (call,)), Message("tool", (ToolResult.of(call, "written"),))]
-    task, asked, answered = shrunk(messages, 2000)
+    task, asked, answered = fitted(messages, 2000)
     assert (task, asked.calls[0].id, answered) == (messages[0], "1", messages[2])
     assert tokens([asked]) < 2000
 
 
 def test_old_results_go_before_anything_else():
     messages = [user(TASK), *exchange(8000), *exchange(100), *exchange(1000)]
-    kept = shrunk(messages, 4000)
+    kept = fitted(messages, 4000)
     assert [a is b for a, b in zip(kept, messages, strict=True)] == [True, True, False, True, True, True, True]
     assert kept[2].parts[0].text.startswith("start é")
     assert kept[2].parts[0].text.endswith("é end")
@@ -75,16 +75,16 @@ def test_old_results_go_before_anything_else():
 
 def test_one_huge_new_result_does_not_cost_the_history():
     messages = [user(TASK), *exchange(100), *exchange(100_000)]
-    assert list(shrunk(messages, 4000)[:4]) == messages[:4]
+    assert list(fitted(messages, 4000)[:4]) == messages[:4]
 
 
 def test_old_images_are_left_out():
     picture = Message("tool", (ToolResult("c0", (Media("image/png", ""),)),))
-    assert shrunk([user(TASK), exchange(0)[0], picture, *exchange(0)], 1000)[2].parts[0].text == "[image/png left out]"
+    assert fitted([user(TASK), exchange(0)[0], picture, *exchange(0)], 1000)[2].parts[0].text == "[image/png left out]"
 
 
 def test_the_model_is_told_what_was_dropped():
-    kept = shrunk([user(TASK), *exchange(0, 0, said="x" * 9000), *exchange(0)], 1000)
+    kept = fitted([user(TASK), *exchange(0, 0, said="x" * 9000), *exchange(0)], 1000)
     assert kept[1].text == "[2 earlier messages were left out to fit the context. Calls made in them: note (2).]"
 
 
@@ -109,8 +109,8 @@ async def test_a_refused_history_shrinks_and_the_run_goes_on(project, model, kin
     answer = await (bench := Bench(result=(Text("x" * 2000),))).run(project, TASK)
     assert (answer.text, len(bench.ran)) == ("Done.", 40)
     assert 0 < len(bench.discarded) < 15
-    assert all(TASK.encode() in it["raw"] for it in model.seen)
-    assert [it.parts[0].text for it in answer.conversation.messages if it.role == "tool"] == ["x" * 2000] * 40
+    assert all(TASK.encode() in each["raw"] for each in model.seen)
+    assert [each.parts[0].text for each in answer.conversation.messages if each.role == "tool"] == ["x" * 2000] * 40
 
 
 async def test_near_the_limit_the_history_shrinks_unasked_and_seldom(project, model):
@@ -161,10 +161,10 @@ async def test_one_conversations_cut_does_not_reach_another(project, model):
         await host.run("Hello.")
         await host.run("More again.", long)
     assert model.requests[2]["messages"] == [{"role": "user", "content": "Hello."}]
-    assert [it["content"] for it in model.requests[3]["messages"]][-3:] == ["More.", "One.", "More again."]
+    assert [each["content"] for each in model.requests[3]["messages"]][-3:] == ["More.", "One.", "More again."]
 
 
 def test_a_long_chat_keeps_its_latest_answers():
-    chat = [it for n in range(200) for it in (user(f"Question {n}"), Message("assistant", (Text(f"Answer {n}"),)))]
-    texts = [it.text for it in shrunk([*chat, user("And now?")], 2000)]
+    chat = [each for n in range(200) for each in (user(f"Question {n}"), Message("assistant", (Text(f"Answer {n}"),)))]
+    texts = [each.text for each in fitted([*chat, user("And now?")], 2000)]
     assert (texts[0], texts[-3:]) == ("Question 0", ["Question 199", "Answer 199", "And now?"])

@@ -3,9 +3,19 @@
 import json
 from itertools import pairwise
 
+import anyio
 import pytest
 
-from agenthost.hookspecs import Conversation, Fault, Message, RequestFinished, Text, UsageFault
+from agenthost.hookspecs import (
+    Conversation,
+    Fault,
+    Message,
+    RequestFinished,
+    Text,
+    UsageFault,
+    decode_message,
+    encode_message,
+)
 from agenthost.host.testing import completion
 from support.formats import refusal
 from support.project import SUPPORT, plain_server
@@ -139,3 +149,23 @@ async def test_compacting_needs_the_extension(project, model):
         with pytest.raises(UsageFault, match="No loaded extension summarises"):
             await host.compact(long_chat(1))
     assert not model.requests
+
+
+@pytest.mark.anyio
+async def test_an_interrupted_summary_goes_on_from_its_last_finished_part(project, model):
+    def interrupt(event):
+        if isinstance(event, RequestFinished) and len(worker.summaries) == 2:
+            scope.cancel()
+
+    project.configure(model, agent={"context_tokens": LIMIT})
+    worker, conversation = Worker(model, []), long_chat(25)
+    async with project.open(listener=interrupt) as host:
+        with anyio.CancelScope() as scope:
+            await host.run("Go on.", conversation)
+    assert scope.cancelled_caught and conversation.usage.input_tokens == 20
+    stored = json.loads(json.dumps([encode_message(message) for message in conversation.messages]))
+    async with project.open() as host:
+        await host.run("Go on, I said.", Conversation(messages=list(map(decode_message, stored))))
+    assert ["line 001" in str(request) for request in worker.summaries].count(True) == 1
+    assert "We chose plan B." in str(worker.summaries[2])
+    assert all(f"line {number:03}" in str(model.requests) for number in range(50))

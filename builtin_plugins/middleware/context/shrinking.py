@@ -1,35 +1,28 @@
-"""A conversation as it is sent, with old material left out. Sizes are estimates, in tokens."""
+"""Cutting and dropping old messages, where a summary failed or was not enough."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
 
-from agenthost.builtin_plugins.support.tokens import BYTES_PER_TOKEN, text_tokens
+from agenthost.builtin_plugins.middleware.context.window import (
+    DROPPED,
+    OBJECTION,
+    PART_TOKENS,
+    SUMMARY,
+    Window,
+    is_prompt,
+    note,
+    part_tokens,
+    tokens,
+)
+from agenthost.builtin_plugins.support.tokens import BYTES_PER_TOKEN
 from agenthost.hookspecs import Media, Message, Part, Text, ToolCall, ToolResult
 
-MEDIA_TOKENS = 1600
-PART_TOKENS = 16  # for its role, its id and the marks around it
 STUB_TOKENS = 120  # what is kept of an old result
 KEPT_SHARE = 0.6  # of the room, so that many turns follow a cut with the start of the prompt unchanged
-SUMMARY, DROPPED = "summary", "dropped"  # keys in the `notes` of the messages that stand for what is left out
-OBJECTION = "objection"  # in those of a message that sent the model back to work, as a Stop hook does
 _GAP = "\n[... left out to fit the context ...]\n"
-
-
-def _part_tokens(part: Part) -> int:
-    if isinstance(part, Media):
-        return MEDIA_TOKENS
-    if isinstance(part, ToolResult):
-        return sum(map(_part_tokens, part.parts)) + PART_TOKENS
-    text = part.name + json.dumps(part.arguments, ensure_ascii=False) if isinstance(part, ToolCall) else part.text
-    return text_tokens(text) + PART_TOKENS
-
-
-def tokens(messages: Iterable[Message]) -> int:
-    return sum(_part_tokens(part) for message in messages for part in message.parts)
 
 
 def clip_text(text: str, size: int) -> str:
@@ -45,14 +38,6 @@ def plain_text(parts: Sequence[Part]) -> str:
     return "\n".join(part.text for part in labels if isinstance(part, Text))
 
 
-def note(message: Message, name: str) -> Any:
-    return (message.notes or {}).get(name)
-
-
-def is_prompt(message: Message) -> bool:
-    return message.role == "user" and not any(note(message, name) for name in (SUMMARY, DROPPED, OBJECTION))
-
-
 def _clip(parts: Sequence[Part], size: int) -> tuple[Text]:
     return (Text(clip_text(plain_text(parts), size - 2 * PART_TOKENS)),)
 
@@ -64,7 +49,7 @@ def _clipped(message: Message, size: int) -> Message:
         return replace(message, parts=_clip(message.parts, share)) if tokens([message]) > share else message
     parts = tuple(
         replace(part, parts=_clip(part.parts, share), structured=None)
-        if isinstance(part, ToolResult) and _part_tokens(part) > share
+        if isinstance(part, ToolResult) and part_tokens(part) > share
         else part
         for part in message.parts
     )
@@ -75,31 +60,25 @@ def _without_arguments(message: Message) -> Message:
     """A last resort, for calls that have run, and whose arguments alone overflow the context."""
     parts = tuple(
         replace(part, arguments={"arguments": _clip([Text(json.dumps(part.arguments))], STUB_TOKENS)[0].text})
-        if isinstance(part, ToolCall) and _part_tokens(part) > 2 * STUB_TOKENS
+        if isinstance(part, ToolCall) and part_tokens(part) > 2 * STUB_TOKENS
         else part
         for part in message.parts
     )
     return replace(message, parts=parts)
 
 
-class Window:
-    """Follows one conversation. What is sent changes only at its end, until `shrink` is called."""
+def shrunk(window: Window, room: float) -> Window | None:
+    """A window well under `room`, without what is least useful. None if there is nothing to give up."""
+    shrinker = _Shrinker(window)
+    return Window(shrinker.kept) if shrinker.shrink(room) else None
 
-    def __init__(self, messages: Sequence[Message] = ()) -> None:
-        self._kept = list(messages)
-        self.size = tokens(messages)
 
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        return tuple(self._kept)
-
-    def extend(self, added: Sequence[Message]) -> None:
-        self._kept += added
-        self.size += tokens(added)
+class _Shrinker:
+    def __init__(self, window: Window) -> None:
+        self.kept, self.size = list(window.messages), window.size
 
     def shrink(self, room: float) -> bool:
-        """Get well under `room`, giving up the least useful first. False if there was nothing to give up."""
-        before, kept = self.size, self._kept
+        before, kept = self.size, self.kept
         asked = [at for at, message in enumerate(kept) if is_prompt(message)]
         summaries = [at for at, message in enumerate(kept) if note(message, SUMMARY)]
         tasks = {*asked[:1], *summaries, *asked[-1:]}  # with the first prompt and the latest
@@ -130,7 +109,7 @@ class Window:
 
     def _expendable(self, prompts: list[int], allowance: int) -> list[list[int]]:
         """Groups of positions to drop, oldest first, except that recent `prompts` within the allowance go last."""
-        kept = self._kept
+        kept = self.kept
         unread = 2 if kept[-1].role == "tool" else 1
         replies = [
             at for at, message in enumerate(kept[:-unread]) if message.role == "assistant" or note(message, OBJECTION)
@@ -142,26 +121,26 @@ class Window:
 
     def _clip_over(self, target: float, at: int, size: int) -> None:
         if self.size > target:
-            self._replace(at, _clipped(self._kept[at], size))
+            self._replace(at, _clipped(self.kept[at], size))
 
     def _replace(self, at: int, message: Message) -> None:
-        self.size += tokens([message]) - tokens([self._kept[at]])
-        self._kept[at] = message
+        self.size += tokens([message]) - tokens([self.kept[at]])
+        self.kept[at] = message
 
     def _drop(self, positions: set[int]) -> None:
         if not positions:
             return
-        old = next((message for message in self._kept if note(message, DROPPED)), None)
+        old = next((message for message in self.kept if note(message, DROPPED)), None)
         earlier, earlier_calls = note(old, DROPPED) if old else (0, {})
         dropped, names = earlier + len(positions), Counter(earlier_calls)
-        names.update(call.name for at in positions for call in self._kept[at].calls)
+        names.update(call.name for at in positions for call in self.kept[at].calls)
         # Names and counts only: text from a tool must not come back in the user's voice.
         calls = ", ".join(f"{name[:64]} ({count})" for name, count in names.most_common(10))
         made = f" Calls made in them: {calls}." if calls else ""
         text = f"[{dropped} earlier messages were left out to fit the context.{made}]"
         gap = max(positions)
-        self._kept[gap] = Message("user", (Text(text),), notes={DROPPED: [dropped, dict(names)]})
-        self._kept = [
-            message for at, message in enumerate(self._kept) if at == gap or not (at in positions or message is old)
+        self.kept[gap] = Message("user", (Text(text),), notes={DROPPED: [dropped, dict(names)]})
+        self.kept = [
+            message for at, message in enumerate(self.kept) if at == gap or not (at in positions or message is old)
         ]
-        self.size = tokens(self._kept)
+        self.size = tokens(self.kept)
