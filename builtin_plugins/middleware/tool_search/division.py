@@ -3,9 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from agenthost.builtin_plugins.middleware.tool_search import INDIRECT_CALLS
 from agenthost.builtin_plugins.middleware.tool_search.finding import SEARCH
+from agenthost.builtin_plugins.middleware.tool_search.indirect import CALL
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
 from agenthost.hookspecs import Host, ModelLimits, Tool
 
@@ -37,39 +38,25 @@ def _index(host: Host, tools: Sequence[Tool]) -> list[str]:
     return lines
 
 
-@dataclass(frozen=True, eq=False)
 class Division:
-    always: Mapping[str, Tool]
-    hidden: Mapping[str, Tool]
-    index: Sequence[str]  # a line for each plugin with hidden tools
-    left_out: Sequence[str]  # past the provider's limit
-    deferred: Sequence[Tool]  # all that may join later: the hidden ones, and helpers such as results__read
-    instructions: Sequence[str]  # the tools' own
-    plugins: frozenset[str]
-    rules: tuple[object, ...]  # what decided it, besides the tools
-
-
-def divide(host: Host, tools: Sequence[Tool], limits: ModelLimits, table: Mapping[str, Tool]) -> Division:
-    context = host.config.agent.context_tokens or limits.context_tokens or MAX_SCHEMA_BYTES
-    mode, size, search = SEARCH_MODE.get(host.config), min(MAX_SCHEMA_BYTES, context), table.get(SEARCH.name)
-    from_plugins = [tool for tool in tools if tool.plugin]
-    instructions = list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
-    wanted = mode == "always" or len(tools) > (limits.max_tools or len(tools))
-    hidden, index = {}, []
-    if from_plugins and search and not search.withheld and (wanted or _exceeds(tools, size)):
-        hidden, index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
-        tools = (search, *(tool for tool in tools if not tool.plugin))
-    limit = limits.max_tools or len(tools)
-    if len(tools) > limit:
-        tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
-    helpers = [tool for tool in table.values() if tool.on_demand and not (tool.withheld or tool.plugin)]
-    return Division(
-        always={tool.name: tool for tool in tools[:limit]},
-        hidden=hidden,
-        index=index,
-        left_out=[tool.name for tool in tools[limit:]],
-        deferred=(*helpers, *hidden.values()),
-        instructions=instructions,
-        plugins=frozenset(tool.plugin for tool in from_plugins),
-        rules=(mode, size, limits.max_tools),
-    )
+    def __init__(self, host: Host, tools: Sequence[Tool], limits: ModelLimits, table: Mapping[str, Tool]) -> None:
+        context = host.config.agent.context_tokens or limits.context_tokens or MAX_SCHEMA_BYTES
+        mode, size, search = SEARCH_MODE.get(host.config), min(MAX_SCHEMA_BYTES, context), table.get(SEARCH.name)
+        from_plugins = [tool for tool in tools if tool.plugin]
+        self.rules = mode, size, limits.max_tools  # what decided the division, besides the tools
+        self.plugins = {tool.plugin for tool in from_plugins}
+        self.instructions = list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
+        self.hidden: dict[str, Tool] = {}
+        self.index: list[str] = []  # a line for each plugin with hidden tools
+        wanted = mode == "always" or len(tools) > (limits.max_tools or len(tools))
+        if from_plugins and search and not search.withheld and (wanted or _exceeds(tools, size)):
+            self.hidden, self.index = {tool.name: tool for tool in from_plugins}, _index(host, from_plugins)
+            tools = (search, *(tool for tool in tools if not tool.plugin))
+        limit = limits.max_tools or len(tools)
+        if len(tools) > limit:
+            tools = sorted(tools, key=lambda tool: bool(tool.plugin))  # the host's own are needed to reach the rest
+        self.always = {tool.name: tool for tool in tools[:limit]}
+        self.left_out = [tool.name for tool in tools[limit:]]  # past the provider's limit
+        helpers = [tool for tool in table.values() if tool.on_demand and not (tool.withheld or tool.plugin)]
+        self.deferred = (*helpers, *self.hidden.values())  # all that may join later, such as results__read
+        self.may_be_indirect = bool(self.hidden) and INDIRECT_CALLS.get(host.config) and CALL.name not in table

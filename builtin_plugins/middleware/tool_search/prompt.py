@@ -6,29 +6,32 @@ request added, so that another process builds the same prompt again.
 """
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from agenthost.builtin_plugins.middleware._following import Follower
 from agenthost.builtin_plugins.middleware.tool_search.division import INDEX_HEADING, Division
 from agenthost.builtin_plugins.middleware.tool_search.finding import RESULTS, SEARCH
+from agenthost.builtin_plugins.middleware.tool_search.indirect import CALL, described, wrapped
 from agenthost.hookspecs import Message, ModelLimits, Request, Text, Tool, ToolCall, ToolResult
 
 NOTES = "tool-search"
 MAX_FOUND = 64
 MAX_FOUND_DEFERRED = 256  # higher, since there only dropping a tool changes what was sent
+WORTH_KEEPING = 4000  # cached tokens. Models call a listed tool more reliably, so a smaller cache is given up for that
 _UPDATE = "[From the host: the available tools have changed. This replaces what was said earlier, where they differ.]"
 
 
-@dataclass(frozen=True)
-class Addition:
-    """What one request added to the prompt."""
+class Addition(NamedTuple):
+    """What one request and its reply added to the prompt."""
 
     opening: str = ""  # if it began the prompt anew, a digest of the agent's instructions and of the division's rules
     text: str = ""
-    told: list[str] = field(default_factory=list)  # digests of the instructions and index lines in `text`
-    plugins: list[str] = field(default_factory=list)
-    tools: dict[str, str] = field(default_factory=dict)  # as `Message.loads`
+    told: Sequence[str] = ()  # digests of the instructions and index lines in `text`
+    plugins: Sequence[str] = ()
+    tools: Mapping[str, str] = {}  # as `Message.loads`
+    wrapped: Sequence[int] = ()  # the reply's calls that were made through tools__call
 
 
 def _digest(text: str) -> str:
@@ -53,7 +56,7 @@ def _extended(message: Message, addition: Addition) -> Message:
         parts = (
             (*parts[:-1], replace(last, parts=(*last.parts, note))) if isinstance(last, ToolResult) else (*parts, note)
         )
-    return replace(message, parts=parts, loads=addition.tools or None)
+    return replace(message, parts=parts, loads=dict(addition.tools) or None)
 
 
 def _own_instructions(system: str, of_tools: Sequence[str]) -> tuple[str, list[str]]:
@@ -73,17 +76,22 @@ class Prompt:
         self._restart()
         self._split: tuple[object, str, list[str]] = (None, "", [])
         self._offered: Sequence[Tool] = ()
+        self._offered_names: set[str] = set()
         self._last: Message | None = None  # the latest message that was extended
+        self.is_indirect = False  # whether the latest request offers tools__call
+        self.cached_tokens = 0  # the most that the provider has read from its cache
 
     def _restart(self) -> None:
         self._searches: set[str] = set()
         self._used: dict[str, str] = {}  # tools found or called, the most recent last, with the id of the search
+        self._just_found: list[str] = []  # since the model's last reply
         self._begin(Addition())
 
     def _begin(self, opening: Addition) -> None:
         self._opening = opening
         self._told, self._plugins, self._tools = set(opening.told), set(opening.plugins), dict(opening.tools)
         self._extended: dict[int, Message] = {}  # by position
+        self._wrapped: dict[int, Message] = {}  # likewise
         self._settled: object = None  # what the last request was made from, if it added nothing
 
     def _extend(self, message: Message, addition: Addition) -> Message:
@@ -105,19 +113,26 @@ class Prompt:
                 self._told.update(addition.told)
                 self._plugins.update(addition.plugins)
                 self._tools |= addition.tools
-                self._extended[at - 1] = self._extend(messages[at - 1], addition)
+                if addition.text or addition.tools:
+                    self._extended[at - 1] = self._extend(messages[at - 1], addition)
+            if addition and addition.wrapped:
+                self._wrapped[at] = wrapped(message, addition.wrapped)
+            if message.role == "assistant":
+                self._just_found = []
             for part in message.parts:
                 if isinstance(part, ToolCall):
                     (self._searches.add if part.name == SEARCH.name else self._searches.discard)(part.id)
                     self._use(part.name, "")
                 elif isinstance(part, ToolResult) and part.call_id in self._searches and not part.is_error:
-                    for line in reversed(part.text.splitlines()):
-                        self._use(line.partition(":")[0], part.call_id)
+                    names = [line.partition(":")[0] for line in part.text.splitlines()]
+                    self._just_found += names
+                    for name in reversed(names):
+                        self._use(name, part.call_id)
 
     def _use(self, name: str, search: str) -> None:
         self._used.pop(name, None)
         self._used[name] = search
-        if not any(tool.name == name for tool in self._offered):
+        if name not in self._offered_names:
             self._settled = None
 
     def _kept(self, division: Division) -> list[str]:
@@ -140,52 +155,63 @@ class Prompt:
         if limits.max_tools:
             room = min(room, limits.max_tools - len(tools))
         recent = [name for name in reversed(self._used) if name in division.hidden and name not in tools]
+        if division.may_be_indirect and not limits.defers_tools and room > 1:
+            listed = [name for name in recent if name in self._tools]
+            if CALL.name in self._tools:
+                recent = listed
+            # It joins along with found tools, whose arrival empties the cache for the last time.
+            if CALL.name in self._tools or (recent != listed and self.cached_tokens >= WORTH_KEEPING):
+                tools[CALL.name], room = CALL, room - 1
         return tools | {name: division.hidden[name] for name in recent[:room]}
 
     def _news(self, instructions: Sequence[str], division: Division, tools: dict[str, Tool]) -> Addition:
         texts = [text for text in instructions if _digest(text) not in self._told]
         lines = [line for line in division.index if _digest(line) not in self._told]
+        unlisted = [name for name in dict.fromkeys(self._just_found) if name in division.hidden and name not in tools]
+        definitions = described(division.hidden[name] for name in unlisted) if self.is_indirect else ""
         return Addition(
-            text=_joined(*texts, "\n".join([INDEX_HEADING, *lines]) if lines else ""),
+            text=_joined(*texts, "\n".join([INDEX_HEADING, *lines]) if lines else "", definitions),
             told=list(map(_digest, texts + lines)),
             plugins=sorted(division.plugins - self._plugins),
             tools={name: self._used.get(name, "") for name in tools if name not in self._tools},
         )
 
-    def prepare(self, request: Request, division: Division, limits: ModelLimits) -> tuple[Request, Addition | None]:
+    def _update(self, own: str, instructions: Sequence[str], division: Division, limits: ModelLimits) -> Addition:
+        """Choose the tools to offer, and give what the prompt lacks."""
+        opening = _digest(repr((own, division.rules)))
+        is_new = not self._can_go_on(opening, division, limits)
+        if is_new:
+            self._begin(Addition())
+        tools = self._wanted(division, limits)
+        offered = tuple(tools[name] for name in {**self._tools, **tools} if name in tools)
+        if offered != self._offered:
+            self._offered, self._offered_names = offered, set(tools)
+        self.is_indirect = tools.get(CALL.name) is CALL
+        addition = self._news(instructions, division, tools)
+        return addition._replace(opening=opening) if is_new else addition
+
+    def prepare(self, request: Request, division: Division, limits: ModelLimits) -> tuple[Request, Addition]:
         """The request to send, and what to record with its reply."""
         self._follow(request.messages)
         source = request.system, division, limits
         if source != self._split[0]:
             self._split = source, *_own_instructions(request.system, division.instructions)
         _, own, instructions = self._split
-        addition, text = None, self._opening.text
-        if source != self._settled:
-            opening = _digest(repr((own, division.rules)))
-            is_new = not self._can_go_on(opening, division, limits)
-            if is_new:
-                self._begin(Addition())
-            tools = self._wanted(division, limits)
-            offered = tuple(tools[name] for name in {**self._tools, **tools} if name in tools)
-            if offered != self._offered:
-                self._offered = offered
-            addition = self._news(instructions, division, tools)
-            if is_new:
-                addition, text = replace(addition, opening=opening), addition.text
-            elif addition == Addition():
-                addition, self._settled = None, source
-        messages = list(request.messages)
-        for at, message in self._extended.items():
-            messages[at] = message
-        if addition and not addition.opening:
-            last = messages[-1]
+        addition = Addition() if source == self._settled else self._update(own, instructions, division, limits)
+        self._settled = None if any(addition) else source
+        changed = self._extended | self._wrapped if self.is_indirect else dict(self._extended)
+        if not addition.opening and (addition.text or addition.tools):
+            last = request.messages[-1]
             searches = {part.call_id for part in last.parts if isinstance(part, ToolResult)}
             loads = {name: search if search in searches else "" for name, search in addition.tools.items()}
-            addition = replace(addition, tools=loads)
-            messages[-1] = self._extend(last, addition)
+            addition = addition._replace(tools=loads)
+            changed[len(request.messages) - 1] = self._extend(last, addition)
+        messages = list(request.messages)
+        for at, message in changed.items():
+            messages[at] = message
         request = replace(
             request,
-            system=_joined(own, text),
+            system=_joined(own, (addition if addition.opening else self._opening).text),
             messages=tuple(messages),
             tools=self._offered,
             deferred=division.deferred if limits.defers_tools else (),

@@ -191,3 +191,52 @@ async def test_claude_behind_a_gateway_gets_cache_marks(project, model):
     await Bench().run(project)
     marked = ["cache_control" in json.dumps(message) for message in model.requests[-1]["messages"]]
     assert (marked, only_grows(model.requests)) == ([True, False, False, True, False, True], True)
+
+
+def cached(text="", calls=(), tokens=5000):
+    """A reply of Chat Completions that reports a read from the cache."""
+    usage = {"prompt_tokens": tokens + 10, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": tokens}}
+    return reply("openai", text, calls).replace(
+        b'{"prompt_tokens": 10, "completion_tokens": 2}', json.dumps(usage).encode()
+    )
+
+
+def through(name, arguments):
+    return "tools__call", {"name": name, "arguments": arguments}
+
+
+def test_with_a_cache_worth_keeping_found_tools_are_called_through_one_tool(project, model):
+    tools = {"search": "always", "deny": ["s__echo(text=no)"]}
+    set_up(project, model, "openai", servers={"s": plain_server(), "a": server(project, "fig")}, tools=tools)
+    wrong = [through("s__echo", "{"), through("s__echo", "[1]"), ("tools__call", {"name": "s__echo", "text": "x"})]
+    made = [through("s__echo", '{"text": "hi", "times": "2"}'), through("echo", {"text": "no"}), *wrong]
+    for calls in ([search("fig")], [search("repeat")], made):
+        model.send(cached(calls=calls))
+    model.send(cached("One."))
+    events = [json.loads(line) for line in project.run("run", "Go.", "--json").stdout.splitlines()]
+    assert model.offered(1) == model.offered(3) == ["tools__search", "tools__call", "a__fig"]
+    _, found, echoed, denied, *refused = model.results()
+    assert '{"name":"s__echo","description":"Repeat the text.","parameters":{' in found
+    assert (echoed, "`tools.deny`" in denied) == ("hihi", True)
+    assert ["did not run" in result for result in refused] == [True] * 3
+    assert [event["name"] for event in events if event["type"] == "call_decided"][2:] == ["s__echo"] * 2
+    assert {call["function"]["name"] for call in model.requests[3]["messages"][-6]["tool_calls"]} == {"tools__call"}
+
+    model.call(*search("sleep")).call(*through("s__sleep", '{"seconds": 0}')).call("s__write", "{").say("Two.")
+    assert project.run("run", "--continue", "More.").stdout == "Two.\n"
+    assert only_grows(model.requests[1:])
+
+    set_up(project, model.send(reply("anthropic", "Three.")), "anthropic", servers={"s": plain_server()}, tools=tools)
+    project.run("run", "--continue", "Again.")
+    listed = [tool["name"] for tool in model.requests[-1]["tools"] if not tool.get("defer_loading")]
+    assert "s__echo" in listed and "tools__call" not in listed
+
+
+@pytest.mark.parametrize(("tokens", "settings"), [(3000, {}), (5000, {"indirect_calls": False})])
+async def test_with_a_small_cache_or_on_request_found_tools_are_listed(project, model, tokens, settings):
+    tables = {"servers": {"a": server(project, "fig", "pear")}, "tools": {"search": "always", **settings}}
+    set_up(project, model, "openai", **tables)
+    model.send(cached(calls=[search("fig")], tokens=tokens)).send(cached(calls=[search("pear")], tokens=tokens))
+    model.say("Done.")
+    await Tools().run(project)
+    assert model.offered() == ["tools__search", "a__fig", "a__pear"]
