@@ -1,6 +1,7 @@
 """The one source of HTTP clients, and of the rules on proxies, CA certificates and redirects.
 
-Providers and downloads use httpx, and the MCP SDK uses httpx2. The two have one API, so `library` is either.
+Providers use httpcore, and take only the rules. Downloads use httpx, and the MCP SDK uses httpx2. These two
+have one API, so `library` is either.
 """
 
 import functools
@@ -17,7 +18,7 @@ from agenthost.hookspecs import Fault
 from agenthost.host import explain, root_cause
 
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
-_BAD_PROXY = (
+BAD_PROXY = (
     "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give an http:// or https:// URL, "
     "or install `httpx[socks]` for a SOCKS proxy."
 )
@@ -60,6 +61,13 @@ def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
         raise Fault(f"The CA certificates did not load: {explain(error)}. Check SSL_CERT_FILE.") from None
 
 
+def tls_context(url: str, proxy: str | None) -> ssl.SSLContext | None:
+    """None for plain HTTP, since loading certificates is slow."""
+    if url.startswith("https:") or (proxy or "").startswith("https:"):
+        return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return None
+
+
 def origin(url: str) -> str:
     """The scheme, host and port. The rest of a URL may hold a credential."""
     parts = urlsplit(url)
@@ -91,10 +99,7 @@ class Routes:
     def _open(self, url: str) -> Any:
         library, proxy = self._library, proxy_for(url)
         tls_proxy = bool(proxy and proxy.startswith("https:"))
-        if tls_proxy or url.startswith("https:"):
-            context = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        else:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is slow, and plain HTTP needs none
+        context = tls_context(url, proxy) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # or it would load its own
         try:
             return library.AsyncHTTPTransport(
                 verify=context,
@@ -102,7 +107,7 @@ class Routes:
                 limits=library.Limits(keepalive_expiry=IDLE_SECONDS),
             )
         except (ValueError, ImportError, library.InvalidURL):
-            raise Fault(_BAD_PROXY) from None
+            raise Fault(BAD_PROXY) from None
 
     async def handle_async_request(self, request: Any) -> Any:
         return await self.route(request.url).handle_async_request(request)

@@ -8,7 +8,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from agenthost.hookspecs import Config, Fault, Host, Model, ProviderSpec, UsageFault
+from agenthost.hookspecs import Config, Fault, Host, Model, ProviderSpec, UsageFault, declared_values
 from agenthost.host.errors import nearest
 from agenthost.host.project.binding import bind_provider
 from agenthost.host.runtime.fallback import FallbackModel, is_outage
@@ -44,6 +44,11 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
     return replace(spec, model=model)
 
 
+def _settings(config: Config) -> object:
+    """Those that middleware may have read when it wrapped a model."""
+    return config.extensions, declared_values(config)
+
+
 class _OpenModel(Held[Model]):
     def __init__(self, spec: ProviderSpec, config: Config) -> None:
         super().__init__()
@@ -71,7 +76,7 @@ class ModelPool:
             return model
         async with self._opening:
             spec, model = _choose(host, name), self._current.get(name)
-            if model and not afresh and (model.spec, model.config.extensions) == (spec, host.config.extensions):
+            if model and not afresh and model.spec == spec and _settings(model.config) == _settings(host.config):
                 model.config = host.config
                 return model
             opened = host.hook.provide_model(spec=spec, host=host)

@@ -41,10 +41,17 @@ class CallWatch:
         self._stamps: dict[Path, Stamp] = {}
         self._record: Record | None = None
         self._text = ""
+        self._written = ""  # the text that is on disk
         self._file = self._new_file()
+        self._parked = self._file.with_suffix(".idle")  # its name between calls, since renaming is quicker than writing
+        host.resources.callback(self._remove_parked)
 
     def _new_file(self) -> Path:
         return self._host.folders.project / WATCH_FOLDER / f"{os.urandom(8).hex()}.json"
+
+    def _remove_parked(self) -> None:
+        with suppress(OSError):
+            self._parked.unlink()
 
     def _is_stale(self) -> bool:
         return any(stamp(path) != before for path, before in self._stamps.items())
@@ -75,10 +82,18 @@ class CallWatch:
     def _begin(self) -> None:
         if self._record is None or self._is_stale():
             self._look()
+        with suppress(OSError):
+            os.replace(self._parked, self._file)
+        self._write()
+
+    def _write(self) -> None:
+        if self._written == self._text and os.access(self._file, os.F_OK):
+            return
         with suppress(OSError):  # `_check` still acts on a change, and only a kill would go unnoticed
             private_folder(self._file.parent)
             with open(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
                 file.write(self._text)
+            self._written = self._text
 
     def _check(self) -> None:
         before, name = self._text, self._host.config.path.name
@@ -107,10 +122,10 @@ class CallWatch:
             self._running -= 1
             self._check()
             if self._running:
-                self._begin()
+                self._write()
             else:
                 with suppress(OSError):
-                    self._file.unlink()
+                    os.replace(self._file, self._parked)
 
     @contextmanager
     def own_edit(self) -> Iterator[None]:

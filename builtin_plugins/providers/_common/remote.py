@@ -1,8 +1,6 @@
 """A model behind an HTTP endpoint, in any of the wire formats."""
 
-import email.utils
 import json
-import os
 import re
 import ssl
 import time
@@ -12,15 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
-import httpx
+import httpcore
 
-from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
+from agenthost.builtin_plugins.providers._common.endpoint import NETWORK_ERRORS, Endpoint, Response
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import Encoder
 from agenthost.builtin_plugins.providers._common.schemas import Schemas
 from agenthost.builtin_plugins.providers._common.vendors import known_quirks
-from agenthost.builtin_plugins.support.http import first_cause
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import (
     ContextFull,
@@ -58,18 +55,20 @@ def _may_be_refusal(fault: ProviderFault, status: int) -> bool:
     return bool(about_request) and not isinstance(fault, ContextFull)
 
 
-async def short_body(response: httpx.Response) -> str:
+async def short_body(response: Response) -> str:
     """As much of a body that should be short as comes soon."""
     body = b""
-    with suppress(httpx.RequestError), anyio.move_on_after(TAIL_SECONDS):
-        async for chunk in response.aiter_bytes():
+    with suppress(*NETWORK_ERRORS), anyio.move_on_after(TAIL_SECONDS):
+        async for chunk in response.chunks():
             body = body + chunk
             if len(body) > MAX_SHORT_BYTES:
                 break
     return body[:MAX_SHORT_BYTES].decode("utf-8-sig", "replace")
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    import email.utils
+
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             seconds = float(headers[name]) * unit
@@ -125,25 +124,22 @@ class RemoteModel:
 
     async def _exchange(self, body: bytes, assembler: Assembler, stream: Stream) -> Reply:
         try:
-            response = await self._endpoint.send(body, stream.sent)
-            self._has_answered = True
-            try:
+            async with self._endpoint.send(body, stream.sent) as response:
+                self._has_answered = True
                 if not response.is_success:
                     fault = await self._status_fault(response)
-                    raise _Refusal(fault) if _may_be_refusal(fault, response.status_code) else fault
+                    raise _Refusal(fault) if _may_be_refusal(fault, response.status) else fault
                 await self._read(response, assembler)
-            finally:
-                await response.aclose()
-        except (httpx.RequestError, ssl.SSLError) as error:
+        except NETWORK_ERRORS as error:
             if not assembler.complete:
                 raise self._network_fault(error) from None
         return assembler.reply()
 
-    async def _read(self, response: httpx.Response, assembler: Assembler) -> None:
+    async def _read(self, response: Response, assembler: Assembler) -> None:
         reader, patience = ReplyReader(assembler), KEEP_ALIVE_FACTOR * self._endpoint.stall_seconds
         try:
             with anyio.move_on_after(patience) as scope:
-                async for chunk in response.aiter_bytes():
+                async for chunk in response.chunks():
                     if reader.feed(chunk):
                         wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
                         scope.deadline = anyio.current_time() + wait
@@ -160,30 +156,29 @@ class RemoteModel:
         return ProviderFault(f"{self._endpoint.shown} sent {what}. {advice}", transient=True)
 
     def _network_fault(self, error: Exception) -> ProviderFault:
-        url, first = self._endpoint.shown, first_cause(error)
-        words = os.strerror(first.errno) if isinstance(first, ConnectionError) and first.errno else str(error)
-        cause = words.rstrip(".") or type(error).__name__
-        if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+        url, first = self._endpoint.shown, error.__cause__
+        cause = str(error).rstrip(".") or type(first or error).__name__
+        if isinstance(error, httpcore.ReadTimeout):
             return self._stalled(f"nothing for {self._endpoint.stall_seconds:g} s")
         if isinstance(first, ssl.SSLCertVerificationError):
             advice = "If it has a private CA, name that CA's file in SSL_CERT_FILE."
             return ProviderFault(f"The certificate of {url} is not trusted: {first.verify_message}. {advice}")
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        if isinstance(error, httpcore.ConnectError | httpcore.ConnectTimeout | httpcore.ProxyError):
             way = " through the proxy" if self._endpoint.proxied else ""
             advice = "Check that it is running, and the provider's `base_url`."
             # A server on this machine that has never answered is not running, and waiting will not start it.
-            absent = is_loopback(self._endpoint.url.host) and not self._has_answered
-            denied = isinstance(error, httpx.ProxyError) and cause.startswith("4")
+            absent = is_loopback(self._endpoint.url.hostname) and not self._has_answered
+            denied = isinstance(error, httpcore.ProxyError) and cause.startswith("4")
             return ProviderFault(f"Cannot connect to {url}{way}: {cause}. {advice}", transient=not (absent or denied))
         return ProviderFault(f"The connection to {url} was lost: {cause}.", transient=True)
 
-    async def _status_fault(self, response: httpx.Response) -> ProviderFault:
+    async def _status_fault(self, response: Response) -> ProviderFault:
         error: Any = await short_body(response)
         with suppress(ValueError, RecursionError):
             error = json.loads(error)
         if not error or "html" in response.headers.get("content-type", ""):
-            error = response.reason_phrase
-        status = response.status_code
+            error = response.reason
+        status = response.status
         hint = response.headers.get("x-should-retry", "")
         return provider_fault(error, status, _retry_after(response.headers), self._advice(status), hint)
 
@@ -218,7 +213,7 @@ async def open_remote(
     endpoint = Endpoint(spec, url, headers, spec.stall_timeout or STALL_SECONDS)
     try:
         has_secret = spec.api_key or host.secrets.mask(spec.headers) != spec.headers
-        if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.host):
+        if has_secret and endpoint.url.scheme == "http" and not is_loopback(endpoint.url.hostname):
             host.warn(f"The key of the provider `{spec.name}` goes to {endpoint.shown} unencrypted. Use https://.")
         yield RemoteModel(spec, host, endpoint, encoder, assembler)
     finally:

@@ -4,10 +4,9 @@ import json
 import re
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
-import httpx
-
-from agenthost.builtin_plugins.providers._common.endpoint import Endpoint
+from agenthost.builtin_plugins.providers._common.endpoint import NETWORK_ERRORS, Endpoint
 from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import STALL_SECONDS
 from agenthost.hookspecs import Fault, Json, ProviderSpec
@@ -50,13 +49,13 @@ class Server:
         async with aclosing(Endpoint(self._spec, self.url(path), bearer(self._spec), seconds)) as endpoint:
             answer = bytearray()
             try:
-                async with aclosing(await endpoint.send(json.dumps(body).encode() if body else None)) as response:
-                    async for chunk in response.aiter_bytes():
+                async with endpoint.send(json.dumps(body).encode() if body else None) as response:
+                    async for chunk in response.chunks():
                         answer += chunk
                         if len(answer) > MAX_ANSWER_BYTES:
                             return {}
                 return dict(json.loads(answer)) if response.is_success else {}
-            except (httpx.HTTPError, OSError):
+            except NETWORK_ERRORS:
                 return None
             except (Fault, *_WRONG_SHAPE):
                 return {}
@@ -71,7 +70,7 @@ class Server:
         is_hosted = bool(
             shown.get("remote_host")
             or self._spec.model.endswith((":cloud", "-cloud"))
-            or httpx.URL(self._root).host == "ollama.com"
+            or urlsplit(self._root).hostname == "ollama.com"
         )
         try:
             details = shown.get("model_info") or {}

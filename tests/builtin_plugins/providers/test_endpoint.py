@@ -1,6 +1,7 @@
 """Where a request goes, and what goes with it. Every address here is on loopback, or behind a proxy that is."""
 
 import datetime
+import gzip
 import ipaddress
 import select
 import socket
@@ -105,6 +106,33 @@ async def test_https_goes_through_the_proxy_which_never_sees_the_key(project, tl
     [(target, headers)] = other.seen
     assert (target, headers["Proxy-Authorization"]) == ("model.invalid:443", "Basic dXNlcjpwYXNz")
     assert KEY not in str(headers)
+
+
+async def test_a_proxy_that_is_itself_behind_tls(project, tls_model, monkeypatch):
+    monkeypatch.setenv("http_proxy", tls_model.origin.replace("http:", "https:"))
+    monkeypatch.setenv("SSL_CERT_FILE", tls_model.ca)
+    configure(project, tls_model.say("Hello."), "openai", {"base_url": "http://bücher.invalid/a b"})
+    assert (await Bench().run(project)).text == "Hello."
+    assert tls_model.seen[0]["path"] == "http://xn--bcher-kva.invalid/a%20b/chat/completions"
+
+
+async def test_a_compressed_reply_is_read(project, model):
+    configure(project, model, "openai")
+    reply = b'{"choices": [{"message": {"content": "%s"}}]}' % (b"long " * 1000)
+    model.send(gzip.compress(reply), 200, {"Content-Encoding": "gzip"})
+    assert (await Bench().run(project)).text == "long " * 1000
+
+
+async def test_a_connection_that_the_server_closed_while_idle_is_not_used(project, model):
+    accepted, accept = [], model.get_request
+    model.get_request = lambda: accepted.append(accept()) or accepted[-1]
+    configure(project, model.say("One.").say("Two.").say("Three."), "openai", retry={"attempts": 1})
+    async with open_host(project.config) as host:
+        await host.run("go")
+        await host.run("go")
+        [(connection, _)] = accepted
+        connection.shutdown(socket.SHUT_RDWR)
+        assert ((await host.run("go")).text, len(accepted)) == ("Three.", 2)
 
 
 async def test_plain_http_goes_through_the_proxy_with_a_warning_about_the_key(project, model, monkeypatch):
@@ -233,7 +261,7 @@ async def test_a_table_that_keeps_a_presets_address_keeps_its_key(project):
         assert host.providers["anthropic"].api_key == Reference(env="ANTHROPIC_API_KEY")
 
 
-def test_a_run_does_not_import_the_httpx_command_line(project, model):
+def test_a_request_needs_only_httpcore(project, model):
     project.configure(model.say("ok"))
     imported = project.run("run", "go", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "httpx" in imported and "pygments" not in imported
+    assert "httpcore" in imported and "httpx" not in imported
