@@ -103,6 +103,9 @@ def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict
         return None
     if problems or minor:
         report(Diagnostic("warning" if problems else "info", " ".join(problems + minor), shown))
+    lost = front_matter.cut_by_comment(block or "", fields)
+    if lost:
+        report(Diagnostic("info", f"`description` ends before `{lost[:40]}`, a comment to YAML. Quote it.", shown))
     if not strict:
         report_unapplied(fields, UNAPPLIED, shown, report)
     name = one_line(fields.get("name")) or one_line(folder.name)

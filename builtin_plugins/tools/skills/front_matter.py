@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from agenthost.builtin_plugins.support.claude_tools import split_rules
@@ -12,7 +13,9 @@ from agenthost.host import printable
 MAX_CHARACTERS = 64 << 10
 MAX_DEPTH = 32
 _FENCE = re.compile(r"^---[ \t]*$\n?", re.MULTILINE)
-_ENTRY = re.compile(r"^([\w-]+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+# A key, with the lines below it that are indented, blank, comments or a list's items.
+_ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t#].*|- .*|$))*)", re.MULTILINE)
+_PROSE = ("name", "description", "when_to_use", "argument-hint")
 
 
 class NotYaml(Fault):
@@ -48,20 +51,37 @@ def parse(block: str) -> dict[str, Any]:
     return fields
 
 
-def guess(text: str) -> dict[str, str]:
-    """What the author most likely meant by front matter that `split` or `parse` cannot take."""
-    return {entry[1]: _plain(entry[2]) for entry in reversed(list(_ENTRY.finditer(text[:MAX_CHARACTERS])))}
+def guess(text: str) -> dict[str, Any]:
+    """What the author most likely meant by front matter that `split` or `parse` cannot take.
+
+    Each key is read by itself, so that a fault in the description does not cost the list of tools.
+    """
+    fields: dict[str, Any] = {}
+    for entry in _ENTRY.finditer(text[:MAX_CHARACTERS]):
+        key = entry[1]
+        if key not in fields:
+            fields[key] = _plain(entry[2])
+            if key not in _PROSE:
+                with suppress(Fault, KeyError):
+                    fields[key] = parse(entry[0])[key]
+    return fields
 
 
 def read(text: str) -> tuple[dict[str, Any], str]:
     """The fields and the body. Published files are often not valid YAML, as with `argument-hint: [a] [b]`."""
     block, body = split(text.lstrip())
     if block is None:
-        return {}, body
+        return guess(body) if _FENCE.match(body) else {}, body
     try:
         return parse(block), body
     except NotYaml:
-        return dict(guess(block)), body
+        return guess(block), body
+
+
+def cut_by_comment(block: str, fields: Mapping[str, Any]) -> str:
+    """The end of the description that YAML took for a comment, as in `description: Posts to #general`."""
+    found = re.search(r"^description:[ \t]+[^\s'\"|>].*?[ \t](#\S.*)", block, re.MULTILINE)
+    return found[1] if found and found[1].split()[0] not in one_line(fields.get("description")) else ""
 
 
 def one_line(value: Any) -> str:
@@ -88,9 +108,9 @@ def description(fields: Mapping[str, Any], body: str) -> str:
 
 def argument_hint(fields: Mapping[str, Any]) -> str:
     hint = fields.get("argument-hint")
-    return (
-        f"[{', '.join(map(one_line, hint))}]" if isinstance(hint, list) else one_line(hint)
-    )  # `[file]` is a YAML list
+    if isinstance(hint, list):  # as YAML reads `[file]`
+        return f"[{', '.join(map(one_line, hint))}]"
+    return one_line(hint)
 
 
 def _not_yaml(block: str, error: Exception) -> NotYaml:
@@ -107,5 +127,5 @@ def _not_yaml(block: str, error: Exception) -> NotYaml:
 
 def _plain(value: str) -> str:
     """A value on one line, without the quotes or the block indicator around it."""
-    value = " ".join(re.sub(r"^\s*[>|][+-]?(?=\s)", "", value).split())
+    value = " ".join(re.sub(r"\A\s*[>|][+-]?(?=\s)|\n#.*", "", value).split())
     return value[1:-1] if value[:1] in ("'", '"') and value.endswith(value[0]) else value

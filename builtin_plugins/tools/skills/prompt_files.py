@@ -13,7 +13,7 @@ from agenthost.builtin_plugins.tools.skills.front_matter import one_line, words
 from agenthost.hookspecs import Diagnostic, Fault, PromptCommand, Report, SubAgent
 
 MAX_FILES = 2000
-_AGENT_UNAPPLIED = ("hooks", "mcpServers", "mcp-servers", "permissionMode", "memory", "isolation")
+_AGENT_UNAPPLIED = ("hooks", "mcpServers", "mcp-servers", "permissionMode", "memory", "isolation", "allowed-tools")
 _SUFFIX = re.compile(r"(\.agent|\.prompt)?\.(md|mdc|markdown)$", re.IGNORECASE)
 T = TypeVar("T", PromptCommand, SubAgent)
 

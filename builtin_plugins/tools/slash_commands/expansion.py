@@ -62,10 +62,10 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     if isinstance(item, Skill):
         request = f"Follow the skill {item.name}. {arguments}".strip()
         return [Text(request), Text(f'<skill name="{item.name}" folder="{item.path}">\n{text}\n</skill>'), *files]
-    if arguments and not placeholders.takes_arguments:
-        text += f"\n\nARGUMENTS: {arguments}"
     if not text.strip():
         raise Fault(f"/{item.name} is empty: {item.path} has no text after its front matter.")
+    if arguments and not placeholders.takes_arguments:
+        text += f"\n\nARGUMENTS: {arguments}"
     return [Text(text), *files]
 
 

@@ -79,7 +79,7 @@ async def _tool_names(run: Run) -> str:
 async def _describe(run: Run, host: Host, date: str) -> str:
     root = workspace_root(host.config)
     names = (*INSTRUCTION_FILES, ".claude/CLAUDE.md")
-    file = next((root / name for name in names if os.path.exists(root / name)), None)
+    file = next((root / name for name in names if os.path.exists(root / name) and os.path.getsize(root / name)), None)
     sections = _Instructions(root, run, host).sections(file) if file else ()
     system = platform.system().replace("Darwin", "macOS")
     # The date is last, so that conversations of different days share the longest start.

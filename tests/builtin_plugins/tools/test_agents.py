@@ -95,6 +95,8 @@ async def test_a_plugins_agent_keeps_to_the_providers_that_the_user_chose(projec
         ("tools: WebFetch", set()),
         ("tools: []", set()),
         ("tools: Read, Bash\ndisallowedTools: Bash", {"workspace__read"}),
+        ("color: not: YAML\ntools:\n- Read\n\n# or\n- Grep # to search", {"workspace__read", "workspace__grep"}),
+        ("color: not: YAML\ntools:\n  workspace__read: true\n  shell__run: false", {"workspace__read"}),
         ("tools: Read, Write", {"workspace__read"}),  # the parent cannot write
     ],
 )

@@ -117,3 +117,11 @@ def test_a_file_that_was_replaced_is_checked_again(tmp_path, make, cause):
     with pytest.raises(Fault, match=cause):
         read_document(skill)
     assert read_skill(skill.path, [].append) is None
+
+
+def test_a_description_that_a_comment_cuts_short_is_reported(tmp_path):
+    (tmp_path / "post").mkdir()
+    (tmp_path / "post/SKILL.md").write_text("---\nname: post\ndescription: Posts to #general daily\n---\nGo.")
+    reports = []
+    assert read_skill(tmp_path / "post", reports.append).description == "Posts to"
+    assert ["#general daily" in report.message for report in reports] == [True]
