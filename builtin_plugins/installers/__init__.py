@@ -1,1 +1,1 @@
-"""Fetching plugins, and keeping each project's copies."""
+"""Fetching plugins and servers from their sources, and the commands that install them."""

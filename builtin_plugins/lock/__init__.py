@@ -1,1 +1,1 @@
-"""agent.lock: `store` pins installed plugins, and `pins` the definitions of tools."""
+"""What agent.lock pins: installed plugins, package trees, tool definitions and the set of extensions."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from agenthost.builtin_plugins.support.lockfile import damaged, lock_path, read_lock
 from agenthost.hookspecs import Diagnostic, Fault, Host, Json, hookimpl
 
 
@@ -37,8 +38,6 @@ def _differences(host: Host, pinned: Json) -> Iterator[str]:
 
 
 def _findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
-    from agenthost.builtin_plugins.lock._lockfile import damaged, lock_path, read_lock
-
     lock, file = read_lock(host.config), lock_path(host.config).name
     if lock is None:
         return

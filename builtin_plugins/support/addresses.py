@@ -2,6 +2,8 @@
 
 import re
 
+from agenthost.host import short_hash
+
 _USER = re.compile(r"(?i)(https?://)[^/\s]*@|(\w://[^/:@\s]*):[^/\s]*(?=@)")
 _QUERY = re.compile(r"(://[^?#\s]*)\?[^#\s]*")
 
@@ -14,3 +16,18 @@ def without_login(text: str) -> str:
 def shown(text: str) -> str:
     """Text that is safe to print or to store: its URLs have no login and no query."""
     return _QUERY.sub(r"\1", without_login(text))
+
+
+def is_web(source: str) -> bool:
+    return source.lower().startswith(("https://", "http://"))
+
+
+def without_tokens(url: str) -> str:
+    """The same for one address before and after its credentials are renewed, and free of them."""
+    query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
+    kept = [
+        parameter
+        for parameter in query.split("&")
+        if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", parameter)
+    ]
+    return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 
 from agenthost.builtin_plugins.commands.testing.recording import Offer
-from agenthost.builtin_plugins.lock._lockfile import read_lock
 from agenthost.builtin_plugins.lock.packages.records import read_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
 from agenthost.builtin_plugins.policies.plugin_hooks import HOOKS
+from agenthost.builtin_plugins.support.lockfile import read_lock
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
 from agenthost.hookspecs import Config, Host, PluginEntry, Server, ServerDetails, Tool
 from agenthost.host import declared_hooks

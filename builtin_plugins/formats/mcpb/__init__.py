@@ -1,6 +1,5 @@
 """Reads MCP bundles (.mcpb, formerly .dxt), and unpacks those that another plugin holds."""
 
-from agenthost.builtin_plugins.support.bundles import SUFFIXES
 from agenthost.hookspecs import Candidate, Host, Plugin, Report, hookimpl
 
 
@@ -18,9 +17,14 @@ def validate(candidate: Candidate, report: Report) -> Plugin | None:
 
 @hookimpl
 def before_start(host: Host) -> None:
-    for entry in host.plugins.values():
+    entries = [entry for entry in host.plugins.values() if entry.enabled and entry.plugin.files]
+    if not entries or host.options.stand_in_tools:
+        return
+    from agenthost.builtin_plugins.support.bundles import SUFFIXES
+
+    for entry in entries:
         bundles = [file for file in entry.plugin.files if file.suffix.lower() in SUFFIXES]
-        if entry.enabled and bundles and not host.options.stand_in_tools:
+        if bundles:
             from agenthost.builtin_plugins.formats.mcpb.packed import unpack_bundles
 
             unpack_bundles(host, entry, bundles)

@@ -2,13 +2,11 @@
 
 import os
 import re
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from agenthost.builtin_plugins.installers._common.forges import ARCHIVE_SUFFIXES, find_place, folder_of
-from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.hookspecs import Candidate, Config, Host, PluginEntry
-from agenthost.host import short_hash
 
 _NAME = r"[^@/\\:~.\s][^@/\\:]*"
 _RELEASE = re.compile(
@@ -16,10 +14,6 @@ _RELEASE = re.compile(
     r"([-._+]?(alpha|beta|build|dev|post|pre|rc|a|b)(\.?\d+)?){0,3}"
     r"(-[0-9a-f]{8})?(?=/|\.(zip|mcpb|dxt)\b)"  # with the hash that `pack` may add
 )
-
-
-def is_web(source: str) -> bool:
-    return source.lower().startswith(("https://", "http://"))
 
 
 def is_name(source: str) -> bool:
@@ -70,26 +64,7 @@ def is_under_a_root(host: Host, entry: PluginEntry) -> bool:
     return entry.candidate.path.parent in map(host.config.resolve, host.config.discovery.roots or ())
 
 
-def without_tokens(url: str) -> str:
-    """The same for one address before and after its credentials are renewed, and free of them."""
-    query = url.partition("#")[0].partition("?")[2] if is_web(url) else ""
-    kept = [
-        parameter
-        for parameter in query.split("&")
-        if not re.match(r"(?i)$|[^=]*(token|sig|key|secret|auth|pass|x-amz-)", parameter)
-    ]
-    return shown(url) + (f" (query {short_hash('&'.join(kept))})" if kept else "")
-
-
 def without_version(source: str) -> str:
     """The source with its version replaced by `*`. Bare numbers and the first folder stay: they may name an owner."""
     site, path = re.findall(r"(?s)^(\w+://[^/]*(?:/[^/]*(?=/))?|)(.*)", source)[0]
     return f"{site}{_RELEASE.sub('*', path)}"
-
-
-def lock_form(source: str) -> str:
-    """Stands for a source or an origin in agent.lock: no credentials, and no path of this machine."""
-    place = re.sub(r"^(git\+|dir:|zip:|marketplace:)+", "", source)
-    if place.startswith("file://") or PureWindowsPath(place).root:
-        return f"local:{short_hash(source)}"
-    return without_tokens(source)

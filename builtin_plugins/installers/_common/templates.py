@@ -1,10 +1,22 @@
-"""Text with variables in it, as a value of agent.toml."""
+"""The parts of a new `[servers]` table: its id, and values that have variables in them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.installers._common.table_secrets import secret_span
 from agenthost.hookspecs import Json
+
+_FILLERS = {"mcp", "server", "www", "api"}
+
+
+def server_id(text: str) -> str:
+    """A short id from a name: `@acme/mcp-server-notes` gives notes, and `@acme/mcp` acme."""
+    for part in reversed(text.lower().split("/")):
+        words = [word for word in re.findall("[a-z0-9]+", part) if word not in _FILLERS]
+        if words:
+            return "-".join(words)[:64].rstrip("-")
+    return "server"
 
 
 class Variable(NamedTuple):

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.installers._common.finishing import repeats
-from agenthost.builtin_plugins.installers._common.locations import is_web
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.installers.git_source.repository import AUTHORITY, Repository, environment
 from agenthost.builtin_plugins.support import trees
-from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.addresses import is_web, shown
 from agenthost.builtin_plugins.support.archives import unpack
+from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.hookspecs import Fault, Host, SourceRequest
 
 MAX_SUBMODULES = 50

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed, run_program
+from agenthost.builtin_plugins.support.programs import ProgramFailed, run_program
 from agenthost.hookspecs import Fault, Host, Reference
 
 AUTHORITY = re.compile(r"[A-Za-z][\w+.-]*://[^/]*|[^/:]{2,}:")  # of a URL, or of user@host:path

@@ -9,13 +9,12 @@ from urllib.parse import quote, unquote
 
 from agenthost.builtin_plugins.installers._common.finishing import finish
 from agenthost.builtin_plugins.installers._common.forges import find_place
-from agenthost.builtin_plugins.installers._common.locations import is_web
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
-from agenthost.builtin_plugins.installers._common.progress import progress
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.installers.git_source.export import Export
 from agenthost.builtin_plugins.installers.git_source.repository import AUTHORITY, Repository, environment
-from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.addresses import is_web, shown
+from agenthost.builtin_plugins.support.programs import ProgramFailed
+from agenthost.builtin_plugins.support.progress import progress
 from agenthost.builtin_plugins.support.trees import inner_parts
 from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import anyio.lowlevel
 
-from agenthost.builtin_plugins.installers._common.locations import lock_form
-from agenthost.builtin_plugins.installers._common.programs import NPM_INSTALL
 from agenthost.builtin_plugins.installers.install_commands import config_values
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft
 from agenthost.builtin_plugins.installers.install_commands.review import (
@@ -21,12 +19,13 @@ from agenthost.builtin_plugins.installers.install_commands.review import (
 )
 from agenthost.builtin_plugins.installers.install_commands.switching import source_in, switch
 from agenthost.builtin_plugins.lock.packages.locking import Plan
-from agenthost.builtin_plugins.lock.pins.tool_pins import plugin_of
+from agenthost.builtin_plugins.lock.packages.package_json import NPM_INSTALL
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import pinned_copies
 from agenthost.builtin_plugins.lock.store.hook_pins import accept_hooks
-from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, lock_form
 from agenthost.builtin_plugins.support.config_edits import drop, inline, put
+from agenthost.builtin_plugins.support.lockfile import owner_of
 from agenthost.builtin_plugins.support.processes import COMES_WITH, base_environment
 from agenthost.hookspecs import Fault, Host, PluginEntry, Scalar, UsageFault
 from agenthost.host import notice
@@ -153,7 +152,7 @@ async def accept(
 
 
 def remind_of_tool_pins(pins: Pins, name: str, has_servers: bool = True) -> None:
-    if any(plugin_of(key) == name for key in pins.lock["tools"]):
+    if any(owner_of(key) == name for key in pins.lock["tools"]):
         notice("Its pinned tool definitions still hold: a tool that changed is withheld until `agenthost lock`.")
     elif pins.lock["tools"] and has_servers:
         notice("Run `agenthost lock` to pin its tools, as those of the other servers are.")

@@ -7,16 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from agenthost.builtin_plugins.installers._common.locations import lock_form
-from agenthost.builtin_plugins.installers._common.programs import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.installers._common.sources import fetch
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import FILES
 from agenthost.builtin_plugins.lock.packages import package_json
 from agenthost.builtin_plugins.lock.packages.locking import Plan
+from agenthost.builtin_plugins.lock.packages.package_json import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.lock.packages.records import Tree
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, Store, find_copy, list_copies
-from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, lock_form
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import without_login
 from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, PluginEntry, SourceRequest

@@ -4,28 +4,24 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import click
 
-from agenthost.builtin_plugins.installers._common.locations import (
-    is_under_a_root,
-    lock_form,
-    spelled_for,
-)
-from agenthost.builtin_plugins.installers._common.programs import has_dependencies, install_dependencies
+from agenthost.builtin_plugins.installers._common.locations import is_under_a_root, spelled_for
 from agenthost.builtin_plugins.installers._common.sources import Unreachable, blaming
 from agenthost.builtin_plugins.installers.install_commands.accepting import accept, agreed, remind_of_tool_pins
 from agenthost.builtin_plugins.installers.install_commands.drafts import Draft, stage
 from agenthost.builtin_plugins.installers.install_commands.options import no_deps_option, yes_option
 from agenthost.builtin_plugins.installers.install_commands.review import show_lines
 from agenthost.builtin_plugins.installers.install_commands.switching import installing, set_pin, tidy
-from agenthost.builtin_plugins.lock._lockfile import is_complete, read_lock
 from agenthost.builtin_plugins.lock.packages import coverage, locking, package_json, records
 from agenthost.builtin_plugins.lock.packages.locking import Plan
+from agenthost.builtin_plugins.lock.packages.package_json import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.lock.packages.wanted import all_wanted
 from agenthost.builtin_plugins.lock.pins.command import allow_scripts_option
 from agenthost.builtin_plugins.lock.store import drift, inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
 from agenthost.builtin_plugins.lock.store.hook_pins import show_and_pin_hooks
-from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources
+from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins, declared_sources, lock_form
 from agenthost.builtin_plugins.support.config_edits import put
+from agenthost.builtin_plugins.support.lockfile import is_complete, read_lock
 from agenthost.builtin_plugins.support.lookup import find_plugin
 from agenthost.hookspecs import Fault, Host, PluginEntry, StopRun, UsageFault
 from agenthost.host import CommandLine, host_command, nearest, notice

@@ -5,22 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from agenthost.builtin_plugins.installers._common.locations import is_web, names_plugin
+from agenthost.builtin_plugins.installers._common.locations import names_plugin
+from agenthost.builtin_plugins.installers._common.templates import server_id
+from agenthost.builtin_plugins.support.addresses import is_web
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import Json, UsageFault
 
 PROBE_SECONDS = 10
-_FILLERS = {"mcp", "server", "www", "api"}
 _PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
-
-
-def server_id(text: str) -> str:
-    """A short id from a name: `@acme/mcp-server-notes` gives notes, and `@acme/mcp` acme."""
-    for part in reversed(text.lower().split("/")):
-        words = [word for word in re.findall("[a-z0-9]+", part) if word not in _FILLERS]
-        if words:
-            return "-".join(words)[:64].rstrip("-")
-    return "server"
 
 
 def package_table(source: str, arguments: Sequence[str]) -> tuple[str, Json] | None:

@@ -12,18 +12,13 @@ from typing import Any
 from urllib.parse import quote, urljoin
 
 from agenthost.builtin_plugins.installers._common.forges import OWNER_AND_REPOSITORY
-from agenthost.builtin_plugins.installers._common.locations import (
-    is_name,
-    is_repository,
-    is_web,
-    local_path,
-    spelled_for,
-)
+from agenthost.builtin_plugins.installers._common.locations import is_name, is_repository, local_path, spelled_for
 from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
 from agenthost.builtin_plugins.installers.git_source import staging as git
 from agenthost.builtin_plugins.installers.marketplace_source.npm import Package
 from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.installers.registry.location import is_registry
+from agenthost.builtin_plugins.support.addresses import is_web
 from agenthost.builtin_plugins.support.files import confined, read_bytes
 from agenthost.builtin_plugins.support.trees import inner_parts
 from agenthost.hookspecs import Config, Fault, Host, Json, SourceRequest, StopRun, UsageFault

@@ -11,14 +11,14 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urljoin
 
 from agenthost.builtin_plugins.installers._common.finishing import finish, name_absent_submodules
-from agenthost.builtin_plugins.installers._common.locations import is_web, local_path, without_tokens
+from agenthost.builtin_plugins.installers._common.locations import local_path
 from agenthost.builtin_plugins.installers._common.sources import fetch
 from agenthost.builtin_plugins.installers.git_source import staging as git
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import MAX_BYTES, Entry, Feed, Feeds, locations
 from agenthost.builtin_plugins.installers.marketplace_source.npm import stage_package
 from agenthost.builtin_plugins.installers.zip_source.staging import unpack_source, wrapped_folder
 from agenthost.builtin_plugins.support import trees
-from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.addresses import is_web, shown, without_tokens
 from agenthost.builtin_plugins.support.files import confined, read_text
 from agenthost.hookspecs import Candidate, Fault, Host, SourceRequest, Staged
 from agenthost.host import nearest

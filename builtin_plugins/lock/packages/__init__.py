@@ -1,6 +1,5 @@
 """Starts an `npx` or `uvx` server from the exact packages that agent.lock pins, with no launcher and no registry."""
 
-import re
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.hookspecs import Connection, Diagnostic, Host, Link, ServerSpec, Setting, hookimpl
 
-_LAUNCHER = r"(?i)(?:^|[/\\])(npx|npm|uvx|uv|cmd)(?:\.cmd|\.exe)?$"
+_LAUNCHERS = ("npx", "npm", "uvx", "uv", "cmd")
 
 
 def launcher_of(command: str) -> str:
     """`npx` for npx.cmd or /usr/bin/npx, and so on. Empty for any other program."""
-    match = re.search(_LAUNCHER, command)
-    return match[1].lower() if match else ""
+    name = command.lower().replace("\\", "/").rpartition("/")[2].removesuffix(".cmd").removesuffix(".exe")
+    return name if name in _LAUNCHERS else ""
 
 
 @hookimpl

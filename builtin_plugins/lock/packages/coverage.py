@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from agenthost.builtin_plugins.lock._lockfile import is_complete, lock_path, owner_of, read_lock
 from agenthost.builtin_plugins.lock.packages import package_json, records
 from agenthost.builtin_plugins.lock.packages.launchers import Unpinnable
 from agenthost.builtin_plugins.lock.packages.records import TreePin
@@ -13,6 +12,7 @@ from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted, wanted_by
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
+from agenthost.builtin_plugins.support.lockfile import is_complete, lock_path, owner_of, read_lock
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.hookspecs import Diagnostic, Fault, Host, PluginEntry, Server, ServerSpec
 

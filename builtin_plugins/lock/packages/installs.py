@@ -17,15 +17,15 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
-from agenthost.builtin_plugins.lock._lockfile import lock_path, owner_of
 from agenthost.builtin_plugins.lock.packages import npm, uv
 from agenthost.builtin_plugins.lock.packages.launchers import Installer, Request
 from agenthost.builtin_plugins.lock.packages.records import Tree, TreePin
 from agenthost.builtin_plugins.lock.packages.registries import Registry
 from agenthost.builtin_plugins.lock.store.copies import read_record, write_record
 from agenthost.builtin_plugins.support import trees
+from agenthost.builtin_plugins.support.lockfile import lock_path, owner_of
 from agenthost.builtin_plugins.support.platforms import hold_shared, try_lock, unless_held
+from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.hookspecs import Fault, Project
 from agenthost.host import notice, private_folder, short_hash
 

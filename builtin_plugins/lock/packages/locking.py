@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from agenthost.builtin_plugins.installers._common.progress import progress
-from agenthost.builtin_plugins.lock._lockfile import owner_of
 from agenthost.builtin_plugins.lock.packages import coverage, installs, npm, package_json, records, uv
 from agenthost.builtin_plugins.lock.packages.records import BUILDS, Tree
 from agenthost.builtin_plugins.lock.packages.registries import registry_for
@@ -16,7 +14,9 @@ from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted, all_wanted
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy, pinned_copies
+from agenthost.builtin_plugins.support.lockfile import owner_of
 from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.progress import progress
 from agenthost.hookspecs import Fault, Host, PluginEntry, StopRun, UsageFault
 from agenthost.host import explain, notice
 

@@ -1,5 +1,7 @@
-"""The dependencies of an installed plugin that has a package.json and no lockfile of its own."""
+"""The dependencies in a plugin's package.json. Where it has no lockfile of its own, a tree pins them."""
 
+import io
+import json
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -11,14 +13,26 @@ from agenthost.builtin_plugins.lock.packages.records import Tree, TreePin, read_
 from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.copies import Copy
 from agenthost.builtin_plugins.support import trees
-from agenthost.hookspecs import Fault, Host
+from agenthost.hookspecs import Fault, Host, declared_values
 from agenthost.host import short_hash
 
 LOCKFILE = "package-lock.json"
+_DEPENDENCY_KEYS = ("dependencies", "optionalDependencies", "devDependencies", "peerDependencies", "workspaces")
+NPM_INSTALL = ("npm", "install", "--include=optional")
 
 
 def key_of(name: str) -> str:
     return f"{name}/package.json"
+
+
+def has_dependencies(folder: Path) -> bool:
+    """Whether it has a package.json that gives npm anything to install."""
+    file = folder / "package.json"
+    try:
+        manifest = json.loads(read_file(file))
+        return any(map(manifest.get, _DEPENDENCY_KEYS))
+    except (Fault, ValueError, AttributeError, RecursionError):
+        return file.is_file()  # npm will say what is wrong with it
 
 
 def has_own_lockfile(pinned: Mapping[str, str]) -> bool:
@@ -56,8 +70,6 @@ async def install(
     host: Host, copy: Copy, pinned: Mapping[str, str], tree: Tree | None, *, confined: bool = False
 ) -> Copy:
     """Run npm, and record what it wrote as installed. Whatever else is there stays the server's own."""
-    from agenthost.builtin_plugins.installers._common.programs import install_dependencies
-
     before, lockfile = trees.hashes(copy.files), copy.files / LOCKFILE
     try:
         if tree:
@@ -72,3 +84,26 @@ async def install(
     pinned = {name: written.get(name, value) for name, value in pinned.items() if name in after or name not in before}
     inventory.record(copy.folder, pinned, inventory.recorded(copy.folder, "dependencies") | written)
     return copy._replace(dependencies=True)
+
+
+async def install_dependencies(host: Host, name: str, folder: Path, *, installed: bool, confined: bool = False) -> None:
+    """Install scripts are the plugin's code: they get none of the user's keys, and do not run outside a sandbox."""
+    from agenthost.builtin_plugins.support.programs import npm_environment, run_program
+    from agenthost.builtin_plugins.support.progress import progress
+
+    await host.require_trust()
+    if not has_dependencies(folder):
+        return
+    env = npm_environment()
+    if installed:
+        env["npm_config_package_lock"] = "true"  # whatever the user's .npmrc says
+        env["npm_config_prefer_online"] = "true"  # a cached list of versions may be older than the lockfile
+        env["npm_config_save"] = "false"  # the plugin's npm lockfile is read, and stays as it was pinned
+    table = host.config.plugins.get(name)
+    if confined or (table and any(setting.protects for setting in declared_values(table))):  # such as a sandbox
+        env["npm_config_ignore_scripts"] = "true"
+    with progress(f"Running `{' '.join(NPM_INSTALL)}` for {name}") as show:
+        try:
+            await run_program(NPM_INSTALL, folder, env, io.BytesIO(), show=show)
+        except Fault as fault:
+            raise Fault(f"{fault}\nFix that and try again. `add --no-deps` leaves dependencies out.") from None

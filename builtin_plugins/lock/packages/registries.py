@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agenthost.builtin_plugins.installers._common.programs import npm_environment, run_program
 from agenthost.builtin_plugins.lock.packages.wanted import Wanted
+from agenthost.builtin_plugins.support.programs import npm_environment, run_program
 from agenthost.hookspecs import Fault, Project
 
 # A server's own `env` may come from a plugin that nobody has accepted yet, so it chooses a registry and no more.

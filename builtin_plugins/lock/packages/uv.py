@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from agenthost.builtin_plugins.installers._common.programs import ProgramFailed
 from agenthost.builtin_plugins.lock.packages.launchers import Request
 from agenthost.builtin_plugins.lock.packages.records import BUILDS, Tree, TreePin, digest, read_file
 from agenthost.builtin_plugins.lock.packages.registries import Registry
 from agenthost.builtin_plugins.support.addresses import shown
+from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.hookspecs import Fault
 
 # From the oldest that runs agenthost, so that the tree installs for every teammate.

@@ -1,10 +1,14 @@
 """Withholds tools whose definitions are not the ones in agent.lock, which `lock` records."""
 
 from collections.abc import Generator, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agenthost.builtin_plugins.lock.pins.settings import PIN
+from agenthost.builtin_plugins.support.lockfile import read_lock
 from agenthost.hookspecs import Command, Diagnostic, Host, Setting, Tool, hookimpl
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.lock.pins.guard import Guard
 
 
 @hookimpl
@@ -12,11 +16,23 @@ def add_settings() -> list[Setting[Any]]:
     return [PIN]
 
 
+class _InForce:
+    """The guard of the lock as it was when the servers started, so that a tool which rewrites it gains nothing."""
+
+    def __init__(self, host: Host) -> None:
+        self.guard: Guard | None = None
+
+
 @hookimpl(trylast=True)  # after servers were deferred
 def before_start(host: Host) -> None:
+    lock, in_force = read_lock(host.config), host.shared(_InForce)
+    if lock is None and not host.options.locked:
+        in_force.guard = None
+        return
     from agenthost.builtin_plugins.lock.pins.guard import Guard
 
-    host.shared(Guard).read()
+    in_force.guard = Guard(host, lock)
+    in_force.guard.before_start()
 
 
 @hookimpl
@@ -28,9 +44,8 @@ def check(host: Host, locked: bool) -> Iterable[Diagnostic]:
 
 @hookimpl(wrapper=True)
 def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
-    from agenthost.builtin_plugins.lock.pins.guard import Guard
-
-    return host.shared(Guard).review((yield))
+    tools, guard = (yield), host.shared(_InForce).guard
+    return guard.review(tools) if guard else tools
 
 
 @hookimpl

@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.lock import loaded_extensions
-from agenthost.builtin_plugins.lock._lockfile import is_set_locally, lock_path, read_lock, write_lock
 from agenthost.builtin_plugins.lock.packages import coverage
 from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.store.hook_pins import lock_hooks
+from agenthost.builtin_plugins.support.lockfile import is_set_locally, lock_path, owner_of, read_lock, write_lock
 from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.hookspecs import Fault, Host, Server, ServerSpec, hookimpl
 from agenthost.host import CommandLine, echo, host_command, notice, visible, visible_json
@@ -87,7 +87,7 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
             data = read_lock(host.config) or {"tools": {}}
             before, pins = Pinned.of(data), data["tools"]
             freed = {name for name in free if not is_set_locally(host.config, name, PIN.key)}
-            dropped = {*tool_pins.stale(host, pins), *(key for key in pins if tool_pins.plugin_of(key) in freed)}
+            dropped = {*tool_pins.stale(host, pins), *(key for key in pins if owner_of(key) in freed)}
             write_lock(
                 host.config, data | before.updated(ready, dropped) | {"extensions": loaded_extensions.table(host)}
             )

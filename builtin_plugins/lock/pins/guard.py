@@ -3,12 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path, read_lock
 from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.pins.tool_pins import Change
-from agenthost.hookspecs import Diagnostic, Host, LockEnforced, PluginSettings, Server, ServerDetails, StopRun, Tool
+from agenthost.builtin_plugins.support.lockfile import lock_path, owner_of, read_lock
+from agenthost.hookspecs import (
+    Diagnostic,
+    Host,
+    Json,
+    LockEnforced,
+    PluginSettings,
+    Server,
+    ServerDetails,
+    StopRun,
+    Tool,
+)
 
 MAX_SHOWN = 20
 
@@ -18,23 +28,20 @@ def _left_out(key: str, file: str) -> str:
 
 
 class Guard:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, lock: Json | None) -> None:
+        self._host, self._has_lock = host, lock is not None
         self._file = lock_path(host.config).name
-        self._pinned = Pinned()
+        self._pinned = Pinned.of(lock)
         self._compared: dict[str, tuple[Mapping[str, Tool], ServerDetails, list[Change]]] = {}
 
-    def read(self) -> None:
-        """Only as servers start, so that a tool which rewrites the file gains nothing in this run."""
+    def before_start(self) -> None:
         host = self._host
-        lock = read_lock(host.config)
-        self._pinned, self._compared = Pinned.of(lock), {}
         for server in host.servers.values():
             if server.deferred and self._changes(server):
                 server.deferred = False  # it may be the cache that is out of date
         if not host.options.locked:
             return
-        if lock is None:
+        if not self._has_lock:
             raise StopRun(f"--locked is set, and {lock_path(host.config)} is missing. Write it with `agenthost lock`.")
         mismatches = tool_pins.mismatches(host, self._pinned.tools)
         if mismatches:
@@ -46,8 +53,8 @@ class Guard:
         """For --locked: without a pinned server, this is not the agent that was locked."""
         host = self._host
         for key, pinned in self._pinned.tools.items():
-            entry, server = host.plugins.get(tool_pins.plugin_of(key)), host.servers.get(key)
-            table = entry.settings if entry else host.config.plugins.get(tool_pins.plugin_of(key), PluginSettings())
+            entry, server = host.plugins.get(owner_of(key)), host.servers.get(key)
+            table = entry.settings if entry else host.config.plugins.get(owner_of(key), PluginSettings())
             if not (pinned and PIN.get(table) and (entry or table).enabled):
                 continue
             if server is None:

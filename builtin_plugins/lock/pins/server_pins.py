@@ -4,28 +4,22 @@ A lock of version 1 has none. Its servers' instructions were never reviewed, so 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.tool_pins import Change, decoded, encoded, pinned_name
 from agenthost.hookspecs import Host, Json, Server, ServerDetails, Tool
 
 
-@dataclass(frozen=True)
-class Pinned:
+class Pinned(NamedTuple):
     """Both tables, by `Server.key`."""
 
-    tools: Mapping[str, Json] = field(default_factory=dict)
-    servers: Mapping[str, Json] = field(default_factory=dict)
+    tools: Mapping[str, Json] = {}
+    servers: Mapping[str, Json] = {}
 
     @classmethod
     def of(cls, lock: Mapping[str, Any] | None) -> "Pinned":
-        if lock is None:
-            return cls()
-        table = lock.get("servers")
-        records = table.items() if isinstance(table, dict) else ()
-        return cls(lock["tools"], {key: record for key, record in records if isinstance(record, dict)})
+        return cls(lock.get("tools", {}), lock.get("servers", {})) if lock else cls()
 
     def changes(self, host: Host, server: Server) -> list[Change]:
         found = tool_pins.changes(host, self.tools, server)

@@ -1,13 +1,12 @@
 """The `tools` table of agent.lock: each server's reviewed definitions, and how today's differ from them."""
 
-import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.lock.pins.settings import PIN
+from agenthost.builtin_plugins.support.lockfile import owner_of
 from agenthost.hookspecs import Host, Json, Server, Tool
 from agenthost.host import visible
 
@@ -79,8 +78,7 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
         yield f"{path}: {_canonical(value)}"
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """A tool that is not as pinned. `old` is None if it is new, and `new` if it is gone.
 
     With no `tool`, it is the server's instructions.
@@ -99,14 +97,12 @@ class Change:
     @property
     def difference(self) -> str:
         """Indented lines to append to a sentence."""
+        import difflib
+
         if self.new is None:
             return ""
         lines = list(difflib.unified_diff(list(_lines(self.old)), list(_lines(self.new)), n=0))[2:]
         return "".join(f"\n  {line[0]} {visible(line[1:])}" for line in lines if line[0] != "@")
-
-
-def plugin_of(key: str) -> str:
-    return key.partition("/")[0]
 
 
 def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
@@ -115,7 +111,7 @@ def pins_for(host: Host, pins: Pins, server: Server) -> Json | None:
         return None
     if server.key in pins:
         return pins[server.key]
-    keys = [key for key in pins if plugin_of(key) == server.entry.id]
+    keys = [key for key in pins if owner_of(key) == server.entry.id]
     return (
         {name: definition for key in keys if key not in host.servers for name, definition in pins[key].items()}
         if keys
@@ -143,7 +139,7 @@ def stale(host: Host, pins: Pins) -> list[str]:
     broken = {item.plugin for item in host.diagnostics if item.broken}
 
     def is_gone(key: str) -> bool:
-        name = plugin_of(key)
+        name = owner_of(key)
         entry = host.plugins.get(name)
         if entry is None:  # the id of a rejected plugin is unknown
             return name not in host.config.plugins and broken <= host.plugins.keys()

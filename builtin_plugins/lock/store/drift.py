@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path
 from agenthost.builtin_plugins.lock.store.copies import pinned_copies
 from agenthost.builtin_plugins.lock.store.inventory import altered
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pins, declared_sources
+from agenthost.builtin_plugins.support.lockfile import lock_path
 from agenthost.hookspecs import Diagnostic, Fault, Host
 
 OTHER_SOURCE = "it was pinned from another source than the one that is declared now. Run `agenthost update {}`."

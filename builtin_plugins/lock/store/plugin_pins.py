@@ -1,13 +1,24 @@
 """The `plugins` table of agent.lock."""
 
+import re
 from collections.abc import Mapping
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from agenthost.builtin_plugins.installers._common.locations import lock_form
-from agenthost.builtin_plugins.lock._lockfile import BY_OWNER, damaged, read_lock
+from agenthost.builtin_plugins.support.addresses import without_tokens
+from agenthost.builtin_plugins.support.lockfile import BY_OWNER, damaged, read_lock
 from agenthost.hookspecs import Config
+from agenthost.host import short_hash
 
 _TYPES = {"source": str, "origin": str, "version": str, "digest": str, "resolved": dict, "dependencies": bool}
+
+
+def lock_form(source: str) -> str:
+    """Stands for a source or an origin in agent.lock: no credentials, and no path of this machine."""
+    place = re.sub(r"^(git\+|dir:|zip:|marketplace:)+", "", source)
+    if place.startswith("file://") or PureWindowsPath(place).root:
+        return f"local:{short_hash(source)}"
+    return without_tokens(source)
 
 
 def declared_sources(config: Config) -> dict[str, str]:

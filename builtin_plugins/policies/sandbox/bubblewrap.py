@@ -11,12 +11,12 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path, make_local_lock, write_lock
 from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
 from agenthost.builtin_plugins.policies.sandbox.home import private_home
 from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
 from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
 from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
+from agenthost.builtin_plugins.support.lockfile import lock_path, make_local_lock, write_lock
 from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX, DESKTOP_VARIABLES
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.hookspecs import Fault, Host

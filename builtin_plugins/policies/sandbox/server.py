@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agenthost.builtin_plugins.lock._lockfile import lock_path
 from agenthost.builtin_plugins.policies.sandbox.bubblewrap import confine
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
 from agenthost.builtin_plugins.policies.sandbox.hidden import Findings, explained, finding, start_advice
 from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
 from agenthost.builtin_plugins.policies.sandbox.settings import SANDBOX, Sandbox
 from agenthost.builtin_plugins.support.launching import relaunch
+from agenthost.builtin_plugins.support.lockfile import lock_path
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.hookspecs import (
     Connection,

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from agenthost.builtin_plugins.lock._lockfile import read_lock
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
+from agenthost.builtin_plugins.support.lockfile import read_lock
 from agenthost.hookspecs import Host, Server
 
 
