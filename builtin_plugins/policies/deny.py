@@ -33,7 +33,7 @@ def approve(call: ToolCall, tool: Tool, host: Host) -> Generator[None, Checks, C
         return checks
 
     async def check() -> None:
-        from agenthost.builtin_plugins.policies.approval.judging import refuse_denied
+        from agenthost.builtin_plugins.support.rules.judging import refuse_denied
 
         refuse_denied(Rules(host.config, ()), call, tool, host)
 

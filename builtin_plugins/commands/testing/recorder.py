@@ -7,8 +7,8 @@ from typing import Any
 from agenthost.builtin_plugins.commands.testing.recording import Content, HookRun, Spending
 from agenthost.builtin_plugins.commands.testing.trials import STEP, TRIAL, Step, Track
 from agenthost.builtin_plugins.policies.approval import ANSWERS
-from agenthost.builtin_plugins.policies.approval.judging import judge, refuse_denied
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
+from agenthost.builtin_plugins.support.rules.judging import judge, refuse_denied
 from agenthost.builtin_plugins.support.rules.lists import Rules
 from agenthost.hookspecs import (
     Compacted,

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from agenthost.builtin_plugins.policies._asking import describe, refusal
 from agenthost.builtin_plugins.policies.approval import ANSWERS
-from agenthost.builtin_plugins.policies.approval.judging import Need, judge
 from agenthost.builtin_plugins.support.lineage import root_run
 from agenthost.builtin_plugins.support.questions import turn_of
 from agenthost.builtin_plugins.support.rules import ALLOW, ASK, rules_in
+from agenthost.builtin_plugins.support.rules.judging import Need, judge
 from agenthost.builtin_plugins.support.rules.lists import Rules
 from agenthost.hookspecs import ApprovalNeeded, ApprovalRequest, Fault, Host, Run, Tool, ToolCall
 from agenthost.host import explain, visible, visible_json

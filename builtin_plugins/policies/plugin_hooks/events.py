@@ -1,5 +1,6 @@
 """The events: what hooks are told at each, and what becomes of their answers."""
 
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.policies.plugin_hooks.transcripts import write_transcript
 from agenthost.builtin_plugins.support.invocations import invoked
 from agenthost.builtin_plugins.support.lineage import agents_of, root_of
+from agenthost.builtin_plugins.support.shell_setup import setup_scripts
 from agenthost.builtin_plugins.support.wording import call_text
 from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.hookspecs import (
@@ -188,6 +190,8 @@ class Hooks:
     async def _start_session(self, run: Run, source: str) -> None:
         session = run.state(_Session)
         session.has_started, session.was_compacted = True, False
+        # A plugin's script leaves it in a file, by which the plugin's hooks know this conversation from others.
+        setup_scripts(run)["session"] = f"export CLAUDE_CODE_SESSION_ID={shlex.quote(run.conversation.id)}"
         jobs = [job for job in self._jobs("SessionStart", source=source) if matched(job[1].matcher, [source])]
         outcomes = await self._outcomes(run, jobs)
         session.notes += _context(outcomes)

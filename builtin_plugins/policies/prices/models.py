@@ -1,7 +1,7 @@
 """The models that a run may come to use, known without opening any."""
 
+from agenthost.builtin_plugins.support.agent_models import model_for
 from agenthost.builtin_plugins.support.model_names import declared_model
-from agenthost.builtin_plugins.tools.agents.models import model_for
 from agenthost.hookspecs import Host, ProviderSpec
 
 

@@ -1,4 +1,4 @@
-"""`[agents.NAME]` and `agent.aliases`."""
+"""`[agents.NAME]`."""
 
 from dataclasses import dataclass, field
 
@@ -24,4 +24,3 @@ class SubAgentSettings(Table):
 
 
 AGENTS: Setting[dict[str, SubAgentSettings]] = Setting("agents", dict[str, SubAgentSettings], {})
-ALIASES: Setting[dict[str, str]] = Setting("aliases", dict[str, str], {}, on=("agent",))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from agenthost.builtin_plugins.tools.workspace.settings import SETTINGS
@@ -11,21 +10,16 @@ from agenthost.hookspecs import (
     Handler,
     Host,
     Message,
-    Model,
     OpenModel,
     Preview,
     PromptCommand,
-    Reply,
     Report,
-    Request,
     Run,
     Setting,
     Skill,
-    Stream,
     SubAgent,
     Tool,
     ToolCall,
-    WrapperModel,
     hookimpl,
     wrap_model,
 )
@@ -105,22 +99,11 @@ def prepare_prompt(run: Run, host: Host) -> Callable[[Message], Awaitable[Messag
     return functools.partial(prepare, run, host)
 
 
-class _WithContext(WrapperModel):
-    """Adds what `prepare_prompt` noted to the system prompt."""
-
-    def __init__(self, host: Host, inner: Model) -> None:
-        super().__init__(inner)
-        self._host = host
-
-    async def reply(self, request: Request, stream: Stream) -> Reply:
-        if request.run and SETTINGS.get(self._host.config).enabled:
-            notes = (message.notes.get("workspace") for message in request.messages if message.notes)
-            context = next((note["context"] for note in notes if note and "context" in note), "")
-            if context:
-                request = replace(request, system=f"{request.system}\n\n{context}".lstrip())
-        return await self.inner.reply(request, stream)
-
-
 @hookimpl(wrapper=True, tryfirst=True)  # outside the middleware, which has to count it, and may drop the first prompt
 def provide_model(host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
-    return wrap_model((yield), functools.partial(_WithContext, host))
+    opened = yield
+    if not SETTINGS.get(host.config).enabled:
+        return opened
+    from agenthost.builtin_plugins.tools.workspace.context import WithContext
+
+    return wrap_model(opened, WithContext)

@@ -18,7 +18,7 @@ from agenthost.builtin_plugins.tools.workspace.changes import Journal
 from agenthost.builtin_plugins.tools.workspace.files import TextFile, load
 from agenthost.builtin_plugins.tools.workspace.restrictions import Restrictions
 from agenthost.builtin_plugins.tools.workspace.subfolders import INSTRUCTION_FILES
-from agenthost.hookspecs import Fault, Host, Message, Run, Text
+from agenthost.hookspecs import Fault, Host, Message, Reply, Request, Run, Stream, Text, WrapperModel
 
 MAX_CHARACTERS = 64_000  # of instructions, with their imports
 MAX_IMPORT_DEPTH = 5
@@ -102,3 +102,14 @@ async def prepare(run: Run, host: Host, prompt: Message) -> Message:
     if news:
         prompt = replace(prompt, parts=(*prompt.parts, Text(f"\n\n[{' '.join(news)}]")))
     return replace(prompt, notes={**(prompt.notes or {}), "workspace": note}) if note else prompt
+
+
+class WithContext(WrapperModel):
+    """Adds what `prepare` noted to the system prompt."""
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        notes = (message.notes.get("workspace") for message in request.messages if message.notes)
+        context = next((note["context"] for note in notes if note and "context" in note), "")
+        if request.run and context:
+            request = replace(request, system=f"{request.system}\n\n{context}".lstrip())
+        return await self.inner.reply(request, stream)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 import tomllib
@@ -240,13 +241,15 @@ def test_the_prompt_shows_everything_and_obeys_nothing(project, model):
     assert not (project.dir / "out.txt").exists()
 
 
-async def test_time_spent_asking_is_not_the_tools(project):
+async def test_time_spent_asking_is_not_the_tools(project, monkeypatch):
     class Slow:
         async def choose(self, question, choices):
-            await anyio.sleep(3.1)
+            loop = asyncio.get_running_loop()
+            now = loop.time
+            monkeypatch.setattr(loop, "time", lambda: now() + 61)
             return "once"
 
-    project.configure(servers={"s": plain_server(call_timeout=3)})
+    project.configure(servers={"s": plain_server(call_timeout=60)})
     async with open_host(project.config, person=Slow()) as host:
         assert (await host.call(ToolCall("1", *WRITE))).text == "write done"
 

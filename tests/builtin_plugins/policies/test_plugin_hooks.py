@@ -379,12 +379,12 @@ async def test_a_session_start_hook_sets_variables_for_its_conversations_command
     script = 'export STAGE="a b"\nexport PATH="$PATH:/extra"\nexport API_TOKEN=hunter2-very-s3cret-9981\n'
     source = f"open(os.environ['CLAUDE_ENV_FILE'], 'a').write({script!r})"
     configure(project, model, ("SessionStart", source), agents={"helper": {"description": "Helps."}})
-    show = {"command": 'echo "$STAGE|${PATH##*:}|$API_TOKEN|$AGENTHOST_SETUP_0"'}
+    show = {"command": 'echo "$STAGE|${PATH##*:}|$API_TOKEN|$AGENTHOST_SETUP_1|$CLAUDE_CODE_SESSION_ID"'}
     model.call("agents__run", {"agent": "helper", "prompt": "Go."}).call("shell__run", show).say("a").say("b")
     async with project.open() as host:
-        await host.run("Go.")
+        answer = await host.run("Go.")
         outside = await host.call(ToolCall("1", "shell__run", {"command": 'echo "[$STAGE]"'}))
-    assert model.results(2) == ["a b|/extra|[masked]|"]
+    assert model.results(2) == [f"a b|/extra|[masked]||{answer.conversation.id}"]
     assert outside.text == "[]"
 
 

@@ -286,3 +286,15 @@ async def test_a_projects_skill_gives_no_file_that_a_rule_or_a_guard_covers(proj
     async with project.open() as host:
         await host.run("go")
     assert [result == "the content" for result in model.results()] == [True, False, False]
+
+
+async def test_turning_it_on_takes_effect_at_a_reload_and_an_empty_agents_md_hides_nothing(project, model):
+    project.write("AGENTS.md", "")
+    project.write("CLAUDE.md", "Use tabs.")
+    project.configure(model.say("a").say("b"))
+    async with project.open() as host:
+        await host.run("Hi.")
+        project.configure(model, workspace={"enabled": True})
+        await host.reload()
+        await host.run("Hi.")
+    assert ["Use tabs." in str(request) for request in model.requests] == [False, True]

@@ -1,7 +1,8 @@
 """Which model a sub-agent uses."""
 
-from agenthost.builtin_plugins.tools.agents.settings import ALIASES
-from agenthost.hookspecs import Host, SubAgent
+from agenthost.hookspecs import Host, Setting, SubAgent
+
+ALIASES: Setting[dict[str, str]] = Setting("aliases", dict[str, str], {}, on=("agent",))
 
 
 def model_for(host: Host, agent: SubAgent, parent_model: str | None) -> str | None:
