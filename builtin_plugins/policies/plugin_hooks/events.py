@@ -136,7 +136,8 @@ class Hooks:
                 entry.id,
             )
         said = outcome.message or (outcome.reason if outcome.decision == "ask" or hook.event == "SessionStart" else "")
-        if said:
+        is_refusal = hook.event == "PreToolUse" and outcome.decision == "block" and not hook.background
+        if said and not (is_refusal and not outcome.reason):  # the refusal itself then gives the message
             run.warn(f"its {hook.event} hook says:{_quoted(self._host.secrets.mask(said))}", entry.id)
         return outcome
 
