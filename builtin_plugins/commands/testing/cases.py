@@ -127,4 +127,10 @@ def read_case(path: Path) -> Case:
         raise UsageFault(f"{path}: `prompt` is empty. Give a text, or a list of texts for several turns.")
     _require_checks(path, file.expect)
     matches, varies = _patterns(path, "expect.matches", file.expect.matches), _patterns(path, "varies", file.varies)
+    for pattern in matches:
+        if pattern.fits_any_text():
+            raise UsageFault(
+                f"{path}: `{pattern.text}` in `expect.matches` is found in any answer, so it checks nothing. "
+                "Give a pattern that a wrong answer lacks."
+            )
     return Case(path, prompts, file.expect, matches, varies, _schema(path, file.expect.schema))

@@ -46,7 +46,9 @@ def diff(recorded: str, now: str) -> str:
     shown = [_clipped(line, [other for other in lines if other[0] == opposite.get(line[0])]) for line in lines]
     if recorded.split() == now.split():  # only their spaces differ, which nobody could see
         shown = [f"{line[0]}{line[1:]!r}" if line[0] in opposite else line for line in shown]
-    return "\n".join(["--- recorded", "+++ now", *(f"{line[0]} {line[1:]}" for line in shown), *(["…"] * more)])
+    return "\n".join(
+        ["--- recorded", "+++ now", *(f"{line[0]} {line[1:]}" for line in shown), *(["…"] if more else [])]
+    )
 
 
 def difference(machine: Machine, recorded: str, now: str, varies: Sequence[Pattern] = ()) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from agenthost.hookspecs import Fault
 
@@ -34,6 +34,13 @@ class Pattern:
     def is_in(self, text: str) -> bool:
         with self._in_time():
             return self._compiled.search(text, timeout=SECONDS) is not None
+
+    def fits_any_text(self) -> bool:
+        """As `.*` and `yes|` do. One that fits the empty text may still forbid a word, a character or a length."""
+        with suppress(Fault):
+            if self.is_in("") and not re.search(r"\(\?<?!", self.text):
+                return self.is_in("".join(map(chr, range(0x20000))))
+        return False
 
     def blanked(self, text: str) -> str:
         with self._in_time():

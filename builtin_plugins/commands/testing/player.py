@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
-from agenthost.builtin_plugins.commands.testing.differences import content_text, difference, json_text
-from agenthost.builtin_plugins.commands.testing.portable import MASK, Machine
+from agenthost.builtin_plugins.commands.testing.differences import content_text, json_text
+from agenthost.builtin_plugins.commands.testing.portable import MASK
 from agenthost.builtin_plugins.commands.testing.recorder import Check, Recorder, RunHook
 from agenthost.builtin_plugins.commands.testing.recording import Call, Content, Spending, Turn
 from agenthost.builtin_plugins.commands.testing.stand_ins import FORMAT
@@ -78,10 +78,6 @@ class Player(Recorder):
     def provide_no_model(self) -> OpenModel:
         return nullcontext(_NoModel())
 
-    def _difference(self, recorded: str, now: str, track: Track | None = None) -> str:
-        """With a `track`, what its case says may vary does not count."""
-        return difference(self._host.shared(Machine), recorded, now, track.trial.case.varies if track else ())
-
     async def _tool_changes(self, track: Track, recorded: list[str], now: list[str]) -> list[str]:
         trial, known = track.trial, await self._host.tools()
         definitions = trial.recording.tools if trial.recording else {}
@@ -95,7 +91,7 @@ class Player(Recorder):
             elif definitions.get(name) != trial.tools[name]:
                 pair = (definitions.get(name), trial.tools[name])
                 old, new = (f"{each.description}\n{json_text(each.input_schema)}" if each else "" for each in pair)
-                shown = self._difference(old, new)
+                shown = trial.difference(old, new)
                 changes += [f"The definition of the tool `{name}` has changed.\n{shown}"] if shown else []
         return changes
 
@@ -103,7 +99,7 @@ class Player(Recorder):
         turn, changes = track.turn, []
         if turn.model != recorded.model:
             changes.append(f"The model{track.where} has changed.\n- {recorded.model}\n+ {turn.model}")
-        shown = self._difference(recorded.system or "", turn.system or "")
+        shown = track.trial.difference(recorded.system or "", turn.system or "")
         if shown:
             changes.append(f"The instructions{track.where} have changed.\n{shown}")
         if track.number > 1 and turn.tools is None and recorded.tools is not None:
@@ -113,11 +109,11 @@ class Player(Recorder):
     def _message_changes(self, track: Track, recorded: Turn) -> Iterator[str]:
         calls = track.transcript.turns[-2].calls if track.number > 1 else []
         for old, new in zip(track.recorded_turn(track.number - 1).calls, calls, strict=True):
-            shown = self._difference(_as_sent(old), _as_sent(new))
+            shown = track.trial.difference(_as_sent(old), _as_sent(new))
             if shown:
                 yield f"The model{track.where} would get another result for {_named(new)}\n{shown}"
         before, now = ("\n\n".join(map(content_text, turn.user)) for turn in (recorded, track.turn))
-        shown = self._difference(before, now)
+        shown = track.trial.difference(before, now)
         if shown:
             yield f"The prompt{track.where} has changed.\n{shown}"
 
@@ -196,7 +192,7 @@ class Player(Recorder):
             then = f" The model was told: {one_line(recorded.sent.text)}" if recorded and recorded.sent else ""
             trial.stop_as_stale(f"{_named(step.call)} would run, and did not when it was recorded.{then}")
         old, new = (f"{each.name} {json_text(each.final_arguments)}" for each in (recorded, step.call))
-        shown = self._difference(old, new)
+        shown = trial.difference(old, new)
         if shown:
             trial.stop_as_stale(f"A call would run with other arguments.\n{shown}")
         content = recorded.result
@@ -215,7 +211,7 @@ class Player(Recorder):
                 raise
             real = Content(text=explain(error), is_error=True)
         try:
-            shown = self._difference(content_text(recorded), content_text(real), step.track)
+            shown = step.track.trial.difference(content_text(recorded), content_text(real), may_vary=True)
         except Fault as fault:  # of a pattern, and so no result for the model
             raise StopRun(str(fault)) from None
         if shown:
@@ -228,10 +224,10 @@ class Player(Recorder):
         if self._host.options.stand_in_tools:
             return recorded
         real = await run_hook()
-        shown = self._difference(json_text(vars(recorded)), json_text(vars(real)), track)
+        shown = track.trial.difference(json_text(vars(recorded)), json_text(vars(real)), may_vary=True)
         if not shown:
             return recorded
         track.trial.problems.append(f"The answer of {name} has changed.\n{shown}")
-        is_guard = real.event in ("PreToolUse", "UserPromptSubmit")
+        is_guard = real.event in ("PreToolUse", "UserPromptSubmit", "UserPromptExpansion")
         objects = real.stop or (is_guard and (real.decision or real.new_input or not real.has_answered))
         return real if objects else recorded  # the calls are real, so a guard keeps its say

@@ -1,5 +1,6 @@
 """Putting marks in place of what differs between machines and runs, and this machine's values in place of the marks."""
 
+import hashlib
 import re
 import sys
 import tempfile
@@ -15,8 +16,7 @@ from agenthost.hookspecs import Host
 R = TypeVar("R", bound=Record)
 MASK = "[masked]"
 _MARK = re.compile(r"<agenthost:[^<>\s]+>")
-_GAP = re.compile(rf"({_MARK.pattern}|{re.escape(MASK)})")
-_ABSOLUTE = re.compile(r"(/|[A-Za-z]:\\)[^\n]*")
+_PATH_START = re.compile(r"/|[A-Za-z]:\\")
 _CONVERSATION = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{6}(\+[\w.-]+\+[0-9a-f]{8})*\b")
 # What [workspace] tells the model.
 _FACTS = re.compile(r"The platform is [^.\n]*\. Today is \d{4}-\d\d-\d\d\.")
@@ -65,8 +65,20 @@ def _folders(host: Host) -> dict[str, Path]:
     return {name: folder for name, folder in folders.items() if len(folder.parts) > 1}
 
 
+def _fingerprint(spelling: str) -> str:
+    return f"{len(spelling)}:{hashlib.sha256(spelling.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def spellings_in(text: str, fingerprints: Mapping[str, str]) -> dict[str, str]:
+    """The folders of the recording's machine that the text still names, each with its mark."""
+    lengths = {int(fingerprint.partition(":")[0]) for fingerprint in fingerprints}
+    paths = {text[match.start() : match.start() + length] for match in _PATH_START.finditer(text) for length in lengths}
+    return {path: fingerprints[_fingerprint(path)] for path in paths if _fingerprint(path) in fingerprints}
+
+
 class Machine:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, other_spellings: Mapping[str, str] | None = None) -> None:
+        """`other_spellings` are from `spellings_in`, and get their marks too."""
         self._secrets = host.secrets
         self._values: dict[str, str] = {}
         self._marks: dict[str, str] = {}
@@ -75,6 +87,7 @@ class Machine:
                 self._values[mark(name + suffix)] = spelling
                 self._marks.setdefault(spelling, mark(name + suffix))
             self._marks.setdefault(str(folder.resolve()), mark(name))
+        self._marks = {**(other_spellings or {}), **self._marks}
         # A short one, such as /app, is also the end of many other paths.
         spellings = (
             (r"(?<![\w.>-])" if spelling.count("/") == 1 else "") + re.escape(spelling)
@@ -87,28 +100,26 @@ class Machine:
         text = _FACTS.sub(f"The platform is {mark('platform')}. Today is {mark('date')}.", _NEW_DAY.sub("", text))
         return _CONVERSATION.sub(mark("conversation"), text)
 
+    def fingerprints(self, text: str) -> dict[str, str]:
+        """The marks of the folders that the text names, by what tells their paths again without holding them."""
+        return {_fingerprint(path): self._marks[path] for path in sorted(set(self._paths.findall(text)))}
+
     def restored(self, record: R) -> R:
         return restored(record, self._values)
 
 
 def fits(recorded: str, now: str) -> bool:
-    """Whether two portable texts say the same.
-
-    A secret may be known only where the recording was made, and a text may spell out that machine's folder.
-    """
-    first, *rest = _GAP.split(recorded)
+    """Whether two portable texts say the same. A secret may be known only where the recording was made."""
+    first, *rest = recorded.split(MASK)
     if not now.startswith(first):
         return False
     position = len(first)
-    for index in range(0, len(rest), 2):
-        gap, following = rest[index], rest[index + 1]
-        if now.startswith(gap + following, position):
-            position += len(gap + following)
+    for number, following in enumerate(rest, 1):
+        if now.startswith(MASK + following, position):
+            position += len(MASK + following)
             continue
-        is_last = index + 2 == len(rest)
-        end = len(now) - len(following) if is_last else now.find(following, position + 1)
-        filling = now[position:end] if end > position and now.startswith(following, end) else ""
-        if not (re.fullmatch(r"\S+", filling) if gap == MASK else _ABSOLUTE.fullmatch(filling)):
+        end = len(now) - len(following) if number == len(rest) else now.find(following, position + 1)
+        if end <= position or not now.startswith(following, end) or not re.fullmatch(r"\S+", now[position:end]):
             return False
         position = end + len(following)
     return position == len(now)

@@ -1,12 +1,11 @@
 """The extension that writes each trial down, at the model, the tools and the hooks. It lets all three be real."""
 
 import functools
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from typing import Any
 
 from agenthost.builtin_plugins.commands.testing.recording import Content, HookRun, Spending
 from agenthost.builtin_plugins.commands.testing.trials import STEP, TRIAL, Step, Track
-from agenthost.builtin_plugins.policies.approval import ANSWERS
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.rules.judging import judge, refuse_denied
 from agenthost.builtin_plugins.support.rules.lists import Rules
@@ -20,6 +19,7 @@ from agenthost.hookspecs import (
     Json,
     Model,
     OpenModel,
+    Person,
     PluginEntry,
     PluginHook,
     Reply,
@@ -73,6 +73,22 @@ class _NotingModel(WrapperModel):
         return reply
 
 
+class NotingPerson:
+    """Implements `Person`. It tells a person's refusal from a rule's."""
+
+    def __init__(self, person: Person) -> None:
+        self._person = person
+
+    async def choose(self, question: str, choices: Sequence[str]) -> str:
+        step = STEP.get()
+        if step:
+            step.was_asked = True
+        return await self._person.choose(question, choices)
+
+    async def enter(self, question: str, *, secret: bool = False) -> str:
+        return await self._person.enter(question, secret=secret)
+
+
 class Recorder:
     """`team` is agent.toml alone, and `own` has the person's files too. `Player` overrides the first four methods."""
 
@@ -89,10 +105,11 @@ class Recorder:
         return await run_hook()
 
     async def verdict(self, step: Step, check: Check) -> str | None:
+        step.was_asked = False
         try:
             return await check()
         except Denied as denial:
-            if denial.reason.startswith(ANSWERS["no"]):
+            if step.was_asked:
                 step.call.refused = denial.reason
             raise
 

@@ -42,6 +42,7 @@ def _split(text: str) -> str | list[str]:
 
 # In the file, a text of several lines is an array of them, so that a diff shows the line that changed.
 Lines = Annotated[str, BeforeValidator(_joined), PlainSerializer(_split, when_used="json")]
+Fingerprint = Annotated[str, Field(pattern=r"^[0-9]{1,4}:[0-9a-f]{16}$")]  # a path's length and digest
 Count = Literal["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
 
 
@@ -158,6 +159,8 @@ class Recording(Record):
     tools: dict[str, Definition] = Field(default_factory=dict)
     unpinned: dict[str, Offer] = Field(default_factory=dict)
     plugins: dict[str, PluginCopy] = Field(default_factory=dict)
+    # Marks for folders that the agent's own files spell out, and will spell the same way on every machine.
+    spelled_out: dict[Fingerprint, str] = Field(default_factory=dict, max_length=100)
 
 
 def _damaged(path: Path, cause: str) -> Fault:

@@ -59,7 +59,8 @@ def status_line(result: Result, *, live: bool) -> str:
     if live and runs:
         rate = f"{result.passes}/{runs} passed ({result.passes / runs:.0%}), " if runs > 1 else ""
         cost = None if result.usage.cost_usd is None else result.usage.cost_usd / runs
-        line += f"  {rate}{cost_text(cost)}, {duration_text(result.seconds / runs)}{' a run' * (runs > 1)}"
+        each = " a run" if runs > 1 else ""
+        line += f"  {rate}{cost_text(cost)}, {duration_text(result.seconds / runs)}{each}"
     return "\n".join([line, *(textwrap.indent(note, " " * 7) for note in result.notes)])
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 
 from agenthost.builtin_plugins.commands.testing.recording import Offer
 from agenthost.builtin_plugins.lock.packages.records import read_pins
@@ -9,9 +10,11 @@ from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
 from agenthost.builtin_plugins.policies.plugin_hooks import HOOKS
-from agenthost.builtin_plugins.support.lockfile import read_lock
+from agenthost.builtin_plugins.support.files import read_text
+from agenthost.builtin_plugins.support.lockfile import MAX_BYTES, lock_path, read_lock
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
-from agenthost.hookspecs import Config, Host, PluginEntry, Server, ServerDetails, Tool
+from agenthost.builtin_plugins.support.workspace_paths import workspace_root
+from agenthost.hookspecs import Config, Fault, Host, PluginEntry, Server, ServerDetails, Tool
 from agenthost.host import declared_hooks
 
 _SHORT = len("sha256:") + 12
@@ -55,6 +58,20 @@ def describe(host: Host) -> dict[str, str]:
         if info.state == "loaded" and info.origin not in ("built-in", "object") and "provide_model" in info.hooks:
             setup[f"extension {info.name}"] = info.origin
     return {key: value.strip() for key, value in sorted(setup.items())}
+
+
+def own_texts(host: Host) -> str:
+    """What the agent's files say. A path in them stays as it is written, wherever the project is."""
+    config = host.config
+    files = [lock_path(config), *workspace_root(config).glob("*.md"), *config.project.glob(".claude/*.md")]
+    files += [file for skill in host.skills.values() for file in skill.path.rglob("*.md")]
+    files += [command.path for command in host.commands.values()]
+    texts = [config.agent.instructions, *describe(host).values()]
+    texts += [text for agent in host.agents.values() for text in (agent.description, agent.instructions)]
+    for file in files:
+        with suppress(Fault):
+            texts.append(read_text(file, MAX_BYTES))
+    return "\n".join(texts)
 
 
 def changes(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

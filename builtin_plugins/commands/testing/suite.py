@@ -10,8 +10,8 @@ from agenthost.builtin_plugins.commands.testing import setup
 from agenthost.builtin_plugins.commands.testing.cases import Case
 from agenthost.builtin_plugins.commands.testing.layers import team_config
 from agenthost.builtin_plugins.commands.testing.player import Player
-from agenthost.builtin_plugins.commands.testing.portable import Machine, changed
-from agenthost.builtin_plugins.commands.testing.recorder import Recorder
+from agenthost.builtin_plugins.commands.testing.portable import Machine, changed, spellings_in
+from agenthost.builtin_plugins.commands.testing.recorder import NotingPerson, Recorder
 from agenthost.builtin_plugins.commands.testing.recording import Recording, write_recording
 from agenthost.builtin_plugins.commands.testing.results import Attempt, Result, attempt_of
 from agenthost.builtin_plugins.commands.testing.running import run_trial, side_by_side
@@ -50,8 +50,9 @@ class Suite:
         """Every server starts, so that a test never rests on cached definitions, or goes without a server."""
         options = replace(self.options, refresh=True, stand_in_model=extension is Player)
         config, extensions = team_config(self.own.path, lend=True), [extension(self._team, self.own), no_history]
+        person = self.person and NotingPerson(self.person)
         async with open_host(
-            config, options=options, extensions=extensions, person=self.person, listener=self.listener
+            config, options=options, extensions=extensions, person=person, listener=self.listener
         ) as host:
             if not options.stand_in_model:
                 await host.use_model()
@@ -76,8 +77,11 @@ class Suite:
             yield host
 
     async def _play(self, host: Host, today: dict[str, str], case: Case, recording: Recording) -> Trial:
-        trial = Trial(case, host.shared(Machine).restored(recording))
-        changes = setup.changes(recording.setup, today)
+        machine = host.shared(Machine)
+        if recording.spelled_out:
+            machine = Machine(host, spellings_in(_written(host, case), recording.spelled_out))
+        trial = Trial(case, machine, machine.restored(recording))
+        changes = setup.changes(recording.setup, {key: machine.portable(value) for key, value in today.items()})
         # They are what --live-tools is run for. A replay goes on too, to show what they do to the definitions.
         (trial.stale if host.options.stand_in_tools else trial.notes).extend(changes)
         model = host.options.model or host.config.agent.model or recording.conversation.turns[0].model
@@ -85,7 +89,7 @@ class Suite:
         return trial
 
     async def _play_all(self, host: Host, entries: Sequence[Entry], done: Callable[[Entry, Attempt], None]) -> None:
-        today = {key: host.shared(Machine).portable(value) for key, value in setup.describe(host).items()}
+        today = setup.describe(host)
 
         async def play(entry: Entry) -> None:
             assert entry.recording
@@ -120,7 +124,7 @@ class Suite:
         async with self._real_host(Recorder) as host:
 
             async def run(entry: Entry) -> None:
-                trial = Trial(entry.case)
+                trial = Trial(entry.case, host.shared(Machine))
                 await run_trial(host, trial)
                 entry.result.notes = trial.notes
                 entry.result.attempts.append(attempt_of(trial, host.secrets))
@@ -138,13 +142,13 @@ class Suite:
                 host.warn(f"a replay cannot tell when the tools of {names} change. Pin them with `agenthost lock`.")
 
             async def record(entry: Entry) -> None:
-                trial = Trial(entry.case)
+                trial = Trial(entry.case, host.shared(Machine))
                 await run_trial(host, trial)
                 entry.result.notes = trial.notes
                 entry.result.attempts.append(attempt_of(trial, host.secrets))
                 if trial.answer is None or (trial.problems and entry.case.recording.exists()):
-                    was_kept = entry.case.recording.exists()
-                    entry.result.notes.append(f"Nothing was saved{', and the old recording is kept' * was_kept}.")
+                    kept = ", and the old recording is kept" if entry.case.recording.exists() else ""
+                    entry.result.notes.append(f"Nothing was saved{kept}.")
                 else:
                     recording = Recording(
                         conversation=trial.transcript,
@@ -152,12 +156,17 @@ class Suite:
                         tools=dict(sorted(trial.tools.items())),
                         unpinned=unpinned,
                         plugins=plugin_copies(host, entry.case.prompts, trial.transcript),
+                        spelled_out=trial.machine.fingerprints(_written(host, entry.case)),
                     )
-                    entry.recording = changed(recording, host.shared(Machine).portable)
+                    entry.recording = changed(recording, trial.machine.portable)
                     await as_in_ci._replay([entry], _save)
                 self.on_result(entry.result)
 
             await side_by_side(entries, record, self.jobs)
+
+
+def _written(host: Host, case: Case) -> str:
+    return "\n".join([host.shared(setup.own_texts), *case.prompts])
 
 
 def _save(entry: Entry, replayed: Attempt) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from agenthost.builtin_plugins.commands.testing.cases import Case
+from agenthost.builtin_plugins.commands.testing.differences import difference
+from agenthost.builtin_plugins.commands.testing.portable import Machine
 from agenthost.builtin_plugins.commands.testing.recording import (
     Call,
     Content,
@@ -24,6 +26,7 @@ AS_RECORDED = "The case does not run as it was recorded."
 @dataclass
 class Trial:
     case: Case
+    machine: Machine
     recording: Recording | None = None  # the one to replay
     transcript: Transcript = field(default_factory=lambda: Transcript(turns=[Turn()]))
     tools: dict[str, Definition] = field(default_factory=dict)
@@ -35,6 +38,10 @@ class Trial:
     usage: Usage = Usage()
     unpriced: set[str] = field(default_factory=set)  # models
     seconds: float = 0
+
+    def difference(self, recorded: str, now: str, *, may_vary: bool = False) -> str:
+        """Empty if there is none that counts. With `may_vary`, what the case's `varies` matches does not."""
+        return difference(self.machine, recorded, now, self.case.varies if may_vary else ())
 
     def stop_as_stale(self, *causes: str) -> NoReturn:
         self.stale += causes
@@ -61,6 +68,7 @@ class Step:
     track: "Track"
     call: Call
     recorded: Call | None
+    was_asked: bool = False  # whether the approval check under way has asked a person
 
 
 TRIAL: ContextVar[Trial | None] = ContextVar("trial", default=None)

@@ -23,6 +23,8 @@ def test_a_wrong_case_gets_an_error_that_names_the_cause(team):
         "unknown key `promt`": f'promt = "Go."\nprompt = "Go."{EXPECT}',
         "it checks nothing": 'prompt = "Go."\n[expect]\ncontains = []',
         "has an empty text": 'prompt = "Go."\n[expect]\nmatches = [""]',
+        "`.*` in `expect.matches` is found in any": 'prompt = "Go."\n[expect]\nmatches = [".*"]',
+        "`yes|` in `expect.matches` is found in any": 'prompt = "Go."\n[expect]\nmatches = ["Done", "yes|"]',
         "a rule about arguments": f'prompt = "Go."{EXPECT}never = ["shell__run(rm *)"]',
         "`prompt` is empty": f"prompt = []{EXPECT}",
         "no usable pattern": 'prompt = "Go."\n[expect]\nmatches = ["("]',
@@ -67,6 +69,7 @@ def test_expectations_pass_and_fail_with_what_happened(team):
     echo, fail = {"name": "plain__echo", "arguments": {"times": 2}}, {"name": "plain__fail"}
     cases = [
         ("", {"matches": ["(?i)RISK"], "schema": "fits.json", "calls": [echo, fail], "never": ["plain__w*"]}),
+        ("", {"matches": ["^(?!.*sorry)", "^[^!]*$", "^.{0,500}$"]}),  # each fits the empty text, and is a check
         ('to contain "high"', {"contains": ["high"]}),
         ("to match `^low`", {"matches": ["^low"]}),
         ("took over 1 s", {"matches": ["(a|aa)+$"]}),
@@ -81,10 +84,10 @@ def test_expectations_pass_and_fail_with_what_happened(team):
         team.case(number, **expect)
         team.recording(number).write_bytes(team.recording("recorded").read_bytes())
     found = messages(team, "--junit", "out/junit.xml", code=1)
-    assert found["0"] == "" and "→ hihi" in found["1"]
+    assert found["0"] == found["1"] == "" and "→ hihi" in found["2"]
     assert {cause: found[str(at)] for at, (cause, _) in enumerate(cases) if cause not in found[str(at)]} == {}
     suite = ElementTree.parse(team.project.dir / "out/junit.xml").find("testsuite")
-    assert (suite.get("tests"), suite.get("failures"), len(suite.findall("testcase/failure"))) == ("11", "9", 9)
+    assert (suite.get("tests"), suite.get("failures"), len(suite.findall("testcase/failure"))) == ("12", "9", 9)
 
 
 def test_a_replay_is_priced_as_of_today(team):

@@ -167,6 +167,24 @@ def test_a_commands_inline_shell_line_is_replayed_with_a_provider_that_only_one_
     assert not (clone.dir / "made").exists()
 
 
+def test_a_folder_that_the_agent_spells_out_fits_only_that_spelling(team):
+    project = team.project
+    team.configure(servers={}, shell={"enabled": True}, workspace={"enabled": True})
+    project.write("AGENTS.md", f"Reports go in {project.dir}/out.\n")
+    project.write(".claude/commands/go.md", f"We have !`echo {project.dir}/in`\n")
+    team.case(prompt="/go")
+    team.model.say("Done.")
+    team.record("--yes")
+    assert str(project.dir) not in team.recording().read_text()
+    clone = team.clone()
+    assert "1 passed" in clone.run("test").stdout
+    for file in ("AGENTS.md", ".claude/commands/go.md"):
+        original = (clone.dir / file).read_text()
+        clone.write(file, original.replace(str(project.dir), "/srv/elsewhere"))
+        assert "/srv/elsewhere" in clone.run("test", code=1).stdout
+        clone.write(file, original)
+
+
 def test_a_call_that_no_rule_allows_any_more_fails_and_an_approved_one_does_not_ask(team):
     team.configure(tools={"allow": ["plain__write"]})
     team.case()
