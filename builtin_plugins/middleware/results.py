@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agenthost.builtin_plugins.middleware._following import Follower
 from agenthost.hookspecs import (
@@ -47,6 +48,10 @@ READ = Tool(
 )
 
 
+def _id(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
 class _Results:
     """The conversation stores each result whole. Only requests are cut, so a resumed one can still read on."""
 
@@ -64,19 +69,21 @@ class _Results:
         )
 
     def cut(self, part: Part) -> Part:
-        if not isinstance(part, ToolResult) or len(text := part.text) <= self.limit:
+        text = part.text if isinstance(part, ToolResult) else ""
+        if not isinstance(part, ToolResult) or len(text) <= self.limit:
             return part
-        name = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+        name = _id(text)
         self._whole[name] = part
         media = (item for item in part.parts if not isinstance(item, Text))
         return replace(part, parts=(Text(self._page(name, text, 0)), *media), structured=None)
 
-    async def read(self, call: ToolCall) -> ToolResult:
-        name, offset, wanted = (
-            str(call.arguments.get("id")),
-            call.arguments.get("offset") or 0,
-            call.arguments.get("find"),
-        )
+    async def read(self, run: Run, call: ToolCall) -> ToolResult:
+        name = str(call.arguments.get("id"))
+        offset, wanted = call.arguments.get("offset") or 0, call.arguments.get("find")
+        if name not in self._whole:  # a resumed run may begin with this call, before any request
+            for part in (part for message in run.conversation.messages for part in message.parts):
+                if isinstance(part, ToolResult) and _id(part.text) == name:
+                    self._whole[name] = part
         if name not in self._whole:
             raise Fault(f"No result has the id `{name}`. Use the id from the note at the end of a cut result.")
         text = self._whole[name].text
@@ -130,7 +137,7 @@ class _Cutter:
                 results.limit = limit
                 if request.run:
                     request.run.annotate(_NOTE, limit)
-            parts = tuple(map(results.cut, message.parts))
+            parts = tuple(map(results.cut, message.parts)) if message.role == "tool" else message.parts
             self.any_cut |= parts != message.parts
             self.messages.append(message if parts == message.parts else replace(message, parts=parts))
 
@@ -147,7 +154,7 @@ def list_tools() -> list[Tool]:
 
 @hookimpl
 def route_call(tool: Tool, run: Run) -> Handler | None:
-    return run.state(_Results).read if tool.name == READ.name and not tool.plugin else None
+    return partial(run.state(_Results).read, run) if tool.name == READ.name and not tool.plugin else None
 
 
 @hookimpl(wrapper=True)

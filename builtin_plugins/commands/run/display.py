@@ -49,10 +49,8 @@ def nesting(conversation: str) -> str:
 
 
 def _is_older_output(event: Event, latest: CallOutput) -> bool:
-    return isinstance(event, CallOutput) and (event.conversation, event.call_id) == (
-        latest.conversation,
-        latest.call_id,
-    )
+    is_same_call = isinstance(event, CallOutput) and event.call_id == latest.call_id
+    return is_same_call and event.conversation == latest.conversation
 
 
 class Display(ABC):

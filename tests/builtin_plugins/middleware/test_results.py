@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from agenthost.hookspecs import Conversation
+from agenthost.hookspecs import ApprovalNeeded, Conversation
 from agenthost.host import open_host
 from agenthost.host.testing import completion
 from support.project import plain_server
@@ -42,6 +42,24 @@ async def test_five_megabytes_can_be_searched_after_a_resume(project, model):
     assert "needle" in found
     assert "No result has the id" in unknown
     assert max(len(seen["raw"]) for seen in model.seen) < 200_000
+
+
+@pytest.mark.anyio
+async def test_a_page_is_read_where_a_new_process_goes_on_with_that_call(project, model):
+    def write_and_read_on(exchange):
+        arguments = re.findall(r"results__read with (\{.*?\})", str(exchange.body["messages"]))[-1]
+        exchange.reply(completion(calls=[("plain__write", {"path": "made"}), ("results__read", arguments)]))
+
+    project.configure(model, servers={"plain": plain_server()})
+    model.call("plain__echo", {"text": "x" * 50_000 + "the end"}).then(write_and_read_on).say("read")
+    conversation = Conversation()
+    async with project.open() as host:
+        with pytest.raises(ApprovalNeeded):
+            await host.run("go", conversation)
+    project.configure(model, servers={"plain": plain_server()}, tools={"allow": ["plain__write"]})
+    async with project.open() as host:
+        await host.run(None, conversation)
+    assert model.results()[-1].endswith("the end")
 
 
 def test_call_prints_a_large_result_whole(project):

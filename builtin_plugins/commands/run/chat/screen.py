@@ -59,9 +59,8 @@ class Screen(Display):
         self._busy_since: float | None = None
         self._last_kind = ""
         self._warned: set[Diagnostic] = set()
-        self._calls: dict[
-            tuple[str, str], tuple[ToolCall, list[Text]]
-        ] = {}  # by conversation and id, with its progress
+        # By conversation and id, each with its lines of progress.
+        self._calls: dict[tuple[str, str], tuple[ToolCall, list[Text]]] = {}
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
         self._streamed = self._awaiting_model = self._summarising = False

@@ -18,14 +18,8 @@ from agenthost.hookspecs import Conversation, Fault, Host, PromptCommand, Skill
 from agenthost.host import nearest, visible
 
 _COMMAND = re.compile(r"/([\w.:-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
-_FAMILIAR = {
-    "clear": "new",
-    "quit": "exit",
-    "mcp": "plugins",
-    "skills": "skill",
-    "context": "usage",
-    "rewind": "undo",
-}  # from other hosts
+# Other hosts' names for the same commands.
+_ALIASES = {"clear": "new", "quit": "exit", "mcp": "plugins", "skills": "skill", "context": "usage", "rewind": "undo"}
 KEYS = (
     "Enter sends. Alt-Enter, or \\ then Enter, starts a new line. @ attaches a file. Up recalls. Esc interrupts. "
     "What you send while the agent works joins its next turn. Ctrl-D leaves."
@@ -101,7 +95,8 @@ async def _compact(chat: Chat, focus: str) -> None:
 
 
 async def _attach(chat: Chat, path: str) -> None:
-    file = Path(os.path.expanduser(path.strip("'\"")))  # a terminal quotes a file that is dropped on it
+    path = os.path.expanduser(path.strip("'\""))  # a terminal quotes or escapes a file that is dropped on it
+    file = Path(path if os.path.exists(path) else re.sub(r"\\(\W)", r"\1", path))
     chat.attached.append(attachment(file))
     chat.screen.note(f"{file.name} goes with your next message.")
 
@@ -144,7 +139,7 @@ async def handle(chat: Chat, line: str) -> None:
     if is_plugins or not match:
         return await chat.send(chat.invocation(line))
     name, rest = match[1] or "help", (match[2] or "").strip()
-    command = COMMANDS.get(_FAMILIAR.get(name, name))
+    command = COMMANDS.get(_ALIASES.get(name, name))
     if command is None:
         hint = nearest(f"/{name}", [f"/{known}" for known in (*COMMANDS, *prompt_commands(chat.host))], 0.7)
         raise Fault(f"There is no command /{name}.{hint} See /help. To send it as a message, put a space first.")

@@ -84,7 +84,7 @@ def test_keys_typed_ahead_never_answer_a_question_and_no_output_covers_one(proje
     window.press("always\r")
     window.see("Next: always")
     go.touch()
-    window.see("[once /")
+    window.until(lambda: window.lines[-1].endswith("no]"))
     question = window.text
     done.touch()
     wait_until(lambda: any('"dug"' in file.read_text() for file in project.state.rglob("*.jsonl")))
@@ -146,7 +146,8 @@ def test_skills_prompts_attachments_and_the_model(project, model, chat):
     )
     window = chat()
     assert "Write [red]verse" in window.enter("/skill")
-    window.enter("/attach 'my notes.txt'")
+    for dropped in ("'my notes.txt'", "my\\ notes.txt"):
+        assert "goes with your next message" in window.enter(f"/attach {dropped}")
     assert window.enter("/haiku on rain") == "A"
     assert all(text in said(model)[-1] for text in ("on rain", "Use three lines.", "remember"))
 
