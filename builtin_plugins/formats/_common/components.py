@@ -16,19 +16,17 @@ from agenthost.hookspecs import Bindings, Diagnostic, Fault, Report, Scalar, Ski
 MAX_SERVERS = 100
 
 
-def read_skills(
-    root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1, nested: bool = False
-) -> list[Skill]:
-    """The skills under a folder of the plugin, which may be absent. With `nested`, a skill may hold others."""
+def read_skills(root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1) -> list[Skill]:
+    """The skills under a folder of the plugin, which may be absent."""
     if not os.path.lexists(root / location):
         return []
     try:
         confined(root / location, root)
-        folders = list(skill_folders(root / location, depth, nested))
+        folders = list(skill_folders(root / location, depth))
     except Fault as fault:
         report(skipped("skills", fault, location))
         return []
-    return [skill for folder in folders if (skill := read_skill(folder, report, root=root, strict=strict))]
+    return list(filter(None, (read_skill(folder, report, root=root, strict=strict) for folder in folders)))
 
 
 def check_count(declared: Sized) -> None:

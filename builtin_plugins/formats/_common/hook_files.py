@@ -1,26 +1,25 @@
 """A plugin's hooks, in Claude Code's form."""
 
 import os
-from collections.abc import Iterator
-from typing import Any, get_args, get_type_hints
-
-from pydantic import Field
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, get_args, get_type_hints
 
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
-from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
+from agenthost.builtin_plugins.formats._common.shapes import Filled, Rule, Shape, parse, skipped
 from agenthost.hookspecs import Fault, Json, PluginHook, Report
 
 MAX_HOOKS = 200
 DEFAULT_FILES = ("hooks/hooks.json", "hooks.json")
 _EVENTS = get_args(get_type_hints(PluginHook)["event"])
+_SECONDS = Rule(lambda seconds: seconds is None or 0 < seconds < 1e9, "should be a number of seconds, above 0")
 
 
 class _Handler(Shape):
-    command: str = Field(min_length=1)
-    args: list[str] | None = None
-    condition: str = Field("", alias="if")
-    timeout: float | None = Field(None, gt=0)
-    background: bool = Field(False, alias="async")
+    command: Filled
+    args: Sequence[str] | None = None
+    condition: Annotated[str, "if"] = ""
+    timeout: Annotated[float | None, _SECONDS] = None
+    background: Annotated[bool, "async"] = False
     asyncRewake: bool = False
 
 
@@ -55,8 +54,9 @@ def _hook(event: Any, matcher: Any, data: Json) -> PluginHook:
     if not isinstance(matcher, str):
         raise Fault("`matcher` should be text.")
     args = None if handler.args is None else tuple(handler.args)
+    timeout = None if handler.timeout is None else float(handler.timeout)
     background = handler.background or handler.asyncRewake
-    return PluginHook(event, handler.command, args, matcher, handler.condition, handler.timeout, background)
+    return PluginHook(event, handler.command, args, matcher, handler.condition, timeout, background)
 
 
 def read_hooks(manifest: Manifest, report: Report) -> tuple[list[PluginHook], list[str]]:

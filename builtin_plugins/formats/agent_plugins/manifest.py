@@ -2,18 +2,29 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-from pydantic import Field, field_validator
+from typing import Annotated, Any
 
 from agenthost.builtin_plugins.formats._common.components import read_skills
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, claude_manifest
 from agenthost.builtin_plugins.formats._common.parts import with_hooks, with_ignored, with_prompts
-from agenthost.builtin_plugins.formats._common.shapes import ClosedShape, Shape, parse_manifest, report_unknown, skipped
+from agenthost.builtin_plugins.formats._common.shapes import (
+    ClosedShape,
+    Rule,
+    Shape,
+    parse_manifest,
+    report_unknown,
+    skipped,
+)
 from agenthost.builtin_plugins.formats.agent_plugins.servers import read_servers, schema_problem
 from agenthost.builtin_plugins.tools.skills.files import SKILL_FILE, holds_skill
 from agenthost.hookspecs import Diagnostic, Fault, Plugin, Rejected, Report
+
+_NAME = Rule(
+    re.compile(r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?").fullmatch,
+    "should be 1 to 64 of a-z, 0-9, '-' and '.', start and end with a letter or digit, and have no '--' or '..'",
+)
 
 
 class Author(ClosedShape):
@@ -23,26 +34,16 @@ class Author(ClosedShape):
 
 
 class Package(Shape):
-    schema_: str = Field(alias="$schema")
-    name: str
+    schema: Annotated[str, "$schema"]
+    name: Annotated[str, _NAME]
     version: str = ""
     description: str = ""
-    author: Author = Field(default_factory=Author)
+    author: Author = Author()
     homepage: str = ""
     repository: str = ""
     license: str = ""
-    keywords: list[str] = Field(default_factory=list)
-    extensions: Any = Field(default_factory=dict)  # §8.1: the host implements no namespace, so it validates none
-
-    @field_validator("name")
-    @classmethod
-    def _usable(cls, name: str) -> str:
-        if not re.fullmatch(r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?", name):
-            raise ValueError(
-                "should be 1 to 64 of a-z, 0-9, '-' and '.', start and end with a letter or digit, "
-                "and have no '--' or '..'"
-            )
-        return name
+    keywords: Sequence[str] = ()
+    extensions: Any = None  # §8.1: the host implements no namespace, so it validates none
 
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
@@ -51,7 +52,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         raise Rejected(problem, format=manifest.format, path=manifest.file)
     package = parse_manifest(Package, manifest)
     report_unknown(package, manifest.file, report)
-    if not isinstance(package.extensions, dict):
+    if not isinstance(manifest.data.get("extensions", {}), dict):
         report(Diagnostic("warning", "`extensions` is ignored. It should be an object.", manifest.file))
     skills = read_skills(manifest.root, "skills", report, strict=True)
     servers, declared = read_servers(manifest.root, report)

@@ -2,11 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import Field
+from typing import Annotated, Any
 
 from agenthost.builtin_plugins.formats._common.components import (
     check_count,
@@ -26,22 +25,22 @@ _PLACEHOLDER = re.compile(r"\$\{(PLUGIN_ROOT|PLUGIN_DATA)\}")
 
 
 class Servers(ClosedShape):
-    schema_: str = Field(alias="$schema")
-    mcpServers: dict[str, Any]
+    schema: Annotated[str, "$schema"]
+    mcpServers: Mapping[str, Any]
 
 
 class Stdio(ClosedShape):
     type: str
     command: Filled
-    args: list[str] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = {}
     cwd: str = _ROOT
 
 
 class Remote(ClosedShape):
     type: str
     url: Filled
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: Mapping[str, str] = {}
 
 
 def schema_problem(data: Json, kind: str) -> str | None:
@@ -129,7 +128,8 @@ def _bind(spec: ServerSpec, bindings: Bindings) -> ServerSpec:
         cwd = inside(Path(expand(spec.cwd)), bindings.data.resolve(), f"{where}.cwd", "the plugin's data folder")
     else:
         cwd = inside(root / expand(spec.cwd), root, f"{where}.cwd")
-    if (command := spec.command).startswith("./"):
+    command = spec.command
+    if command.startswith("./"):
         inside(root / command, root, f"{where}.command")
         command = str(root / command)  # not resolved, since a program may go by the name of its link
     env = {name: expand(value) for name, value in spec.env.items()}

@@ -1,32 +1,21 @@
 """A Claude Code plugin, or its near twin for Codex or Cursor."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
-from pydantic import Field
-
-from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, as_text, read_skills
+from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, read_skills
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
+from agenthost.builtin_plugins.formats._common.options import Option
 from agenthost.builtin_plugins.formats._common.parts import declared_paths, with_hooks, with_ignored, with_prompts
 from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse_manifest, skipped
 from agenthost.builtin_plugins.formats.claude.servers import read_servers, server_sources, variables
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.builtin_plugins.support.bundles import bundle_file, is_bundle
 from agenthost.builtin_plugins.tools.skills.files import GROUPING_DEPTH, SKILL_FILE, holds_skill, read_skill
-from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Report, Skill
+from agenthost.hookspecs import Diagnostic, Fault, Plugin, Report, Skill
 
 _READ = ("skills", "commands", "agents", "hooks", "mcpServers")
-
-
-class Option(Shape):
-    type: str = "string"
-    title: str = ""
-    description: str = ""
-    sensitive: bool = False
-    required: bool = False
-    default: Any = None
 
 
 class Package(Shape):
@@ -36,7 +25,7 @@ class Package(Shape):
     displayName: str = ""
     version: str | None = None
     description: str | None = None
-    userConfig: dict[str, Option] = Field(default_factory=dict)
+    userConfig: Mapping[str, Option] = {}
 
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
@@ -48,7 +37,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
             replace(skill, name=package.name) if (skill.path, skill.name) == unnamed else skill for skill in skills
         ]
     servers, declared = read_servers(manifest, report)
-    config = {key: _config_field(key, option) for key, option in package.userConfig.items()}
+    config = {key: option.as_field(key) for key, option in package.userConfig.items()}
     needed = variables(servers)
     files = [source for source in server_sources(manifest) if isinstance(source, str)]
     for source in filter(is_bundle, files[:MAX_SERVERS]):
@@ -86,12 +75,6 @@ def _read_bundle(manifest: Manifest, source: str, report: Report) -> Plugin | No
         return None
 
 
-def _config_field(key: str, option: Option) -> ConfigField:
-    kind: Any = "password" if option.sensitive else option.type if option.type in ("number", "boolean") else "string"
-    default = None if option.default is None else as_text(option.default)
-    return ConfigField(key, option.title, kind, default, option.required, option.description)
-
-
 def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
     """The manifest's paths add to skills/."""
     root, declared = manifest.root, manifest.data.get("skills") or []
@@ -101,16 +84,17 @@ def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:
 
 
 def _skills(manifest: Manifest, report: Report) -> list[Skill]:
-    root, nested = manifest.root, manifest.file.startswith(".codex")  # only Codex looks for skills within skills
+    root = manifest.root
     reported: dict[Diagnostic, None] = {}  # two locations may lead to one skill
     found: dict[str, Skill] = {}
     for location in dict.fromkeys(_skill_locations(manifest, report)):
         if location != "skills" and holds_skill(root / location):
             skills = [read_skill(root / location, reported.setdefault, root=root)]
         else:
-            skills = [*read_skills(root, location, reported.setdefault, depth=GROUPING_DEPTH, nested=nested)]
+            skills = [*read_skills(root, location, reported.setdefault, depth=GROUPING_DEPTH)]
         for skill in filter(None, skills):
-            if (winner := found.setdefault(skill.name, skill)).path != skill.path:
+            winner = found.setdefault(skill.name, skill)
+            if winner.path != skill.path:
                 used, ignored = ((each.path.relative_to(root) / SKILL_FILE).as_posix() for each in (winner, skill))
                 reported.setdefault(
                     skipped("skill", Fault(f"{used} is named `{skill.name}` too. Rename one."), ignored)

@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-from pydantic import AliasChoices, Field
+from typing import Annotated, Any
 
 from agenthost.builtin_plugins.formats._common.components import (
     as_text,
@@ -17,7 +15,7 @@ from agenthost.builtin_plugins.formats._common.components import (
     review_url,
 )
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
-from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, skipped
+from agenthost.builtin_plugins.formats._common.shapes import Rule, Shape, parse, skipped
 from agenthost.builtin_plugins.support.bundles import is_bundle
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, OAuthClient, Report, ServerSpec
 
@@ -33,19 +31,19 @@ _FROM_HOST = re.compile(r"(CLAUDE_|CURSOR_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DI
 
 
 class OAuth(Shape):
-    clientId: str = Field("", validation_alias=AliasChoices("clientId", "client_id"))
-    callbackPort: int = Field(0, ge=0, lt=65536)
-    scopes: str | list[str] = ""
+    clientId: Annotated[str, "clientId", "client_id"] = ""
+    callbackPort: Annotated[int, Rule(lambda port: 0 <= port < 65536, "should be a port, up to 65535")] = 0
+    scopes: str | Sequence[str] = ""
 
 
 class Entry(Shape):
     type: str = ""
     command: str = ""
-    args: list[str] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = {}
     cwd: str = ""
     url: str = ""
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     bearer_token_env_var: str = ""
     oauth: OAuth | bool = False
 
@@ -102,17 +100,19 @@ def _server(name: str, data: Any, file: str, report: Report) -> ServerSpec:
     transport = _TRANSPORTS.get(entry.type or ("http" if "url" in data and not entry.command else "stdio"))
     if transport is None:
         raise Fault(f'the type `{entry.type}` is not supported. Use "stdio", "http" or "sse".')
-    if not getattr(entry, field := "command" if transport == "stdio" else "url").strip():
+    field = "command" if transport == "stdio" else "url"
+    if not getattr(entry, field).strip():
         raise Fault(f"`{name}.{field}` is missing or empty. Give it a value.")
-    if entry.model_extra:
-        ignored = ", ".join(f"`{key}`" for key in entry.model_extra)
+    if entry.unknown:
+        ignored = ", ".join(f"`{key}`" for key in entry.unknown)
         report(Diagnostic("info", f"server `{name}`: ignored, as not supported: {ignored}.", file))
     if transport == "stdio":
         return ServerSpec(name, transport, entry.command, tuple(entry.args), entry.env, entry.cwd, bind=_bind)
     review_url(entry.url, f"{name}.url", file, report)
     token = {"Authorization": f"Bearer ${{{entry.bearer_token_env_var}}}"} if entry.bearer_token_env_var else {}
-    check_headers({key: value.strip() for key, value in (token | entry.headers).items()}, f"{name}.headers")
-    spec = ServerSpec(name, transport, url=entry.url, headers=token | entry.headers, bind=_bind)
+    headers = {**token, **entry.headers}
+    check_headers({key: value.strip() for key, value in headers.items()}, f"{name}.headers")
+    spec = ServerSpec(name, transport, url=entry.url, headers=headers, bind=_bind)
     if isinstance(entry.oauth, bool):
         return spec
     oauth = entry.oauth
@@ -126,7 +126,8 @@ def variables(servers: Sequence[ServerSpec]) -> dict[str, bool]:
     for spec in servers:
         for text in (spec.command, *spec.args, *spec.env.values(), spec.cwd, spec.url, *spec.headers.values()):
             for match in _PLACEHOLDER.finditer(text):
-                if not _FROM_HOST.fullmatch(name := match["name"]):
+                name = match["name"]
+                if not _FROM_HOST.fullmatch(name):
                     required[name] = required.get(name, False) or match["default"] is None
                 for inner in _PLACEHOLDER.finditer(match["default"] or ""):
                     if not _FROM_HOST.fullmatch(inner["name"]):
@@ -151,17 +152,17 @@ def _bind(spec: ServerSpec, bindings: Bindings) -> ServerSpec:
     if spec.url:
         url = expand(spec.url)
         # An optional key that is unset must not become an empty header, which would stand in the way of OAuth.
-        headers = {name: value for name, text in spec.headers.items() if (value := expand(text).strip())}
+        headers = {name: expand(text).strip() for name, text in spec.headers.items() if expand(text).strip()}
         check_url(url, "url")
         check_headers(headers, "headers")
         return replace(spec, url=url, headers=headers)
     root, command = bindings.root, expand(spec.command)
     # These hosts start a server in the project, unless it is one that runs the plugin's files by relative paths.
-    at_home = spec.cwd or any(not os.path.isabs(arg) and os.path.isfile(root / arg) for arg in spec.args)
+    is_in_plugin = spec.cwd or any(not os.path.isabs(arg) and os.path.isfile(root / arg) for arg in spec.args)
     return replace(
         spec,
         command=str(root / command) if "/" in command else command,
         args=tuple(map(expand, spec.args)),
         env={name: expand(value) for name, value in spec.env.items()} | folders,
-        cwd=str(root / expand(spec.cwd) if at_home else bindings.project),
+        cwd=str(root / expand(spec.cwd) if is_in_plugin else bindings.project),
     )

@@ -1,18 +1,14 @@
 """A bundle's manifest.json, from DXT 0.1 to MCPB 0.4."""
 
-import json
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from pydantic import Field
-
-from agenthost.builtin_plugins.formats._common.components import as_text
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, as_id
 from agenthost.builtin_plugins.formats._common.shapes import Filled, Shape, parse_manifest, skipped
-from agenthost.builtin_plugins.formats.mcpb.variables import Option, bind, unknown_variables
+from agenthost.builtin_plugins.formats.mcpb.variables import BundleOption, bind, unknown_variables
 from agenthost.builtin_plugins.support.bundles import FOLDER
 from agenthost.builtin_plugins.support.platforms import PYTHON
 from agenthost.hookspecs import ConfigField, Diagnostic, Fault, Plugin, Rejected, Report, ServerSpec
@@ -23,23 +19,23 @@ _RUNNERS = {"node": ["node"], "python": [PYTHON], "uv": ["uv", "run", "--directo
 
 class Launch(Shape):
     command: str = ""
-    args: list[str] | None = None
-    env: dict[str, str] = Field(default_factory=dict)
+    args: Sequence[str] | None = None
+    env: Mapping[str, str] = {}
 
 
 class McpConfig(Launch):
-    platform_overrides: dict[str, Launch] = Field(default_factory=dict)
+    platform_overrides: Mapping[str, Launch] = {}
 
 
 class Server(Shape):
     type: str
     entry_point: str = ""
-    mcp_config: McpConfig = Field(default_factory=McpConfig)
+    mcp_config: McpConfig = McpConfig()
 
 
 class Compatibility(Shape):
-    platforms: list[str] = Field(default_factory=list)
-    runtimes: dict[str, str] = Field(default_factory=dict)
+    platforms: Sequence[str] = ()
+    runtimes: Mapping[str, str] = {}
 
 
 class Bundle(Shape):
@@ -52,8 +48,8 @@ class Bundle(Shape):
     version: str | None = None
     description: str = ""
     server: Server
-    compatibility: Compatibility = Field(default_factory=Compatibility)
-    user_config: dict[str, Option] = Field(default_factory=dict)
+    compatibility: Compatibility = Compatibility()
+    user_config: Mapping[str, BundleOption] = {}
 
 
 def read_plugin(manifest: Manifest, report: Report, packed: Collection[str] | None = None) -> Plugin:
@@ -97,7 +93,7 @@ def _server(name: str, bundle: Bundle, manifest: Manifest, packed: Collection[st
         raise Fault(f"it runs only on {', '.join(platforms)}, and this is {sys.platform}.")
     base = server.mcp_config
     override = base.platform_overrides.get(sys.platform, Launch())
-    command, env = override.command or base.command, base.env | override.env
+    command, env = override.command or base.command, {**base.env, **override.env}
     args = (base.args if override.args is None else override.args) or []
     if not command:
         if server.type not in _RUNNERS or not server.entry_point:
@@ -112,12 +108,8 @@ def _server(name: str, bundle: Bundle, manifest: Manifest, packed: Collection[st
     return ServerSpec(name, "stdio", command, tuple(args), env, bind=partial(bind, bundle.user_config))
 
 
-def _config_field(key: str, option: Option) -> ConfigField:
-    is_typed = option.type in ("number", "boolean") and not option.multiple
-    kind: Any = "password" if option.sensitive else option.type if is_typed else "string"
-    if option.default in (None, "", []):
-        default = None
-    else:
-        default = json.dumps(option.default) if isinstance(option.default, list) else as_text(option.default)
-    label = f'{option.title or key} (one, or several as ["a", "b"])' if option.multiple else option.title
-    return ConfigField(key, label, kind, default, option.required, option.description)
+def _config_field(key: str, option: BundleOption) -> ConfigField:
+    field = option.as_field(key)
+    if option.default in ("", []):
+        field = replace(field, default=None)
+    return replace(field, label=f'{option.title or key} (one, or several as ["a", "b"])') if option.multiple else field

@@ -7,23 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from agenthost.builtin_plugins.formats._common.components import as_text, plugin_folders
-from agenthost.builtin_plugins.formats._common.shapes import Shape
+from agenthost.builtin_plugins.formats._common.options import Option
 from agenthost.hookspecs import Bindings, Fault, ServerSpec
 
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 
 
-class Option(Shape):
-    type: str = "string"
-    title: str = ""
-    description: str = ""
-    required: bool = False
-    sensitive: bool = False
-    multiple: bool = False
-    default: Any = None
+class BundleOption(Option):
     min: float | None = None
     max: float | None = None
 
@@ -38,20 +30,21 @@ def _expand(text: str, values: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda match: values.get(match[1], match[0]), text)
 
 
-def unknown_variables(spec: ServerSpec, options: Mapping[str, Option]) -> list[str]:
+def unknown_variables(spec: ServerSpec, options: Mapping[str, BundleOption]) -> list[str]:
     known = {*_fixed(Path()), *(f"user_config.{key}" for key in options)}
     used = {name for text in (spec.command, *spec.args, *spec.env.values()) for name in _VARIABLE.findall(text)}
     return [f"${{{name}}}" for name in sorted(used - known)]
 
 
-def _values(key: str, option: Option, bindings: Bindings) -> list[str]:
-    """None for an option that is not set, and several only where it is `multiple`."""
+def _values(key: str, option: BundleOption, bindings: Bindings) -> list[str]:
+    """Empty for an option that is not set, and several only where it is `multiple`."""
     value = bindings.config.get(key, "")
     if isinstance(value, int | float):
-        for bound, word, sign in ((option.min, "least", 1), (option.max, "most", -1)):
-            if bound is not None and (value - bound) * sign < 0:
-                step = f"Correct it with `agenthost set {bindings.plugin} {key}`."
-                raise Fault(f"config `{key}` should be at {word} {bound:g}. {step}")
+        step = f"Correct it with `agenthost set {bindings.plugin} {key}`."
+        if option.min is not None and value < option.min:
+            raise Fault(f"config `{key}` should be at least {option.min}. {step}")
+        if option.max is not None and value > option.max:
+            raise Fault(f"config `{key}` should be at most {option.max}. {step}")
     values = [] if value == "" else [as_text(value)]
     if option.multiple and isinstance(value, str) and value.startswith("["):
         with suppress(ValueError, RecursionError):
@@ -64,7 +57,7 @@ def _values(key: str, option: Option, bindings: Bindings) -> list[str]:
     return values
 
 
-def bind(options: Mapping[str, Option], spec: ServerSpec, bindings: Bindings) -> ServerSpec:
+def bind(options: Mapping[str, BundleOption], spec: ServerSpec, bindings: Bindings) -> ServerSpec:
     chosen = {f"user_config.{key}": _values(key, option, bindings) for key, option in options.items()}
     values = _fixed(bindings.root) | {name: ",".join(items) for name, items in chosen.items()}
     spread = {f"${{user_config.{key}}}": chosen[f"user_config.{key}"] for key in options if options[key].multiple}

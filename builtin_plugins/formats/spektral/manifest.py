@@ -2,10 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
-
-from pydantic import Field
 
 from agenthost.builtin_plugins.formats._common.components import (
     as_text,
@@ -55,13 +54,13 @@ class Setting(Shape):
 
 class Process(Shape):
     command: Filled
-    args: list[str] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = {}
 
 
 class Endpoint(Shape):
     url: Filled
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: Mapping[str, str] = {}
 
 
 class Provider(Shape):
@@ -69,8 +68,8 @@ class Provider(Shape):
     name: str = ""
     type: Literal["anthropic", "openai", "command"]
     defaultModel: str = ""
-    models: list[str] = Field(default_factory=list)
-    request: dict[str, Any]
+    models: Sequence[str] = ()
+    request: Mapping[str, Any]
 
 
 class Package(Shape):
@@ -78,10 +77,10 @@ class Package(Shape):
     name: Filled
     version: str | None = None
     description: str = ""
-    config: list[Setting] = Field(default_factory=list)
+    config: Sequence[Setting] = ()
     # Each of these is checked by itself, so that a broken one costs only itself.
     server: Any = None
-    aiProviders: list[Any] = Field(default_factory=list)
+    aiProviders: Sequence[Any] = ()
 
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:

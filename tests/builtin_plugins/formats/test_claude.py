@@ -176,9 +176,9 @@ def test_a_default_may_hold_a_placeholder(project):
     assert f"{project.dir}/demo/db" in project.json("show", "demo")["actions"][0]
 
 
-@pytest.mark.parametrize(("vendor", "found"), [("codex", ["deep", "one", "inner"]), ("claude", ["deep", "one"])])
-def test_only_codex_has_skills_within_skills(project, vendor, found):
+@pytest.mark.parametrize("vendor", ["codex", "claude"])
+def test_skills_are_found_in_groups_and_within_skills(project, vendor):
     write(project, vendor)
     for folder in ("one", "one/inner", "group/deep"):
         write_skill(project, f"demo/skills/{folder}")
-    assert names(inspect(project).plugin.skills) == found
+    assert names(inspect(project).plugin.skills) == ["deep", "one", "inner"]
