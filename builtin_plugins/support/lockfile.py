@@ -5,6 +5,7 @@ What one person's agent.local.toml adds or replaces is pinned in agent.local.loc
 
 import functools
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,12 @@ def is_complete(lock: Mapping[str, Any] | None) -> bool:
 
 @functools.lru_cache(maxsize=4)
 def _parsed(text: str) -> dict[str, Any]:
+    """tomli is tomllib, compiled. `load_toml` is four times slower, and is for a text that may be past its limits."""
+    import tomli
+
+    if text.count(".") <= MAX_BYTES // 32 and all(line.count(".") < MAX_KEY_PARTS for line in text.split("\n")):
+        with suppress(RecursionError):
+            return tomli.loads(text)
     return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
 
 

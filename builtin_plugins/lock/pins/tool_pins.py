@@ -12,7 +12,8 @@ from agenthost.host import visible
 
 Pins = Mapping[str, Json]  # by `Server.key`, then by the server's own name for a tool
 _FIELDS = ("description", "annotations", "input_schema", "output_schema", "instructions")
-_NEEDS_A_LOOK = re.compile(r"[^\t\n -~]|<(?=U\+|null>)")
+_MAY_BE_SPELLED = re.compile(r"[^\t\n -~]|<(?=U\+|null>)")
+_IN_JSON_MAY_BE_SPELLED = re.compile(r'null|<|\x7f|\\[^nt"]')
 _SPELLED = re.compile(r"<U\+([0-9A-F]{4,5}|10[0-9A-F]{4})>")
 
 
@@ -27,7 +28,7 @@ def encoded(value: Any, ordered: bool = False) -> Any:
     Keys are sorted, except a schema's properties, whose order guides the model.
     """
     if isinstance(value, str):
-        return _NEEDS_A_LOOK.sub(_spelled, value)
+        return _MAY_BE_SPELLED.sub(_spelled, value)
     if isinstance(value, dict):
         keys = value if ordered else sorted(value)
         return {encoded(key): encoded(value[key], key == "properties" and not ordered) for key in keys}
@@ -37,30 +38,38 @@ def encoded(value: Any, ordered: bool = False) -> Any:
 
 
 def decoded(value: Any) -> Any:
-    if value == "<null>":
-        return None
     if isinstance(value, str):
-        return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
+        if "<" not in value:
+            return value
+        return None if value == "<null>" else _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, dict):
-        return {decoded(key): decoded(item) for key, item in value.items()}
+        return {decoded(key) if "<" in key else key: decoded(item) for key, item in value.items()}
     return list(map(decoded, value)) if isinstance(value, list) else value
 
 
 def pinned_name(name: str) -> str:
-    return _NEEDS_A_LOOK.sub(_spelled, name)
+    return _MAY_BE_SPELLED.sub(_spelled, name)
 
 
-def _definition(tool: Tool) -> Json:
-    return {name: encoded(getattr(tool, name)) for name in sorted(_FIELDS) if getattr(tool, name)}
+def _fields(tool: Tool) -> Json:
+    return {name: getattr(tool, name) for name in _FIELDS if getattr(tool, name)}
+
+
+def _is_as_pinned(tool: Tool, pinned: Json | None) -> bool:
+    """Most definitions have nothing to spell out, and are compared with no walk through their schemas."""
+    text = _canonical(_fields(tool))
+    if _IN_JSON_MAY_BE_SPELLED.search(text):
+        text = _canonical(encoded(_fields(tool)))
+    return text == _canonical(pinned)
 
 
 def definitions(server: Server) -> Json:
-    return {pinned_name(name): _definition(tool) for name, tool in server.tools.items()}
+    return {pinned_name(name): encoded(_fields(tool)) for name, tool in server.tools.items()}
 
 
 def _canonical(value: Any) -> str:
     """Unlike Python's own comparison, this tells 1 from true."""
-    return json.dumps(value, sort_keys=True, default=str, ensure_ascii=False)
+    return json.dumps(value, sort_keys=True, default=str)
 
 
 def same(one: Any, other: Any) -> bool:
@@ -73,9 +82,9 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
         for key in sorted(value):
             yield from _lines(value[key], f"{path}.{key}" if path else key)
     elif isinstance(value, str):
-        yield from (f"{path}: {_canonical(line)}" for line in value.split("\n"))
+        yield from (f"{path}: {json.dumps(line, ensure_ascii=False)}" for line in value.split("\n"))
     elif path:
-        yield f"{path}: {_canonical(value)}"
+        yield f"{path}: {json.dumps(value, sort_keys=True, default=str, ensure_ascii=False)}"
 
 
 class Change(NamedTuple):
@@ -124,10 +133,14 @@ def changes(host: Host, pins: Pins, server: Server) -> list[Change]:
     pinned = pins_for(host, pins, server)
     if pinned is None:
         return []
-    today = definitions(server)
-    names = sorted({*today, *pinned}) if today or server.state == "ready" else []
-    pairs = (Change(server.key, name, pinned.get(name), today.get(name)) for name in names)
-    return [change for change in pairs if not same(change.old, change.new)]
+    today = {pinned_name(name): tool for name, tool in server.tools.items()}
+    found = []
+    for name in sorted({*today, *pinned}) if today or server.state == "ready" else []:
+        if name not in today:
+            found.append(Change(server.key, name, pinned[name], None))
+        elif not _is_as_pinned(today[name], pinned.get(name)):
+            found.append(Change(server.key, name, pinned.get(name), encoded(_fields(today[name]))))
+    return found
 
 
 def unpinned(host: Host, pins: Pins) -> list[str]:
