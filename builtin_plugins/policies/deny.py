@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from agenthost.builtin_plugins.support.rules import DENY, is_narrow
-from agenthost.builtin_plugins.support.rules.lists import Rules
+from agenthost.builtin_plugins.support.rules.lists import current_rules
 from agenthost.hookspecs import Host, Setting, Tool, ToolCall, hookimpl
 
 Checks = list[Callable[[], Awaitable[str | None]]]
@@ -21,7 +21,7 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
     tools = yield
     if not DENY.get(host.config):
         return tools
-    denials = map(Rules(host.config, tools).denial, tools)
+    denials = map(current_rules(host).denial, tools)
     return [replace(tool, withheld=f"{why}.") if why else tool for tool, why in zip(tools, denials, strict=True)]
 
 
@@ -35,6 +35,6 @@ def approve(call: ToolCall, tool: Tool, host: Host) -> Generator[None, Checks, C
     async def check() -> None:
         from agenthost.builtin_plugins.support.rules.judging import refuse_denied
 
-        refuse_denied(Rules(host.config, ()), call, tool, host)
+        refuse_denied(current_rules(host), call, tool, host)
 
     return [check, *checks]

@@ -1,5 +1,6 @@
 """A call as the things that it would do, each of which needs a rule: a shell line has one for each command."""
 
+import functools
 import json
 import os
 import posixpath
@@ -148,14 +149,15 @@ def _shell_rule(pattern: str) -> str:
     return f"{SHELL}({'command=' if re.match(r'[A-Za-z_][A-Za-z0-9_-]* *=', pattern) else ''}{pattern})"
 
 
-def _command_patterns(pattern: str, requote: bool = True) -> set[str]:
+@functools.lru_cache(maxsize=8192)
+def _command_patterns(pattern: str, requote: bool = True) -> frozenset[str]:
     """`git *` and `git:*` also fit `git` alone. Quotes may be written in any way that the shell takes."""
     from agenthost.builtin_plugins.support.rules.shell import quote
 
     forms = {pattern, spaced(pattern)}
     with suppress(ValueError):
         forms |= {" ".join(map(quote, shlex.split(form))) for form in forms if requote}
-    return forms | {form.removesuffix(" *") for form in forms}
+    return frozenset(forms | {form.removesuffix(" *") for form in forms})
 
 
 class LineAction(Action):
@@ -164,16 +166,17 @@ class LineAction(Action):
     def __init__(self, call: ToolCall, tool: Tool, root: Path, doubt: str, incomplete: bool) -> None:
         super().__init__(call, tool, root)
         self._line = str(call.arguments.get("command")).strip()
+        self._exact = escape(self._line)
         self.doubt, self.needs_rule, self._incomplete = doubt, bool(doubt), incomplete
 
     def covered_by(self, rule: Rule) -> bool:
-        return rule.pattern == escape(self._line)
+        return rule.pattern == self._exact
 
     def touched_by(self, rule: Rule) -> bool | None:
         return True if fnmatchcase(self._line, rule.pattern) else None if self._incomplete else False
 
     def suggestion(self) -> str:
-        return _shell_rule(escape(self._line))
+        return _shell_rule(self._exact)
 
     def identity(self) -> str:
         return self._line
@@ -196,14 +199,19 @@ class CommandAction(Action):
         requote = not any(word.expands for word in self._command.words)
         return any(values.text_covers(form, self._command.text) for form in _command_patterns(rule.pattern, requote))
 
-    def touched_by(self, rule: Rule) -> bool | None:
-        words, patterns = self._command.words, _command_patterns(rule.pattern.casefold())
+    @functools.cached_property
+    def _forms(self) -> set[str]:
+        """The spellings that a deny or ask rule is tried against."""
+        words = self._command.words
         texts = [word.text.casefold() for word in words]
         # The program may be named by its path, and options may come before a subcommand, as in `git -C .. push`.
         programs = {*texts[:1], *map(posixpath.basename, texts[:1])}
         starts = range(1, min(len(texts), 12)) if "".join(texts[1:2]).startswith("-") else (1,)
         forms = {" ".join([program, *texts[start:]]) for program in programs for start in starts}
-        forms |= {self._command.text.casefold(), *map(str.casefold, self._command.assignments)}
+        return forms | {self._command.text.casefold(), *map(str.casefold, self._command.assignments)}
+
+    def touched_by(self, rule: Rule) -> bool | None:
+        words, forms, patterns = self._command.words, self._forms, _command_patterns(rule.pattern.casefold())
         if any(fnmatchcase(form, pattern) for form in forms for pattern in patterns):
             return True
         if all(word.is_known for word in words):

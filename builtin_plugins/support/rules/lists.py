@@ -3,11 +3,12 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from agenthost.builtin_plugins.support.rules import ALLOW, ASK, DENY, is_narrow, rules_in
 from agenthost.builtin_plugins.support.rules.syntax import Rule, parse
-from agenthost.hookspecs import Config, Tool
+from agenthost.hookspecs import Config, Project, Tool
 
 Verdict = Literal["allow", "ask", "deny"]
 # A deny or ask rule about a path also holds for the other tools that could do the same to that file.
@@ -29,6 +30,7 @@ class RuleList:
         self.narrow = [parse(rule) for rule in rules if is_narrow(rule)]
         rules = [rule for rule in rules if not is_narrow(rule)]
         self._globs = {rule: re.compile(fnmatch.translate(rule)) for rule in rules if set(rule) & set("*?[")}
+        self._about: dict[tuple[str, ...], list[Rule]] = {}
         self._exact = dict.fromkeys(rule for rule in rules if rule not in self._globs)
 
     def exact(self, names: Iterable[str]) -> str | None:
@@ -45,9 +47,11 @@ class RuleList:
         narrow = [rule.text for rule in self.narrow if not fnmatch.filter(names, rule.tool)]
         return [rule for rule in self._exact if rule not in names] + globs + narrow
 
-    def about(self, names: Sequence[str]) -> list[Rule]:
+    def about(self, names: tuple[str, ...]) -> list[Rule]:
         """The rules about arguments that are for a tool of these names."""
-        return [rule for rule in self.narrow if any(fnmatch.fnmatchcase(name, rule.tool) for name in names)]
+        if names not in self._about:
+            self._about[names] = [rule for rule in self.narrow if any(fnmatchcase(name, rule.tool) for name in names)]
+        return self._about[names]
 
 
 class Rules:
@@ -161,3 +165,16 @@ class Rules:
             ]
             changed["ask"] = [rule for rule in ask if rule not in dropped] + namesakes
         return changed
+
+
+class _Cache:
+    def __init__(self, host: Project) -> None:
+        self.config, self.rules = host.config, Rules(host.config, ())
+
+
+def current_rules(host: Project) -> Rules:
+    """Parsed once for each reading of agent.toml. Use them for `deny` and `ask`: `allow` needs the list of tools."""
+    cache = host.shared(_Cache)
+    if cache.config is not host.config:
+        cache.config, cache.rules = host.config, Rules(host.config, ())
+    return cache.rules

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -49,7 +50,7 @@ class Command:
     assignments: tuple[str, ...] = ()
     needs_rule: bool = True  # false for what only a deny or ask rule can be about, such as `time`
 
-    @property
+    @cached_property
     def text(self) -> str:
         return " ".join([*self.assignments, *(quote(word.text) for word in self.words)])
 

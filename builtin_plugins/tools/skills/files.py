@@ -60,12 +60,12 @@ def report_unapplied(fields: Mapping[str, Any], keys: Iterable[str], shown: str,
         report(Diagnostic("warning" if protects else "info", f"ignored, as not supported: {found}.", shown))
 
 
-def skill_folders(folder: Path, depth: int, within_skills: bool = True) -> list[Path]:
+def skill_folders(folder: Path, depth: int) -> list[Path]:
     """Those that hold a skill, down to this depth. One inside another comes last, and not if it repeats a name."""
     found = dict(_walk(folder, depth, False))
     outer = [path for path, is_inside in found.items() if not is_inside]
     names = {path.name for path in outer}
-    return outer + [path for path, is_inside in found.items() if is_inside and within_skills and path.name not in names]
+    return outer + [path for path, is_inside in found.items() if is_inside and path.name not in names]
 
 
 def _walk(folder: Path, depth: int, is_inside: bool) -> Iterator[tuple[Path, bool]]:
@@ -93,7 +93,8 @@ def read_skill(folder: Path, report: Report, *, root: Path | None = None, strict
         path = confined(folder, root) if root else folder.resolve()
         if SKILL_FILE not in os.listdir(path):  # a file system that ignores case would open skill.md too
             raise Fault(f"the file's name is not exactly {SKILL_FILE}. Rename it.")
-        block, body = front_matter.split(_read(path, root))
+        is_link = os.path.islink(path / SKILL_FILE)
+        block, body = front_matter.split(_read(path, root) if is_link else read_markdown(path / SKILL_FILE))
         fields, problems = _examine(block, body, None if folder == root else folder.name)
         minor = list(_unused_field_problems(fields))
         if strict and (problems or minor):

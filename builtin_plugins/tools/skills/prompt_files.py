@@ -42,7 +42,7 @@ def _read(root: Path, location: str, kind: str, report: Report) -> Iterator[_Fil
         return
     shown = Path(location).as_posix()
     try:
-        confined(place, root, "its folder")
+        real_place = confined(place, root, "its folder")
     except Fault as fault:
         report(Diagnostic("warning", f"{kind}s skipped: {fault}", shown, broken=True))
         return
@@ -53,7 +53,7 @@ def _read(root: Path, location: str, kind: str, report: Report) -> Iterator[_Fil
         file = Path(os.path.relpath(path, root)).as_posix()
         name = ":".join(path.relative_to(place).parts) or path.name
         try:
-            real = confined(path, root, "its folder")
+            real = confined(path, root, "its folder") if os.path.islink(path) or real_place != place else path
             fields, body = front_matter.read(read_markdown(real))
         except Fault as fault:
             report(Diagnostic("warning", f"{kind} skipped: {fault}", file, broken=True))

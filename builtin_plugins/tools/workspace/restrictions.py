@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agenthost.builtin_plugins.support.rules.lists import Rules
+from agenthost.builtin_plugins.support.rules.lists import current_rules
 from agenthost.builtin_plugins.support.rules.values import PathPattern
 from agenthost.builtin_plugins.support.workspace_paths import READ, guard, name_guard, workspace_root
 from agenthost.hookspecs import Host, Tool
@@ -12,7 +12,7 @@ class Restrictions:
     def __init__(self, host: Host, root: Path, tool_name: str, approved: Path | None = None) -> None:
         """What asks about `approved` has been answered, and so holds for nothing within it."""
         self._host, self._root = host, root
-        rules, tool = Rules(host.config, ()), Tool(tool_name, "", {})
+        rules, tool = current_rules(host), Tool(tool_name, "", {})
         denying, asking = (
             [PathPattern(rule.pattern, root) for rule in found if rule.argument in ("", "path")]
             for found in (rules.restricting(tool, "deny"), rules.restricting(tool, "ask"))
@@ -33,5 +33,5 @@ def may_send(host: Host, path: Path, own: Path) -> bool:
     restrictions, is_in_workspace = Restrictions(host, root, READ), path.is_relative_to(root)
     if path.is_relative_to(own) and own != root:
         return not (name_guard(path.relative_to(own), False) or (is_in_workspace and restrictions.by_rule(path)))
-    verdict, _ = Rules(host.config, ()).judge(Tool(READ, "", {}, {"readOnlyHint": True}))
+    verdict, _ = current_rules(host).judge(Tool(READ, "", {}, {"readOnlyHint": True}))
     return is_in_workspace and verdict == "allow" and not restrictions.hides(path)
