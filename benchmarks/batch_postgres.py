@@ -42,6 +42,7 @@ class Postgres:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.crash()
+            if Path(self._folder, "data", "postmaster.pid").exists():
+                self.crash()
         finally:
             shutil.rmtree(self._folder)

@@ -1,11 +1,13 @@
 """Drain a batch through three workers on Postgres, while workers are killed at random and the database crashes once.
 
 Each row makes two model requests and one write, which the server logs. It needs the extras `batch` and `test`,
-Postgres's programs, and Linux or macOS. It exits with 1 if a check fails.
+Postgres's programs, and Linux or macOS. It shows its progress on standard error, and exits with 1 if a check fails.
+With --speed it kills nothing, and gives the rows a second of one worker and of two.
 """
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
@@ -21,8 +23,9 @@ from agenthost.host.testing import ScratchProject
 from agenthost.host.testing.model import Exchange, ScriptedModel, completion
 
 CONCURRENCY = 8
-HANG_SECONDS = 90
-MEMORY_SLACK = 16 << 20
+HANG_SECONDS = 180
+LOG_SECONDS = 30
+MEMORY_SLACK_MIB = 16
 SERVER = """
 import json, sys
 log = open(sys.argv[1], "a", buffering=1)
@@ -48,11 +51,12 @@ class Batch:
         model.handle_error = lambda *_: None  # a kill cuts requests short
         model.steps = deque([self._answer] * 100)
         self.output, self.log = self.project.dir / "out.jsonl", self.project.write("writes.log", "")
-        self.errors = self.project.dir / "errors.log"
+        self._logs = [self.project.dir / f"worker-{place}.log" for place in range(workers)]
         server = {"command": sys.executable, "args": ["-S", str(self.project.write("log.py", SERVER)), str(self.log)]}
         self.project.configure(model, servers={"log": server}, tools={"allow": ["log__write"]})
         self.project.write("in.jsonl", "".join(f'{{"id": "r{row}", "prompt": "r{row}"}}\n' for row in range(rows)))
         self._reader, self.done = self.project.write(self.output, "").open("rb"), 0
+        self.began = self._logged = time.monotonic()
         self.processes = [self._start(place) for place in range(workers)]
 
     def _answer(self, exchange: Exchange) -> None:
@@ -68,7 +72,7 @@ class Batch:
     def _start(self, place: int) -> subprocess.Popen[bytes]:
         own = ["worker"] if place else ["batch", "in.jsonl", "-o", self.output, "--concurrency", CONCURRENCY]
         command = self.project.command([*own, "--queue", self._queue], trusted=True)
-        with self.errors.open("ab") as errors:
+        with self._logs[place].open("ab") as errors:
             return subprocess.Popen(
                 command, cwd=self.project.dir, env=self.project.env, stdin=subprocess.DEVNULL, stderr=errors
             )
@@ -78,18 +82,43 @@ class Batch:
         self.processes[place].wait()
         self.processes[place] = self._start(place)
 
+    def errors(self) -> str:
+        return "".join(log.read_text() for log in self._logs)
+
+    def memory(self) -> list[int]:
+        """Of each process, in MiB."""
+        return [psutil.Process(each.pid).memory_info().rss >> 20 for each in self.processes if each.poll() is None]
+
+    def _replace_failed_starts(self) -> None:
+        """A command cannot start while the database is down."""
+        for place, process in enumerate(self.processes):
+            if process.poll() and "error: The queue" in self._logs[place].read_text().splitlines()[-1]:
+                self.processes[place] = self._start(place)
+
+    def _count_lines(self) -> int:
+        if os.fstat(self._reader.fileno()).st_ino != self.output.stat().st_ino:  # a resume dropped a torn line
+            self._reader.close()
+            self._reader, self.done = self.output.open("rb"), 0
+        new = self._reader.read().count(b"\n")
+        self.done += new
+        return new
+
     def wait_for(self, rows: float) -> None:
         deadline = time.monotonic() + HANG_SECONDS
         while self.done < rows:
             time.sleep(0.05)
-            has_ended = self.processes[0].poll() is not None
-            new = self._reader.read().count(b"\n")
-            if new:
-                self.done, deadline = self.done + new, time.monotonic() + HANG_SECONDS
-            elif has_ended and self.output.read_bytes().count(b"\n") == self.rows:  # a resume replaced the file
-                self.done = self.rows
-            elif has_ended or time.monotonic() > deadline:
-                sys.exit(f"The batch stopped at {self.done} rows:\n{self.errors.read_text()}")
+            self._replace_failed_starts()
+            has_ended, now = self.processes[0].returncode is not None, time.monotonic()
+            if self._count_lines():
+                deadline = now + HANG_SECONDS
+            elif has_ended or now > deadline:
+                sys.exit(f"The batch stopped at {self.done} rows:\n{self.errors()}")
+            if now > self._logged + LOG_SECONDS:
+                self._logged = now
+                self.note(f"MiB: {self.memory()}")
+
+    def note(self, text: str) -> None:
+        print(f"{time.monotonic() - self.began:.0f} s, {self.done} of {self.rows} rows. {text}", file=sys.stderr)
 
     def __enter__(self) -> "Batch":
         return self
@@ -109,19 +138,17 @@ def trial(batch: Batch, database: Postgres, kills: int, seed: int) -> bool:
         batch.wait_for(rows)
         time.sleep(chance.uniform(0, 0.2))
         if place >= 0:
+            batch.note(f"Killing worker {place}.")
             batch.kill_and_replace(place)
         else:
+            batch.note("Crashing the database.")
             database.crash()
             time.sleep(1)
             database.start()
-            time.sleep(1)
-            for place, process in enumerate(batch.processes):
-                if process.poll() is not None:  # it was starting, which it cannot do without the database
-                    batch.kill_and_replace(place)
     memory = []
-    for share in (0.7, 0.95):
+    for share in (0.6, 0.95):
         batch.wait_for(share * batch.rows)
-        memory.append(max(psutil.Process(process.pid).memory_info().rss for process in batch.processes))
+        memory.append(batch.memory())
     batch.wait_for(batch.rows)
     code = batch.processes[0].wait(HANG_SECONDS)
 
@@ -135,12 +162,14 @@ def trial(batch: Batch, database: Postgres, kills: int, seed: int) -> bool:
         "no write ran twice": max(writes.values()) == 1,
         "every reported write ran": all(each["id"] in writes for each in results if each["text"] == "written"),
         "only requests in flight were repeated": repeated <= kills * CONCURRENCY,
-        "memory is flat": memory[1] - memory[0] < MEMORY_SLACK,
-        "no traceback": "Traceback" not in batch.errors.read_text(),
+        "memory is flat": max(memory[1], default=0) - max(memory[0], default=0) < MEMORY_SLACK_MIB,
+        "no traceback": "Traceback" not in batch.errors(),
     }
-    print(f"{batch.rows} rows, {kills} kills: {len(writes)} writes, {len(unknown)} of unknown outcome")
+    ran = sum(each["id"] in writes for each in unknown)
+    print(f"{batch.rows} rows and {kills} kills in {time.monotonic() - batch.began:.0f} s")
+    print(f"{len(writes)} writes ran. {len(unknown)} were of unknown outcome, of which {ran} had run")
     print(f"{repeated} requests repeated")
-    print(f"largest process: {memory[0] >> 20} MiB at 70% of the rows, {memory[1] >> 20} MiB at 95%")
+    print(f"MiB of each process: {memory[0]} at 60% of the rows, {memory[1]} at 95%")
     for name, passed in checks.items():
         print("ok  " if passed else "FAIL", name)
     return all(checks.values())
@@ -167,20 +196,21 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=9)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--latency", type=float, default=0, help="seconds that the model takes for a request")
-    parser.add_argument("--speed-rows", type=int, default=1000, help="for one worker and for two; 0 skips that")
+    parser.add_argument("--speed", action="store_true", help="time one worker and two")
     options = parser.parse_args()
     programs = find_programs() or sys.exit("Postgres is not installed: there is no initdb.")
     with Postgres(programs) as database, ScriptedModel() as model, tempfile.TemporaryDirectory() as base:
 
-        def start(rows: int, workers: int) -> Batch:
-            return Batch(Path(tempfile.mkdtemp(dir=base)), model, database.url, rows, workers, options.latency)
+        def start(workers: int) -> Batch:
+            return Batch(Path(tempfile.mkdtemp(dir=base)), model, database.url, options.rows, workers, options.latency)
 
-        with start(options.rows, 3) as batch:
-            passed = trial(batch, database, options.kills, options.seed)
-        for workers in (1, 2) if options.speed_rows else ():
-            with start(options.speed_rows, workers) as batch:
+        if not options.speed:
+            with start(3) as batch:
+                return 0 if trial(batch, database, options.kills, options.seed) else 1
+        for workers in (1, 2):
+            with start(workers) as batch:
                 print(f"{workers} at work: {speed(batch)}")
-    return 0 if passed else 1
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """`agenthost batch` and `agenthost worker`."""
 
-import gc
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
@@ -53,7 +52,6 @@ async def _started_host(
         await host.use_model()
         await host.tools()
         host.person = None
-        gc.set_threshold(10_000)  # the program's own suits a short run, and would keep thousands of finished rows
         yield host
 
 
@@ -99,7 +97,7 @@ async def batch(
                 require_prices(host)
             agent = await describe_agent(host)
             with closing(Output(target)) as output:
-                record = output.record_for(index, agent, schema_file, allow_changed_agent)
+                record = output.record_for(index, agent, schema_file, retry_failed, allow_changed_agent)
                 plan = Plan(record["id"], agent, options["yes"], schema_file, concurrency, max_usd)
                 with closing(Database.shared(host, queue) if queue else Database.local(output.folder)) as database:
                     database.announce(plan, begun_in=None if output.is_new else output.folder)
@@ -118,7 +116,7 @@ async def worker(cli: CommandLine, queue: str, **options: Any) -> None:
     from agenthost.builtin_plugins.commands.batch.database import Database
     from agenthost.builtin_plugins.commands.batch.joining import serve_batches
 
-    throttle = Throttle()
-    async with _started_host(cli, Progress(cli), throttle, options) as host:
+    progress, throttle = Progress(cli), Throttle()
+    async with _started_host(cli, progress, throttle, options) as host:
         with closing(Database.shared(host, queue)) as database:
-            await serve_batches(cli, host, database, throttle)
+            await serve_batches(cli, host, database, throttle, progress)

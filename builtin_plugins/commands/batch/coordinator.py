@@ -1,30 +1,26 @@
 """What `batch` does besides working on rows: queue them, write their results, and take them from dead workers."""
 
 import itertools
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 from dbos import DBOS
-from sqlalchemy.exc import DBAPIError
 
-from agenthost.builtin_plugins.commands.batch.database import Database
+from agenthost.builtin_plugins.commands.batch.database import Database, patiently
 from agenthost.builtin_plugins.commands.batch.index import RowIndex
 from agenthost.builtin_plugins.commands.batch.output import Output
 from agenthost.builtin_plugins.commands.batch.peers import Peers
 from agenthost.builtin_plugins.commands.batch.plan import Plan
-from agenthost.builtin_plugins.commands.batch.progress import Progress, drain
+from agenthost.builtin_plugins.commands.batch.progress import Progress
 from agenthost.builtin_plugins.commands.batch.rows import Row
 from agenthost.builtin_plugins.commands.batch.throttle import Throttle
-from agenthost.builtin_plugins.commands.batch.workflow import WORKFLOW, working
+from agenthost.builtin_plugins.commands.batch.worker import Worker
 from agenthost.builtin_plugins.commands.run.result import result_event
 from agenthost.builtin_plugins.support.wording import cost_text
 from agenthost.hookspecs import Fault, Host, Incomplete, Interrupted, Json, UsageFault
 from agenthost.host import CommandLine
 
-T = TypeVar("T")
 POLL_SECONDS = 0.2
 RESCUE_SECONDS = 1
 QUEUED_FOR_EACH_SLOT = 6  # rows that are queued ahead, so that no worker waits for the next poll
@@ -32,17 +28,9 @@ _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
 def _result(workflow: Any) -> Json:
-    if workflow.status == "SUCCESS":
-        return dict(workflow.output)
+    if workflow.status == "SUCCESS" and isinstance(workflow.output, dict):
+        return workflow.output
     return result_event(1, error=f"The queue gave this row up, as {workflow.status}. Try --retry-failed.")
-
-
-async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """Waits for a database that is down. `function` must be safe to repeat."""
-    while True:
-        with suppress(DBAPIError):
-            return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
-        await anyio.sleep(1)
 
 
 @dataclass
@@ -60,12 +48,17 @@ class Coordinator:
     async def run(self, cli: CommandLine) -> int:
         index, output, throttle = self.index, self.output, self.throttle
         self.progress.begin(index, output, throttle)
-        async with working(self.host, self.database, self.plan, self.plan.id, throttle) as peers:
+        worker = Worker(self.host, self.database, self.plan, self.plan.id, throttle)
+        async with worker.taking_rows():
             try:
                 with cli.interruptible() as interrupt:
-                    await self._run_rows(peers)
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(self._keep_showing_progress, worker.peers)
+                        tasks.start_soon(self._keep_rescuing, worker.peers)
+                        await self._run_rows()
+                        tasks.cancel_scope.cancel()
                 if output.done < index.count:
-                    await drain(self.progress, throttle)
+                    await worker.drain(self.progress)
                     with anyio.move_on_after(5):
                         await self._collect()
             finally:
@@ -76,22 +69,30 @@ class Coordinator:
             return 0
         if interrupt.cancelled_caught:
             raise Interrupted("Interrupted. The same command goes on.")
-        if throttle.has_unpriced:
+        if throttle.refusal:
+            raise Fault(f"{throttle.refusal} No row has failed for it: run the same command later.")
+        if throttle.has_unpriced and self.plan.max_usd:
             raise UsageFault("The model reports no token counts, so --max-usd cannot hold. Go on without it.")
         raise Incomplete(f"The batch reached --max-usd, at {cost_text(throttle.total)}. Raise it to go on.")
 
-    async def _run_rows(self, peers: Peers) -> None:
-        waiting, rescued_at = self.index.waiting(), 0.0
-        while self.output.done < self.index.count and not self.throttle.is_exhausted:
-            room = QUEUED_FOR_EACH_SLOT * self.plan.concurrency * peers.alive - len(self._queued)
-            rows = list(itertools.islice(waiting, max(0, room)))
-            await self._feed(rows)
+    async def _keep_showing_progress(self, peers: Peers) -> None:
+        while True:
+            await anyio.sleep(POLL_SECONDS)
+            self.progress.update(peers.outage)
+
+    async def _keep_rescuing(self, peers: Peers) -> None:
+        while True:
+            await anyio.sleep(RESCUE_SECONDS)
+            if peers.dead:
+                await patiently(self._rescue, peers.dead)
+
+    async def _run_rows(self) -> None:
+        waiting, throttle = self.index.waiting(), self.throttle
+        while self.output.done < self.index.count and not (throttle.is_exhausted or throttle.refusal):
+            room = QUEUED_FOR_EACH_SLOT * self.plan.concurrency * throttle.workers - len(self._queued)
+            await self._feed(list(itertools.islice(waiting, max(0, room))))
             if not await self._collect() and self._queued:
                 await anyio.sleep(POLL_SECONDS)
-            if anyio.current_time() > rescued_at + RESCUE_SECONDS:
-                await _in_thread(self._rescue, peers.is_dead)
-                rescued_at = anyio.current_time()
-            self.progress.update(peers.is_cut_off)
 
     async def _feed(self, rows: list[Row]) -> None:
         prompts = {}
@@ -105,24 +106,26 @@ class Coordinator:
             for name in masked:
                 self.host.warn(f"a row held the value of {name}, which was masked.")
         if prompts:
-            await _in_thread(self._enqueue, prompts)
+            await patiently(self._enqueue, prompts)
+            DBOS.wake_queue(self.plan.id)
 
     def _enqueue(self, prompts: dict[str, str]) -> None:
-        known = {each.workflow_id: each for each in DBOS.list_workflows(workflow_ids=list(prompts), load_input=False)}
-        for id, prompt in prompts.items():
-            if id not in known:
-                options: Any = {"workflow_name": WORKFLOW, "queue_name": self.plan.id, "workflow_id": id}
-                DBOS.enqueue_workflow_with_options(options | {"app_version": DBOS.application_version}, id, prompt)
-            elif self.retry_failed and known[id].status in _ENDED and _result(known[id])["status"] != "ok":
-                steps = DBOS.list_workflow_steps(id, load_output=False)
-                DBOS.rewind_workflow(id, start_step=len(steps) + 1, queue_name=self.plan.id)
+        """Safe to repeat."""
+        client = self.database.client
+        known = [] if self.output.is_new else client.list_workflows(workflow_ids=list(prompts), load_input=False)
+        for workflow in known:
+            if self.retry_failed and workflow.status in _ENDED and _result(workflow)["status"] != "ok":
+                steps = client.list_workflow_steps(workflow.workflow_id, load_output=False)
+                client.rewind_workflow(workflow.workflow_id, start_step=len(steps) + 1, queue_name=self.plan.id)
+        known_ids = {workflow.workflow_id for workflow in known}
+        self.database.enqueue(self.plan.id, {id: prompt for id, prompt in prompts.items() if id not in known_ids})
 
     async def _collect(self) -> bool:
         """Whether so many rows had ended that the workers may run out."""
-        ids = list(self._queued)
+        ids, client = list(self._queued), self.database.client
         if not ids:
             return False
-        ended = await _in_thread(lambda: DBOS.list_workflows(workflow_ids=ids, status=_ENDED, load_input=False))
+        ended = await patiently(lambda: client.list_workflows(workflow_ids=ids, status=_ENDED, load_input=False))
         for workflow in sorted(ended, key=lambda each: self._queued[each.workflow_id].number):
             self._write(self._queued.pop(workflow.workflow_id), _result(workflow))
         return len(ended) > len(ids) / 2
@@ -132,8 +135,5 @@ class Coordinator:
         if result["status"] != "ok":
             self.progress.show_failure(row, result["error"])
 
-    def _rescue(self, is_dead: Callable[[str], bool]) -> None:
-        pending = DBOS.list_workflows(queue_name=self.plan.id, status="PENDING", load_input=False, load_output=False)
-        dead = {each.executor_id for each in pending if each.executor_id and is_dead(each.executor_id)}
-        if dead:
-            DBOS.recover_workflows(sorted(dead))
+    def _rescue(self, dead: list[str]) -> None:
+        DBOS.recover_workflows(sorted({workflow.executor_id for workflow in self.database.pending(dead)}))

@@ -1,17 +1,26 @@
-"""The two tables beside DBOS's own: each batch's plan, and each worker's heartbeat."""
+"""The queue's database: DBOS's rows, and two tables of ours for each batch's plan and each worker's heartbeat."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
+import anyio
 import sqlalchemy as sql
+from dbos import DBOS, DBOSClient
 
 from agenthost.builtin_plugins.commands.batch.plan import Plan
+from agenthost.builtin_plugins.commands.batch.serializer import JsonSerializer
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Fault, Host, UsageFault
 
+T = TypeVar("T")
+APPLICATION, WORKFLOW = "agenthost", "row"
+VERSION = "agenthost-1"  # of the journal's format
+CONNECT_POSTGRES = {"connect_timeout": 10, "keepalives_idle": 30}
 GONE = -1  # as a worker's `beat`
 _TABLES = sql.MetaData()
 _BATCHES = sql.Table(
@@ -32,6 +41,14 @@ class Unreachable(Fault):
     pass
 
 
+async def patiently(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls it in a thread, and again for as long as the database is down."""
+    while True:
+        with suppress(Unreachable, sql.exc.DBAPIError):
+            return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+        await anyio.sleep(1)
+
+
 @dataclass(frozen=True)
 class Heartbeat:
     id: str
@@ -43,14 +60,25 @@ class Heartbeat:
 class Database:
     def __init__(self, url: sql.URL, **connect: object) -> None:
         self.url = url.render_as_string(hide_password=False)
+        self.is_local = url.drivername == "sqlite"
         self._name = url.set(drivername=url.get_backend_name(), query={}).render_as_string()
         self._engine = sql.create_engine(url, connect_args=connect, pool_pre_ping=True)
         with self._transaction() as connection:
-            if url.drivername == "sqlite":
+            if self.is_local:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             else:  # workers that start together would all create the tables
                 connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('agenthost'))")
             _TABLES.create_all(connection)
+        logging.getLogger("dbos").handlers = [
+            logging.NullHandler()
+        ]  # so that it adds none, and its logs reach the host
+        self.client = DBOSClient(
+            system_database_engine=self._engine,
+            application_name=APPLICATION,
+            serializer=JsonSerializer(),
+            retry_connection_errors=False,
+            lazy=True,
+        )
 
     @classmethod
     def local(cls, folder: Path) -> "Database":
@@ -64,9 +92,9 @@ class Database:
             url = None
         if url is None or url.get_backend_name() not in ("postgresql", "postgres") or not url.database:
             raise UsageFault("--queue should be a URL such as postgresql://USER@HOST/DATABASE.")
-        if url.password:
-            host.secrets.add(url.password, "the queue's password")
-        return cls(url.set(drivername="postgresql+psycopg"), connect_timeout=10)
+        for password in filter(None, (url.password, *url.normalized_query.get("password", ()))):
+            host.secrets.add(password, "the queue's password")
+        return cls(url.set(drivername="postgresql+psycopg"), **CONNECT_POSTGRES)
 
     @contextmanager
     def _transaction(self) -> Iterator[sql.Connection]:
@@ -78,8 +106,11 @@ class Database:
         try:
             yield
         except sql.exc.DBAPIError as error:
-            cause = one_line(str(error.orig), 300)
-            raise Unreachable(f"The queue {self._name} cannot be used: {cause}. Check the database.") from None
+            raise self.unreachable(error.orig) from None
+
+    def unreachable(self, error: BaseException | None) -> Unreachable:
+        cause = one_line(str(error).partition("\n")[0], 300)
+        return Unreachable(f"The queue {self._name} cannot be used: {cause}. Check the database.")
 
     def announce(self, plan: Plan, begun_in: Path | None) -> None:
         text = json.dumps(asdict(plan))
@@ -91,6 +122,23 @@ class Database:
                     f"The batch in {begun_in} was begun on another queue than {self._name}, which alone knows what "
                     "its rows have done. Give the same --queue as then, or start over with another -o."
                 )
+        # Before DBOS is launched, since it would take a second to notice a new queue.
+        with self.explaining():
+            DBOS.migrate(self.url)
+            self.client.register_queue(plan.id, worker_concurrency=plan.concurrency, polling_interval_sec=0.1)
+
+    def enqueue(self, batch: str, prompts: dict[str, str]) -> None:
+        """`prompts` are by the id of their workflow."""
+        options: Any = {"workflow_name": WORKFLOW, "queue_name": batch, "app_version": VERSION}
+        with self._transaction() as connection:
+            for id, prompt in prompts.items():
+                self.client.enqueue_in_transaction(connection, options | {"workflow_id": id}, id, prompt)
+
+    def pending(self, workers: list[str], ids: list[str] | None = None) -> list[Any]:
+        """The workflows that these workers have taken and not finished."""
+        return self.client.list_workflows(
+            workflow_ids=ids, executor_id=workers, status="PENDING", load_input=False, load_output=False
+        )
 
     def running(self) -> list[tuple[Plan, int]]:
         """Each batch whose coordinator has not said that it left, with that one's beat."""

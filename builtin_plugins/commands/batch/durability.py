@@ -17,6 +17,7 @@ from agenthost.hookspecs import (
     Event,
     Handler,
     Host,
+    Json,
     Message,
     Model,
     OpenModel,
@@ -77,17 +78,16 @@ class _NotesStore(ConversationStore):
     def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
         scope = _SCOPE.get()
         if scope:
-            scope.journal.add(f"notes {scope.place(conversation)}", message.notes)
-            scope.journal.checkpoint()
+            scope.journal.save(f"notes {scope.place(conversation)}", message.notes)
 
     async def resume(self, id: str | None) -> Conversation:
         raise UsageFault("A batch stores no conversations.")
 
 
 class _RecordedModel(WrapperModel):
-    def __init__(self, inner: Model, host: Host, throttle: Throttle) -> None:
+    def __init__(self, inner: Model, host: Host) -> None:
         super().__init__(inner)
-        self._host, self._throttle = host, throttle
+        self._host = host
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         scope, run = _SCOPE.get(), request.run
@@ -106,11 +106,11 @@ class _RecordedModel(WrapperModel):
             if ledger:
                 ledger.add(reply.usage)
             return reply
+        await journal.wait_until_saved()
         reply = await self.inner.reply(request, stream)
         masked = self._host.secrets.mask(reply.message)
         entry = {"message": encode_message(masked), "stop": reply.stop, "usage": encode_usage(reply.usage)}
-        with self._throttle.busy():
-            await journal.save(f"reply {place}", entry | {"detail": self._host.secrets.mask(reply.detail)})
+        journal.save(f"reply {place}", entry | {"detail": self._host.secrets.mask(reply.detail)})
         return reply
 
 
@@ -126,7 +126,7 @@ class Durability:
 
     @hookimpl(wrapper=True, tryfirst=True)
     def provide_model(self, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
-        return wrap_model((yield), lambda inner: _RecordedModel(inner, host, self._throttle))
+        return wrap_model((yield), lambda inner: _RecordedModel(inner, host))
 
     @hookimpl(wrapper=True, tryfirst=True)
     def route_call(self, tool: Tool, run: Run, host: Host) -> Generator[None, Handler | None, Handler | None]:
@@ -167,18 +167,19 @@ class Durability:
             _guard_masks(run, Message("tool", (result,)))
             return result
 
-        def add(result: ToolResult) -> None:
-            journal.add(key, encode_part(host.secrets.mask(result)))
+        def stored(result: ToolResult) -> Json:
+            return encode_part(host.secrets.mask(result))
 
         await self._throttle.unless_stopping()
-        with recording(journal, place), nullcontext() if is_agent else self._throttle.busy():
+        with recording(journal, place), nullcontext() if is_agent else self._throttle.counting_call():
             if key.startswith("read"):
+                await journal.wait_until_saved()
                 result = await handler(call)
-                add(result)
+                journal.add(key, stored(result))
                 return result
             # This stands as the result until the real one is saved, so no other attempt makes the call.
-            add(ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True))
-            await journal.checkpoint().wait()
+            journal.save(key, stored(ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True)))
+            await journal.wait_until_saved()
             try:
                 result = await handler(call)
             except Exception as error:
@@ -187,6 +188,5 @@ class Durability:
                         journal.add(key, None)
                     raise
                 result = ToolResult.of(call, host.secrets.mask(explain(error)), is_error=True)
-            add(result)
-            await journal.checkpoint().wait()
+            journal.save(key, stored(result))
             return result

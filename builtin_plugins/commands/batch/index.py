@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from agenthost.builtin_plugins.commands.batch.rows import Row
@@ -15,19 +15,17 @@ CREATE TABLE rows (number INTEGER PRIMARY KEY, line, id, name TEXT UNIQUE, promp
 
 
 class RowIndex:
-    """`digest` covers ids and prompts, so saving the same rows another way does not change it."""
-
     def __init__(self, path: Path, rows: Iterable[Row]) -> None:
         self.path, self.count = path, 0
         self._database = sqlite3.connect("")
         self._database.execute(_TABLE)
-        digest = hashlib.sha256()
+        self.unreadable: list[int] = []  # the rows' numbers
         for row in rows:
             self._add(row)
-            digest.update(json.dumps([str(row.id), row.prompt]).encode())
             self.count += 1
-        self.digest = digest.hexdigest()
-        if not self._database.execute("SELECT 1 FROM rows WHERE problem = ''").fetchone():
+            if row.problem:
+                self.unreadable.append(row.number)
+        if len(self.unreadable) == self.count:
             first = next(self.waiting(), None)
             cause = f"Line {first.line}: {first.problem}. Correct it, or --prompt." if first else "Check the file."
             raise UsageFault(f"{path} has no row that can run. {cause}")
@@ -44,6 +42,13 @@ class RowIndex:
             raise UsageFault(
                 f"{self.path}: lines {earlier} and {row.line} both have the id `{row.id}`. Give each row its own."
             ) from None
+
+    def digest(self, without: Container[int]) -> str:
+        """Of ids and prompts, so saving the same rows another way does not change it."""
+        digest = hashlib.sha256()
+        for number, name, prompt in self._database.execute("SELECT number, name, prompt FROM rows ORDER BY number"):
+            digest.update(json.dumps(None if number in without else [name, prompt]).encode())
+        return digest.hexdigest()
 
     def mark_done(self, number: int) -> bool:
         """False if there is no such row, or it was done already."""

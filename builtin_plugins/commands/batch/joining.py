@@ -8,10 +8,10 @@ import anyio
 from agenthost.builtin_plugins.commands.batch.database import Database, Unreachable
 from agenthost.builtin_plugins.commands.batch.peers import BEAT_SECONDS
 from agenthost.builtin_plugins.commands.batch.plan import Plan, describe_agent, differences
-from agenthost.builtin_plugins.commands.batch.progress import Progress, drain
+from agenthost.builtin_plugins.commands.batch.progress import Progress
 from agenthost.builtin_plugins.commands.batch.throttle import Throttle
-from agenthost.builtin_plugins.commands.batch.workflow import working
-from agenthost.hookspecs import Host, Interrupted, Json
+from agenthost.builtin_plugins.commands.batch.worker import Worker
+from agenthost.hookspecs import Fault, Host, Interrupted, Json
 from agenthost.host import CommandLine, notice
 
 
@@ -33,17 +33,22 @@ async def _next_batch(host: Host, database: Database, agent: Json) -> Plan:
         await anyio.sleep(BEAT_SECONDS)
 
 
-async def serve_batches(cli: CommandLine, host: Host, database: Database, throttle: Throttle) -> None:
+async def serve_batches(
+    cli: CommandLine, host: Host, database: Database, throttle: Throttle, progress: Progress
+) -> None:
     agent = await describe_agent(host)
     while True:
         notice("Waiting for a batch.")
         plan = await _next_batch(host, database, agent)
         with suppress(Unreachable):
-            async with working(host, database, plan, f"{plan.id}-{os.urandom(6).hex()}", throttle) as peers:
+            worker = Worker(host, database, plan, f"{plan.id}-{os.urandom(6).hex()}", throttle)
+            async with worker.taking_rows():
                 notice(f"Working on the batch {plan.id}.")
                 with cli.interruptible() as interrupt:
-                    while peers.session == plan.session and not peers.is_dead(plan.id):
+                    while worker.peers.has_coordinator and not throttle.refusal:
                         await anyio.sleep(BEAT_SECONDS)
-                await drain(Progress(cli), throttle)
+                await worker.drain(progress)
             if interrupt.cancelled_caught:
                 raise Interrupted("Interrupted. Other workers take this one's rows.")
+            if throttle.refusal:
+                raise Fault(f"{throttle.refusal} Other workers take this one's rows. Start it again later.")

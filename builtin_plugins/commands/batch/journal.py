@@ -9,8 +9,6 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-import anyio
-
 from agenthost.hookspecs import Json, RequestFinished, Usage
 
 RESULT = "result"  # the key of the entry that ends a row
@@ -33,7 +31,10 @@ class Journal:
 
     def __init__(self, entries: Json, outbox: SimpleQueue[Checkpoint | None]) -> None:
         self._entries, self._outbox = entries, outbox
+        self._loop = asyncio.get_running_loop()
         self._unsaved: Json = {}
+        self._needs_checkpoint = False
+        self._last_saved: asyncio.Event | None = None
         spent = entries.get("spent", {})
         self.usage = Usage(**spent.get("usage", {}))
         self.model: str | None = spent.get("model")  # the last that answered
@@ -44,21 +45,32 @@ class Journal:
         return self._entries.get(key)
 
     def add(self, key: str, value: Any) -> None:
-        """It is saved with the next checkpoint."""
+        """It is saved with the next checkpoint, whenever that comes."""
         self._unsaved[key] = value
+
+    def save(self, key: str, value: Any) -> None:
+        """Saving starts when the task next waits, so a reply shares a checkpoint with its call or the row's result."""
+        self.add(key, value)
+        self._needs_checkpoint = True
+        self._loop.call_soon(self.checkpoint)
+
+    def checkpoint(self) -> None:
+        if self._needs_checkpoint:
+            self._last_saved = asyncio.Event()
+            self._outbox.put((self._unsaved, partial(self._loop.call_soon_threadsafe, self._last_saved.set)))
+            self._unsaved, self._needs_checkpoint = {}, False
+
+    @property
+    def is_saving(self) -> bool:
+        return self._needs_checkpoint or (self._last_saved is not None and not self._last_saved.is_set())
+
+    async def wait_until_saved(self) -> None:
+        """It never returns if another worker has taken the row."""
+        self.checkpoint()
+        if self._last_saved:
+            await self._last_saved.wait()
 
     def charge(self, event: RequestFinished, is_own: bool) -> None:
         self.usage += event.usage
         self.model = event.model if is_own and not event.error else self.model
         self.add("spent", {"usage": encode_usage(self.usage), "model": self.model})
-
-    def checkpoint(self) -> anyio.Event:
-        """Set once the entries are in the database. That never happens if another worker has taken the row."""
-        saved = anyio.Event()
-        self._outbox.put((self._unsaved, partial(asyncio.get_running_loop().call_soon_threadsafe, saved.set)))
-        self._unsaved = {}
-        return saved
-
-    async def save(self, key: str, value: Any) -> None:
-        self.add(key, value)
-        await self.checkpoint().wait()

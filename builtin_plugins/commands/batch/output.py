@@ -22,7 +22,7 @@ class Output:
         self._record = self.folder / "batch.json"
         self._start_over = f"To start over, give another -o, or delete {path} and {self.folder}."
         self.done = self.failed = 0
-        self.has_unpriced = False
+        self.cost, self.has_unpriced = 0.0, False
         self.is_new = not self._record.exists()
         if path.exists() and not path.is_file():
             raise UsageFault(f"{path} is not a regular file, so a batch could not resume from it. Give another -o.")
@@ -38,20 +38,27 @@ class Output:
             self._lock.close()
             raise Fault(f"Another `agenthost batch` is writing {path}. Wait for it, or help it with a worker.")
 
-    def record_for(self, index: RowIndex, agent: Json, schema: SchemaFile | None, allow_changed_agent: bool) -> Json:
+    def record_for(
+        self, index: RowIndex, agent: Json, schema: SchemaFile | None, retry_failed: bool, allow_changed_agent: bool
+    ) -> Json:
         """What the batch is made of. Refuses to go on with one that was made of something else."""
         agent = agent | {"--schema": digest(schema and json.loads(schema["text"]))}
-        record = {"version": VERSION, "id": os.urandom(6).hex(), "input": index.digest, "agent": agent}
+        rows = {"input": index.digest(without=set(index.unreadable)), "unreadable": index.unreadable}
+        record = {"version": VERSION, "id": os.urandom(6).hex(), "agent": agent, **rows}
         if self.is_new:
             return record
         try:
             earlier = json.loads(self._record.read_bytes())
             if earlier["version"] > VERSION:
                 raise Fault(f"{self._record} has format version {earlier['version']}. Upgrade agenthost to read it.")
-            id, rows, changed = earlier["id"], earlier["input"], differences(agent, earlier["agent"])
+            id, changed = earlier["id"], differences(agent, earlier["agent"])
+            has_same_rows = earlier["input"] == record["input"]
+            is_corrected = not has_same_rows and earlier["input"] == index.digest(without=set(earlier["unreadable"]))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Fault(f"{self._record} is damaged. {self._start_over}") from None
-        if rows != index.digest:
+        if is_corrected and not retry_failed:
+            raise UsageFault(f"{index.path} has changed in rows that could not be read. Run those with --retry-failed.")
+        if not (has_same_rows or is_corrected):
             raise UsageFault(f"{index.path} or --prompt has changed since {self.path} was begun. {self._start_over}")
         if changed and not allow_changed_agent:
             raise UsageFault(
@@ -94,6 +101,7 @@ class Output:
     def _count(self, result: Json) -> None:
         self.done += 1
         self.failed += result["status"] != "ok"
+        self.cost += result["cost_usd"] or 0
         self.has_unpriced |= bool(result["model"]) and result["cost_usd"] is None
 
     def write(self, row: Row, result: Json) -> None:

@@ -20,18 +20,23 @@ class Peers:
         self._own_beats = 0  # the clock for the others' silence, which stands while the database is down
         self._heard: dict[str, tuple[int, int]] = {}  # each one's beat, and our clock when it last changed
         self._exchanging = anyio.Lock()
-        self.session = plan.session
-        self.is_cut_off = False
+        self._session = plan.session
+        self.outage = ""  # why the database cannot be used, if it cannot
         throttle.reset(plan.max_usd, self.exchange)
         throttle.spent = database.join(plan.id, id)
 
-    def is_dead(self, id: str) -> bool:
+    def _is_dead(self, id: str) -> bool:
         beat, when = self._heard.get(id, (0, self._own_beats))
         return beat == GONE or self._own_beats - when > MISSED_BEATS
 
     @property
-    def alive(self) -> int:
-        return 1 + sum(not self.is_dead(id) for id in self._heard)
+    def dead(self) -> list[str]:
+        return [id for id in self._heard if self._is_dead(id)]
+
+    @property
+    def has_coordinator(self) -> bool:
+        """Whether the process that announced the plan still runs."""
+        return self._session == self._plan.session and not self._is_dead(self._plan.id)
 
     async def exchange(self) -> None:
         throttle = self._throttle
@@ -39,11 +44,11 @@ class Peers:
             self._beat += 1
             own = Heartbeat(self._id, self._beat, throttle.spent, max(0, throttle.paused_until - time.monotonic()))
             try:
-                self.session, others = await anyio.to_thread.run_sync(self._database.exchange, self._plan.id, own)
-            except Unreachable:
-                self.is_cut_off = True
+                self._session, others = await anyio.to_thread.run_sync(self._database.exchange, self._plan.id, own)
+            except Unreachable as fault:
+                self.outage = str(fault)
                 return
-            self.is_cut_off = False
+            self.outage = ""
             throttle.others_spent = sum(other.spent for other in others)
             for other in others:
                 heard = self._heard.get(other.id)
@@ -51,12 +56,13 @@ class Peers:
                     self._heard[other.id] = other.beat, self._own_beats
                 if heard and heard[0] != other.beat:
                     throttle.others_paused_until = max(throttle.others_paused_until, time.monotonic() + other.pause)
+            throttle.workers = 1 + len(self._heard) - len(self.dead)
 
     async def keep_beating(self) -> None:
         while True:
             await anyio.sleep(BEAT_SECONDS)
             await self.exchange()
-            self._own_beats += not self.is_cut_off
+            self._own_beats += not self.outage
 
     def leave(self) -> None:
         with suppress(Unreachable):

@@ -6,8 +6,6 @@ import sys
 import time
 from datetime import timedelta
 
-import anyio
-
 from agenthost.builtin_plugins.commands.batch.index import RowIndex
 from agenthost.builtin_plugins.commands.batch.output import Output
 from agenthost.builtin_plugins.commands.batch.rows import Row
@@ -26,7 +24,7 @@ class Progress:
         self._cli = cli
         self._warnings: set[str] = set()
         self._failures = 0
-        self._is_drawn = False
+        self._is_drawn = self._is_cut_off = False
 
     def say(self, text: str) -> None:
         if self._is_drawn:
@@ -51,16 +49,22 @@ class Progress:
         self._index, self._output, self._throttle = index, output, throttle
         self._began = self._logged = time.monotonic()
         self._done_before = output.done
+        if output.is_new and index.unreadable:
+            self.say(f"{len(index.unreadable):,} of {index.count:,} rows cannot be read, and will fail.")
         if not output.is_new:
             self.say(f"Resuming the batch in {output.folder}, with {output.done:,} of {index.count:,} rows written.")
 
     def _counts(self) -> str:
-        cost = cost_text(None if self._output.has_unpriced else self._throttle.total)
+        # The workers' totals include unfinished rows, but are a heartbeat behind.
+        cost = cost_text(None if self._output.has_unpriced else max(self._throttle.total, self._output.cost))
         return f"{self._output.done:,} of {self._index.count:,} rows · {self._output.failed:,} failed · {cost}"
 
-    def update(self, is_cut_off: bool) -> None:
+    def update(self, outage: str) -> None:
+        if outage and not self._is_cut_off:
+            self.say(outage)
+        self._is_cut_off = bool(outage)
         now, line, done = time.monotonic(), self._counts(), self._output.done
-        if is_cut_off:
+        if outage:
             line += " · waiting for the database"
         elif self._throttle.is_paused:
             line += " · waiting out a rate limit"
@@ -76,10 +80,3 @@ class Progress:
 
     def end(self) -> None:
         self.say(self._counts())
-
-
-async def drain(progress: Progress, throttle: Throttle) -> None:
-    with anyio.move_on_after(1):
-        return await throttle.drain()
-    progress.say("Waiting for the requests and calls that are under way. Ctrl-C stops at once.")
-    await throttle.drain()

@@ -17,6 +17,7 @@ from agenthost.host import explain
 
 TITLE_LINES = 20  # that may stand above a CSV file's header
 _PLACEHOLDER = re.compile(r'\{(\{[^{}"\n]+\})\}|\{([^{}"\n]+)\}')
+_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 Line = tuple[int, str]
@@ -30,6 +31,13 @@ class Row:
     id: str | int
     prompt: str
     problem: str = ""
+
+
+class _Number(float):
+    """A JSON number that keeps its spelling, so that 1.10 does not reach the prompt as 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 class Template:
@@ -57,6 +65,8 @@ class Template:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, _Number):
+        return value.text
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -74,7 +84,7 @@ def _json_records(lines: Iterator[Line]) -> Iterator[Record]:
         if not line.strip():
             continue
         try:
-            fields = json.loads(line)
+            fields = json.loads(line, parse_float=_Number)
         except (ValueError, RecursionError) as error:
             yield number, {}, f"it is not JSON ({getattr(error, 'msg', error)})"
             continue
@@ -152,7 +162,7 @@ def read_rows(path: Path, template: Template) -> Iterator[Row]:
             if first is None:
                 return
             lines, start, suffix = itertools.chain([first], lines), first[1].lstrip()[0], path.suffix.lower()
-            if suffix == ".json" and start == "[":
+            if _ARRAY.match(first[1]):
                 raise UsageFault(f"{path} is one JSON array. Write an object a line, as `jq -c '.[]'` does.")
             is_json = suffix in (".jsonl", ".ndjson") or (start == "{" and suffix not in (".csv", ".tsv"))
             records = _json_records(lines) if is_json else _csv_records(path, lines, template.fields)

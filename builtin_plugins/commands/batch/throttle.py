@@ -1,7 +1,6 @@
 """Holding a worker's requests back: at a rate limit, at --max-usd, and while it stops."""
 
 import math
-import re
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -21,8 +20,8 @@ from agenthost.hookspecs import (
 )
 
 FIRST_DELAY, MAX_DELAY = 0.5, 60  # seconds, where the provider names no wait
-_TICK = 0.05
-_RATE_LIMIT = re.compile(r"\b(429|529)\b|rate.?limit|too.many.requests|slow.down|overloaded", re.IGNORECASE)
+MAX_REFUSED_SECONDS = 3600  # how long one request waits out rate limits
+TICK_SECONDS = 0.05
 
 
 class Throttle:
@@ -35,9 +34,12 @@ class Throttle:
         """`share` tells the other workers what this one has spent, and learns the same of them."""
         self.max_usd, self._share = max_usd, share
         self.spent = self.others_spent = 0.0
+        self.workers = 1
         self.has_unpriced = self.is_stopping = False
+        self.refusal = ""  # the rate limit that this worker gave up on
+        self._succeeded_at = 0.0
         self.paused_until = self.others_paused_until = 0.0
-        self._in_flight = self._busy = 0
+        self._in_flight = self._calls = 0
         self._window, self._delay = math.inf, FIRST_DELAY  # how many requests may be in flight, and the next wait
         self._dearest: float | None = None
 
@@ -63,34 +65,32 @@ class Throttle:
             return False
         if self.max_usd is None or not self._in_flight:
             return True
-        # Each request in flight may cost as much as the dearest so far.
-        return self._dearest is not None and self.total + self._in_flight * self._dearest < self.max_usd
+        if self._dearest is None:
+            return False
+        # Each request in flight may cost as much as the dearest so far, and each worker may have as many.
+        return self.total + self.workers * self._in_flight * self._dearest < self.max_usd
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls or self._in_flight)
 
     @contextmanager
-    def busy(self) -> Iterator[None]:
-        """Around work that `drain` waits for."""
-        self._busy += 1
+    def counting_call(self) -> Iterator[None]:
+        self._calls += 1
         try:
             yield
         finally:
-            self._busy -= 1
+            self._calls -= 1
 
     async def unless_stopping(self) -> None:
         if self.is_stopping:
             await anyio.sleep_forever()
 
-    async def drain(self) -> None:
-        """Begin no request or call, and wait for those under way, whose outcome would otherwise be lost."""
-        self.is_stopping = True
-        quiet = 0
-        while quiet < 4:  # a row passes from one kind of work to the next, and then to its result
-            await anyio.sleep(_TICK)
-            quiet = 0 if self._busy or self._in_flight else quiet + 1
-
     async def request(self, send: Callable[[], Awaitable[Reply]]) -> Reply:
+        refused_since = None
         while True:
             while not self._has_room():
-                await anyio.sleep(_TICK)
+                await anyio.sleep(TICK_SECONDS)
             self._in_flight += 1
             try:
                 reply = await send()
@@ -99,22 +99,28 @@ class Throttle:
                     await self._share()
                 return reply
             except ProviderFault as fault:
-                if not (fault.transient and _RATE_LIMIT.search(str(fault))):
+                if not fault.rate_limited:
                     raise
-                self._slow_down(fault.retry_after)
+                now, wait = time.monotonic(), fault.retry_after or self._delay
+                refused_since = refused_since or now
+                if now - refused_since + wait <= MAX_REFUSED_SECONDS:
+                    self._slow_down(wait)
+                elif self._succeeded_at > refused_since:
+                    raise ProviderFault(f"{fault} It refused this request for an hour, and took others.") from None
+                else:
+                    self.refusal, self.is_stopping = f"{fault} This rate limit lasts for more than an hour.", True
             finally:
                 self._in_flight -= 1
 
     def _succeeded(self, cost: float | None) -> None:
         self._window += 1 / self._window
-        self._delay = FIRST_DELAY
+        self._delay, self._succeeded_at = FIRST_DELAY, time.monotonic()
         self.has_unpriced |= cost is None
         self.spent += cost or 0
         self._dearest = max(self._dearest or 0, cost or 0)
 
-    def _slow_down(self, retry_after: float | None) -> None:
+    def _slow_down(self, wait: float) -> None:
         now = time.monotonic()
-        wait = retry_after or self._delay
         if now >= self.paused_until:  # the requests that were refused together count once
             self._window = max(1, min(self._window, self._in_flight) / 2)
             self._delay = min(2 * self._delay, MAX_DELAY)

@@ -1,9 +1,13 @@
+import base64
 import json
 import os
+import pickle
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
@@ -142,6 +146,47 @@ def test_rate_limits_fail_no_row_and_max_usd_bounds_the_total(project, model):
     assert len(model.requests) == 9
 
 
+def test_a_rate_limit_of_hours_stops_the_batch_and_fails_no_row(project, model):
+    project.configure(model)
+    write_rows(project, "a")
+    model.send(b'{"error": {"message": "Come back tomorrow."}}', 429, {"Retry-After": "86400"}).then(echo)
+    assert "run the same command later" in project.run(*BATCH, code=1).stderr
+    assert results(project) == []
+    project.run(*BATCH)
+
+
+def test_a_row_that_could_not_be_read_may_be_corrected(project, model):
+    project.configure(model)
+    model.then(echo).then(echo)
+    write_rows(project, "a", "")
+    assert "1 of 2 rows cannot be read" in project.run(*BATCH, code=1).stderr
+    write_rows(project, "a", "b")
+    assert "--retry-failed" in project.run(*BATCH, code=2).stderr
+    project.run(*BATCH, "--retry-failed")
+    assert [result["text"] for result in results(project)] == ['"a"', '"b"']
+
+
+def test_a_pickle_in_the_queue_is_not_loaded(project, model):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(project.dir / "unpickled"),)
+
+    project.configure(model)
+    write_rows(project, "a", "b")
+    model.then(echo).then(echo)
+    project.run(*BATCH)
+    planted = base64.b64encode(pickle.dumps(MakesFolder())).decode()
+    with closing(sqlite3.connect(project.dir / "out.jsonl.batch" / "queue.sqlite")) as database, database:
+        database.execute("UPDATE workflow_status SET serialization = 'py_pickle'")
+        database.execute("UPDATE workflow_status SET status = 'ENQUEUED' WHERE workflow_uuid LIKE '%-1'")
+        database.execute("UPDATE workflow_input SET inputs = ?", [planted])
+        database.execute("UPDATE workflow_output SET output = ?", [planted])
+    (project.dir / "out.jsonl").unlink()
+    project.run(*BATCH, code=1)
+    assert [result["status"] for result in results(project)] == ["error", "error"]
+    assert not (project.dir / "unpickled").exists()
+
+
 def test_ctrl_c_keeps_the_request_that_is_under_way(project, model):
     project.configure(model)
     write_rows(project, "a", "b")
@@ -157,12 +202,13 @@ def test_ctrl_c_keeps_the_request_that_is_under_way(project, model):
     assert [result["status"] for result in results(project)] == ["ok"] and len(model.requests) == 1
 
 
-def test_a_worker_with_another_agent_takes_no_rows(project, model, programs):
+def test_a_worker_with_another_agent_takes_no_rows_and_an_outage_delays_no_exit(project, model, programs):
     from batch_postgres import Postgres
 
     project.configure(model)
     write_rows(project, "a", "b")
-    model.then(lambda _: model.closing.wait())
+    release = threading.Event()
+    model.then(lambda exchange: (release.wait(100), echo(exchange)))
     with Postgres(programs) as database:
         batch = project.start(*BATCH, "--queue", database.url, "--concurrency", 1)
         try:
@@ -170,13 +216,19 @@ def test_a_worker_with_another_agent_takes_no_rows(project, model, programs):
             project.configure(model, agent={"max_turns": 3})
             worker = project.start("worker", "--queue", database.url, "--yes")
             kill_when(worker, lambda: "differs from this worker in: agent.toml, --yes" in worker.stderr.readline())
+            database.crash()
+            release.set()
+            wait_until(lambda: "cannot be used" in batch.stderr.readline())
+            batch.terminate()
+            assert batch.wait(60) == 130
         finally:
-            kill_when(batch, lambda: True)
+            batch.kill()
+            batch.communicate()
     assert len(model.requests) == 1
 
 
 def test_the_trial(programs):
     script = REPOSITORY / "benchmarks" / "batch_trial.py"
-    arguments = ["120", "--kills", "2", "--latency", "0.3", "--speed-rows", "0"]
+    arguments = ["120", "--kills", "2", "--latency", "0.3"]
     done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -49,6 +49,10 @@ def test_a_value_is_never_a_template(read):
     assert rows == [(1, '{b} [1] {a} {"x": {"y": 1}}')]
 
 
+def test_a_number_keeps_its_spelling(read):
+    assert read("in.jsonl", '{"id": 7.0, "version": 1.10, "big": 1e400}', "{version} {big}") == [(7, "1.10 1e400")]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -56,6 +60,7 @@ def test_a_value_is_never_a_template(read):
         ("in.jsonl", '{"title": "a"}', "no field `prompt`, only title"),
         ("in.jsonl", "\n", "no row that can run"),
         ("in.json", '[{"prompt": "a"}]', "one JSON array"),
+        ("in.jsonl", '[\n  {"prompt": "a"}\n]', "one JSON array"),
         ("in.csv", "id,title\n1,a", "no header with the columns prompt"),
         ("in.csv", "prompt,prompt\na,b", "two columns named"),
         ("in.csv", "prompt\na".encode("utf-16"), "not UTF-8"),

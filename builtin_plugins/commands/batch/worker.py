@@ -1,0 +1,113 @@
+"""Taking a batch's rows from the queue and running them, which `batch` and `worker` both do."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from queue import SimpleQueue
+
+import anyio
+from anyio.from_thread import BlockingPortal
+from dbos import DBOS
+
+from agenthost.builtin_plugins.commands.batch.connections import Connections
+from agenthost.builtin_plugins.commands.batch.database import APPLICATION, VERSION, WORKFLOW, Database, patiently
+from agenthost.builtin_plugins.commands.batch.durability import recording
+from agenthost.builtin_plugins.commands.batch.journal import RESULT, Checkpoint, Journal
+from agenthost.builtin_plugins.commands.batch.peers import Peers
+from agenthost.builtin_plugins.commands.batch.plan import Plan
+from agenthost.builtin_plugins.commands.batch.progress import Progress
+from agenthost.builtin_plugins.commands.batch.serializer import JsonSerializer, refuse_pickles
+from agenthost.builtin_plugins.commands.batch.throttle import TICK_SECONDS, Throttle
+from agenthost.builtin_plugins.commands.batch.workflow import Attempt
+from agenthost.builtin_plugins.commands.run.result import answer_fields, failure_fields, result_event
+from agenthost.hookspecs import Conversation, Host, Json, Text
+from agenthost.host import ungrouped
+
+
+class Worker:
+    def __init__(self, host: Host, database: Database, plan: Plan, id: str, throttle: Throttle) -> None:
+        self._host, self._database, self._plan, self._id, self._throttle = host, database, plan, id, throttle
+        self._schema = plan.answer_schema()
+        self._journals: set[Journal] = set()  # of the rows that are running
+        self._last_ended = deque[str](maxlen=plan.concurrency)  # their results may not be in the database yet
+        self._connections = Connections(database)
+        self.peers = Peers(database, plan, id, throttle)
+
+    @asynccontextmanager
+    async def taking_rows(self) -> AsyncIterator[None]:
+        """The rows that are unfinished at the end of the block go to another worker."""
+        await self.peers.exchange()
+        with ungrouped():
+            async with BlockingPortal() as portal, anyio.create_task_group() as tasks:
+                tasks.start_soon(self.peers.keep_beating)
+                try:
+                    await anyio.to_thread.run_sync(self._launch, portal)
+                    self._connections.wait_out_outages()
+                    yield
+                finally:
+                    self._throttle.is_stopping = True
+                    self._connections.give_up()
+                    tasks.cancel_scope.cancel()
+                    with anyio.CancelScope(shield=True):
+                        await anyio.to_thread.run_sync(partial(DBOS.destroy, destroy_registry=True))
+                        await portal.stop(cancel_remaining=True)
+                        await anyio.to_thread.run_sync(self.peers.leave)
+                        self._connections.close()
+
+    def _launch(self, portal: BlockingPortal) -> None:
+        refuse_pickles()
+        DBOS(
+            config={
+                "name": APPLICATION,
+                **self._connections.config(),
+                "application_version": VERSION,
+                "executor_id": self._id,
+                "serializer": JsonSerializer(),
+                "use_listen_notify": False,
+                "enable_otlp": False,
+            }
+        )
+
+        @DBOS.workflow(name=WORKFLOW)
+        def row(id: str, prompt: str) -> Json:
+            return Attempt(partial(portal.start_task_soon, self._answer, id, prompt)).run()
+
+        DBOS.listen_queues([self._plan.id])
+        with self._database.explaining():
+            DBOS.launch()
+
+    async def _answer(self, id: str, prompt: str, entries: Json, outbox: SimpleQueue[Checkpoint | None]) -> None:
+        journal = Journal(entries, outbox)
+        self._journals.add(journal)
+        try:
+            with recording(journal):
+                code, outcome = 0, await answer_fields(self._host, [Text(prompt)], Conversation(id), self._schema)
+        except Exception as error:
+            code, outcome = failure_fields(error)
+            outcome = self._host.secrets.mask(outcome)
+        finally:
+            self._journals.remove(journal)
+        journal.save(RESULT, result_event(code, id, journal.model, journal.usage, **outcome))
+        journal.checkpoint()
+        self._last_ended.append(id)
+        if not self._journals and not self._throttle.is_stopping:
+            DBOS.wake_queue(self._plan.id)
+
+    async def drain(self, progress: Progress) -> None:
+        """Begins no request or call, and waits until those under way have ended and are saved."""
+        self._throttle.is_stopping = True
+        with anyio.move_on_after(1):
+            return await self._wait_until_idle()
+        progress.say("Waiting for the requests and calls that are under way. Ctrl-C stops at once.")
+        await self._wait_until_idle()
+
+    async def _wait_until_idle(self) -> None:
+        idle_ticks = 0
+        while idle_ticks < 3:  # one may fall between a row's last request and its result
+            await anyio.sleep(TICK_SECONDS)
+            is_busy = self._throttle.is_busy or any(journal.is_saving for journal in self._journals)
+            idle_ticks = 0 if is_busy else idle_ticks + 1
+        if self._last_ended:
+            while await patiently(self._database.pending, [self._id], list(self._last_ended)):
+                await anyio.sleep(TICK_SECONDS)
