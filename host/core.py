@@ -122,7 +122,7 @@ class AgentHost(OpenProject):
         """`reported` holds what counts only once."""
         if isinstance(event, CallDecided):  # no extension can put a decision into the audit log
             return
-        if isinstance(event, Diagnostic | LockEnforced):
+        if isinstance(event, (Diagnostic, LockEnforced)):
             if event in reported or event in self._reported:
                 return
             reported.add(event)
@@ -131,7 +131,8 @@ class AgentHost(OpenProject):
     def publish(self, event: Event, run: AgentRun | None) -> None:
         """Pass an event, already masked, to the listeners and the observers."""
         if run and run.conversation.id and not event.conversation:
-            event = replace(event, conversation=run.conversation.id)
+            fields: Any = vars(event) | {"conversation": run.conversation.id}
+            event = type(event)(**fields)  # quicker than `replace`
         try:
             if self._listener:
                 self._listener(event)
@@ -220,7 +221,8 @@ class AgentHost(OpenProject):
         self._started = True
 
     async def tools(self) -> Mapping[str, Tool]:
-        await self.start()
+        if not self._started:
+            await self.start()
         await self._fleet.refresh()
         if self._tools is None:
             self._tools = {tool.name: tool for tool in self.hook.list_tools(host=self)}

@@ -20,7 +20,7 @@ from agenthost.host import explain, root_cause
 IDLE_SECONDS = 200  # under the time after which cloud gateways drop an idle connection with no word
 BAD_PROXY = (
     "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give an http:// or https:// URL, "
-    "or install `httpx[socks]` for a SOCKS proxy."
+    "or install `socksio` for a SOCKS proxy."
 )
 
 

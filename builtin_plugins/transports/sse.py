@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from agenthost.builtin_plugins.transports._mcp.sdk import preload
-from agenthost.hookspecs import Connection, Event, Host, Link, ServerSpec, hookimpl
+from agenthost.hookspecs import Connection, Event, Host, Link, Phase, ServerSpec, hookimpl
 
 
 @hookimpl
@@ -18,4 +18,5 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 
 @hookimpl
 def observe(event: Event, host: Host) -> None:
-    preload("sse", event, host)
+    if isinstance(event, Phase):
+        preload("sse", event, host)

@@ -49,7 +49,7 @@ async def _route(run: AgentRun, call: ToolCall) -> ToolResult:
 async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], object]) -> None:
     """`keep` gets the call's one result, even when this raises."""
     began = time.monotonic()
-    result = ToolResult.of(call, INTERRUPTED, is_error=True)
+    result = None
     try:
         run.emit(CallStarted(call))
         result = await _route(run, call)
@@ -59,6 +59,7 @@ async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], o
         if isinstance(cause, StopRun):
             raise cause from None
     finally:
+        result = result or ToolResult.of(call, INTERRUPTED, is_error=True)
         if call.id in run.unstarted:
             run.unstarted.remove(call.id)
             result = _pending(call, SKIPPED if result.text == INTERRUPTED else result.text)
@@ -89,7 +90,7 @@ async def run_in_order(run: AgentRun, calls: Mapping[int, ToolCall], keep: Calla
     waiting = list(calls)
     try:
         while waiting:
-            count = _overlapping(run, [calls[key] for key in waiting], await run.tools())
+            count = _overlapping(run, [calls[key] for key in waiting], await run.tools()) if len(waiting) > 1 else 1
             together, waiting = waiting[:count], waiting[count:]
             if count == 1:
                 await run_call(run, calls[together[0]], partial(keep, together[0]))

@@ -81,7 +81,8 @@ class Fleet:
     async def refresh(self) -> None:
         for server in self.servers.values():
             try:
-                await server.refresh()
+                if server.may_be_stale:
+                    await server.refresh()
             except Fault as fault:
                 self._host.warn(f"its changed tools could not be listed: {fault}", server.entry.id)
 

@@ -1,7 +1,6 @@
 """Pricing and reporting each request that reaches a provider."""
 
 import time
-from dataclasses import replace
 
 from agenthost.hookspecs import (
     Host,
@@ -29,7 +28,7 @@ class MeteredModel(WrapperModel):
         """Where the provider gave no count, the cost is unknown."""
         host = self._host
         cost = host.hook.price_request(spec=self._spec, usage=usage, host=host) if usage.input_tokens else None
-        return replace(usage, cost_usd=cost)
+        return Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, cost)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         if request.compact is not None:
@@ -38,7 +37,7 @@ class MeteredModel(WrapperModel):
         try:
             reply = await self.inner.reply(request, stream)
             usage, failure = self._priced(reply.usage), ""
-            return replace(reply, usage=usage)
+            return Reply(reply.message, reply.stop, usage, reply.detail)
         except Exception as error:
             failure = explain(error)
             raise

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
@@ -143,7 +143,8 @@ class SupervisedServer:
             self.tasks.start_soon(self._supervise, self._link)
             self._set_state("starting")
         link = self._link
-        await link.settled.wait()
+        if not link.settled.is_set():
+            await link.settled.wait()
         if isinstance(link.cause, StopRun):
             raise link.cause
         if link.connection is None:
@@ -216,10 +217,15 @@ class SupervisedServer:
         with self._request(await self._ready()) as (connection, _):
             yield connection
 
+    @property
+    def may_be_stale(self) -> bool:
+        link = self._link
+        return bool(link and (link.stale or self._listing.locked()) and link.connection and not link.reason)
+
     async def refresh(self) -> None:
         """List the tools again, if the server announced a change."""
         link = self._link
-        if link and link.connection and not link.reason and (link.stale or self._listing.locked()):
+        if link and self.may_be_stale:
             async with self._listing:
                 if not link.stale:
                     return
@@ -254,6 +260,6 @@ class SupervisedServer:
                     link.set_deadline(scope, min(last, link.now() + seconds))
                     caller.emit(CallProgress(call.id, done, total, message))
 
-            result = await connection.call_tool(replace(call, name=tool.name), on_progress)
+            result = await connection.call_tool(ToolCall(call.id, tool.name, call.arguments), on_progress)
         self._failures = 0
         return result

@@ -28,15 +28,18 @@ class MaskGuard:
     def __init__(self) -> None:
         self._literal: set[str] = set()
         self._masked: set[str] = set()
+        self._resumed: dict[int, Message] = {}  # by identity, those that an earlier run has read
 
     def resume(self, conversation: Conversation) -> None:
         """A stored conversation does not say which masks are the host's, so all count as that."""
-        results = [part for message in conversation.messages for part in message.parts if isinstance(part, ToolResult)]
-        self.distrust([message.text for message in conversation.messages] + [result.text for result in results])
+        for message in conversation.messages:
+            if id(message) not in self._resumed:
+                self._resumed[id(message)] = message
+                self.distrust([message.text, *(part.text for part in message.parts if isinstance(part, ToolResult))])
 
     def distrust(self, texts: list[str]) -> None:
         """Count the masks in these texts as the host's."""
-        self._masked |= _lines_with_masks(texts) - self._literal
+        self._masked |= _lines_with_masks([text for text in texts if MASK in text]) - self._literal
 
     def mask(self, secrets: Secrets, shown: T, found: set[str] | None = None) -> T:
         masked = secrets.mask(shown, found)

@@ -3,13 +3,15 @@
 import base64
 import dataclasses
 import json
+import math
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from agenthost.hookspecs import ToolResult
+from agenthost.hookspecs import Media, ToolResult
 from agenthost.host.security.detection import stands_as_credential
 
 MASK = "[masked]"
@@ -69,6 +71,7 @@ class Masker:
         self._secrets = secrets
         self._sorted = sorted(secrets)
         self._longest = max(map(len, secrets), default=0)
+        self._shortest = min(map(len, secrets), default=math.inf)
 
     @cached_property
     def _automaton(self) -> Any:
@@ -78,7 +81,9 @@ class Masker:
 
     def _spans(self, text: str, before: str, found: set[str]) -> list[tuple[int, int]]:
         """Where the secrets are, in order, with those that overlap joined. `before` is the text that led up to it."""
-        matches = self._automaton.find_matches_as_indexes(text, overlapping=True) if self._secrets else ()
+        if len(text) < self._shortest:
+            return []
+        matches = self._automaton.find_matches_as_indexes(text, overlapping=True)
         spans: list[tuple[int, int]] = []
         for index, start, end in sorted(matches, key=lambda match: match[1]):
             secret = self._secrets[self._sorted[index]]
@@ -101,16 +106,40 @@ class Masker:
             done = end
         return "".join(pieces) + text[done:] if pieces else text
 
+    def _are_clean(self, values: Iterable[Any]) -> bool:
+        """A quick test that nothing in these needs masking, as is almost always so. It may err towards False."""
+        for value in values:
+            kind = type(value)
+            if kind is str:
+                if not value.isascii() and _SURROGATE.search(value):
+                    return False
+                if len(value) >= self._shortest and self._automaton.find_matches_as_indexes(value):
+                    return False
+            elif kind is int:
+                if str(value) in self._secrets:
+                    return False
+            elif value is None or kind is bool or kind is float:
+                continue
+            elif kind is tuple or kind is list:
+                if not self._are_clean(value):
+                    return False
+            elif kind is dict:
+                if not (self._are_clean(value) and self._are_clean(value.values())):
+                    return False
+            elif kind is Media or not (hasattr(kind, "__dataclass_fields__") and self._are_clean(vars(value).values())):
+                return False  # media's data is long, and is never masked
+        return True
+
     def mask(self, value: Any, found: set[str], before: str = "") -> Any:
         """Adds the names of the secrets that were masked to `found`."""
         if isinstance(value, str):
             return self._text(value, before, found)
+        if hasattr(type(value), "__dataclass_fields__"):
+            return value if self._are_clean([value]) else self._dataclass(value, found, before)
         if isinstance(value, dict):
             return {self.mask(key, found): self.mask(item, found, f"{key}=") for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)([self.mask(item, found, before) for item in value])
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return self._dataclass(value, found, before)
         if type(value) is int and str(value) in self._secrets and self._text(str(value), before, found) == MASK:
             return MASK
         return value
@@ -137,6 +166,8 @@ class Masker:
             if position < len(self._sorted) and self._sorted[position].startswith(tail):
                 cut = start
                 break
+        if cut == len(text):
+            return self._text(text, before, set()), ""
         cut = next((start for start, end in self._spans(text, before, set()) if start < cut < end), cut)
         masked, tail = self._text(text, before, set()), self._text(text[cut:], before + text[:cut], set())
         return masked[: len(masked) - len(tail)], text[cut:]

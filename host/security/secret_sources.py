@@ -119,12 +119,16 @@ class EnvFiles:
             for path in _env_files_under(project):
                 self._stamps.setdefault(path, None)
         for text in (str(leaf) for _, leaf, _ in _leaves("", call.arguments)):
-            for word in (text, *re.split(r"""[\s"';|&<>=]+""", text)) if len(text) < 4096 else ():
+            if len(text) >= 4096 or not (".env" in text.lower() or ".dev.vars" in text.lower()):
+                continue
+            for word in (text, *re.split(r"""[\s"';|&<>=]+""", text)):
                 if _ENV_FILE.fullmatch(os.path.basename(word)):
                     self._stamps.setdefault(project / os.path.expanduser(word), None)
         self.read_changed()
 
     def read_changed(self) -> None:
+        if all(stamp(path) == before for path, before in self._stamps.items()):
+            return
         for is_wanted, read in ((os.path.isdir, self._list), (os.path.isfile, self._read)):
             for path, before in list(self._stamps.items()):
                 now = stamp(path)

@@ -23,30 +23,27 @@ _STATUS_OF_KIND = {
     "too_many_requests": 429,
     "slow_down": 429,
 }
-_OUT_OF_MONEY = re.compile(
-    r"insufficient_quota|billing_(error|hard_limit)|insufficient (balance|credit)|spend(ing)?[_ ](limit|cap)"
-    r"|usage_limit_reached|credit.balance",
-    re.I,
+_OUT_OF_MONEY = (
+    r"(?i)insufficient_quota|billing_(error|hard_limit)|insufficient (balance|credit)|spend(ing)?[_ ](limit|cap)"
+    r"|usage_limit_reached|credit.balance"
 )
-_OVERLOADED = re.compile(r"rate.?limit|too.many.requests|slow.down|overloaded|server.(is.)?busy", re.I)
+_OVERLOADED = r"(?i)rate.?limit|too.many.requests|slow.down|overloaded|server.(is.)?busy"
 # The model wrote something that the endpoint could not parse. Another sample may do.
-_BAD_SAMPLE = re.compile(r'"code": "(tool_use_failed|output_parse_failed|json_validate_failed)"')
-_TOO_LONG = re.compile(
-    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
+_BAD_SAMPLE = r'"code": "(tool_use_failed|output_parse_failed|json_validate_failed)"'
+_TOO_LONG = (
+    r"(?i)context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|maximum (context|prompt|model) length|exceeds? (the |model's |available |maximum )*context"
     r"|(greater|longer|larger) than (the |model's )*context|input token count.{0,20} exceeds"
     r"|exceeded model token limit|tokens exceed the configured limit|context (window|size|length).{0,12} exceed"
     r"|reduce the length of the messages|trying to keep the first \d+ tokens"
     r"|(prompt|input)( token count| tokens| length)?.{0,20} exceeds? (the )?(limit|max)|range of input length"
-    r"|`inputs` (tokens .{0,30}must be|must have less than)",
-    re.I,
+    r"|`inputs` (tokens .{0,30}must be|must have less than)"
 )
-_LIMIT = re.compile(
-    r"(?:maximum (?:context|prompt) length (?:is|of)|context (?:size|length) (?:\(|of(?: only)?)|limit of"
-    r"|tokens allowed \(|\"n_ctx\":|\d(?: tokens)? >) ?(\d{3,9})",
-    re.I,
+_LIMIT = (
+    r"(?i)(?:maximum (?:context|prompt) length (?:is|of)|context (?:size|length) (?:\(|of(?: only)?)|limit of"
+    r"|tokens allowed \(|\"n_ctx\":|\d(?: tokens)? >) ?(\d{3,9})"
 )
-_TRY_AGAIN_IN = re.compile(r"(?:try again|retry) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)", re.I)
+_TRY_AGAIN_IN = r"(?i)(?:try again|retry) (?:in|after) (\d{1,6}(?:\.\d+)?) ?(ms|s)"
 
 
 def excerpt(text: str, length: int = 200) -> str:
@@ -86,21 +83,21 @@ def provider_fault(
     message = f"The provider {said}: {words}. {advice}".strip()
     whole = words + json.dumps(error)[: 4 * MAX_MESSAGE]
     status = status or _status(error)
-    if _BAD_SAMPLE.search(whole):
+    if re.search(_BAD_SAMPLE, whole):
         return ProviderFault(message, transient=True)
     # A rate limit is worded much like a context limit, but only a request over the whole allowance must shrink.
-    if status == 413 or (words.startswith("Request too large") if status == 429 else _TOO_LONG.search(whole)):
-        limit = _LIMIT.search(whole)
+    if status == 413 or (words.startswith("Request too large") if status == 429 else re.search(_TOO_LONG, whole)):
+        limit = re.search(_LIMIT, whole)
         return ContextFull(message, int(limit[1]) if limit else None)
-    if retry_after is None and (wait := _TRY_AGAIN_IN.search(words)):
+    if retry_after is None and (wait := re.search(_TRY_AGAIN_IN, words)):
         retry_after = float(wait[1]) / (1000 if wait[2].lower() == "ms" else 1)
     passing = status in (408, 409, 425, 429) or (status >= 500 and status not in (501, 505))
     if should_retry:
         passing = should_retry == "true"
-    if _OUT_OF_MONEY.search(whole):
+    if re.search(_OUT_OF_MONEY, whole):
         return ProviderFault(message, retry_after=retry_after)
     rejected = not passing and status in (400, 401, 403, 422)
-    rate_limited = passing and (status in (429, 529) or bool(_OVERLOADED.search(whole)))
+    rate_limited = passing and (status in (429, 529) or bool(re.search(_OVERLOADED, whole)))
     return ProviderFault(
         message, transient=passing, rate_limited=rate_limited, retry_after=retry_after, rejected=rejected
     )

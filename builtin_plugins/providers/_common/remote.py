@@ -1,6 +1,7 @@
 """A model behind an HTTP endpoint, in any of the wire formats."""
 
 import json
+import math
 import re
 import ssl
 import time
@@ -16,13 +17,12 @@ from agenthost.builtin_plugins.providers._common.endpoint import NETWORK_ERRORS,
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import Encoder
-from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.providers._common.toolset import ToolCache
 from agenthost.builtin_plugins.providers._common.vendors import known_quirks
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import (
     ContextFull,
     Host,
-    Message,
     Model,
     ModelLimits,
     ProviderFault,
@@ -30,7 +30,6 @@ from agenthost.hookspecs import (
     Reply,
     Request,
     Stream,
-    Usage,
 )
 
 STALL_SECONDS = 300
@@ -85,29 +84,30 @@ class RemoteModel:
         self, spec: ProviderSpec, host: Host, endpoint: Endpoint, encoder: type[Encoder], assembler: type[Assembler]
     ) -> None:
         self._spec, self._endpoint, self._assembler = spec, endpoint, assembler
-        self._encoder, self._warn, self._schemas = encoder, host.warn, Schemas()
+        self._encoder, self._warn, self._tool_cache = encoder, host.warn, ToolCache()
         self._quirks = known_quirks(spec, host.config)
         self._has_answered = False
         self.limits = ModelLimits(spec.max_tools or encoder.max_tools, defers_tools=self._new_encoder().defers_tools)
 
     def _new_encoder(self) -> Encoder:
-        encoder = self._encoder(self._spec, self._warn, self._schemas)
+        encoder = self._encoder(self._spec, self._warn, self._tool_cache)
         encoder.expect(self._quirks)
         return encoder
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         """A reply that the provider pauses goes back as it is, and its pieces are joined."""
         encoder = request.state(self._new_encoder)
-        asked, said, usage = request, Message("assistant", ()), Usage()
-        for _ in range(MAX_PAUSES):
-            reply, paused = await self._accepted(encoder, asked, stream)
-            said, usage = replace(reply.message, parts=said.parts + reply.message.parts), usage + reply.usage
-            if not paused:
+        reply, paused = await self._accepted(encoder, request, stream)
+        for _ in range(MAX_PAUSES - 1):
+            if not paused or reply.message.calls:
                 break
-            if said.calls:  # they need their results first
-                return Reply(said, "end", usage)
-            asked = replace(request, messages=(*request.messages, said))
-        return replace(reply, message=said, usage=usage)
+            said, usage = reply.message, reply.usage
+            reply, paused = await self._accepted(encoder, replace(request, messages=(*request.messages, said)), stream)
+            whole = replace(reply.message, parts=said.parts + reply.message.parts)
+            reply = replace(reply, message=whole, usage=usage + reply.usage)
+        if paused and reply.message.calls:  # they need their results first
+            return Reply(reply.message, "end", reply.usage)
+        return reply
 
     async def _accepted(self, encoder: Encoder, request: Request, stream: Stream) -> tuple[Reply, bool]:
         """The reply to the first form of the request that is not refused, and whether it is paused."""
@@ -137,19 +137,23 @@ class RemoteModel:
 
     async def _read(self, response: Response, assembler: Assembler) -> None:
         reader, patience = ReplyReader(assembler), KEEP_ALIVE_FACTOR * self._endpoint.stall_seconds
+        moved_at = time.monotonic()
         try:
-            with anyio.move_on_after(patience) as scope:
+            with anyio.CancelScope() as tail:
                 async for chunk in response.chunks():
                     if reader.feed(chunk):
-                        wait = DRAIN_SECONDS if assembler.ended else TAIL_SECONDS if assembler.complete else patience
-                        scope.deadline = anyio.current_time() + wait
+                        moved_at = time.monotonic()
+                        if assembler.ended or assembler.complete:
+                            tail.deadline = anyio.current_time() + (DRAIN_SECONDS if assembler.ended else TAIL_SECONDS)
+                        elif tail.deadline != math.inf:
+                            tail.deadline = math.inf
+                    elif time.monotonic() > moved_at + patience and not assembler.complete:
+                        raise self._stalled(f"only keep-alives for {patience:g} s")
                 reader.close()
         except ProviderFault as fault:
             if assembler.may_be_refusal(fault):  # a router reports one after status 200
                 raise _Refusal(fault) from None
             raise
-        if scope.cancelled_caught and not assembler.complete:
-            raise self._stalled(f"only keep-alives for {patience:g} s")
 
     def _stalled(self, what: str) -> ProviderFault:
         advice = "If the model is that slow, raise the provider's `stall_timeout`."

@@ -17,10 +17,12 @@ MAX_ARGUMENT_DEPTH = 100
 MAX_REPEATS = 4
 MAX_REPLY_BYTES = 128 << 20
 Stop = Literal["end", "length", "refused"]
+_USUAL_ENDS = ("stop", "tool_calls", "end_turn", "tool_use")
 # By their roots, because each vendor has its own words, and gateways pass on those of others.
-_FAILED = re.compile("error|fail|abort|cancel|timeout|insufficient|malformed")
-_REFUSED = re.compile("filter|refus|safety|guardrail|block|recitation|prohibited|spii|sensitive|censor|moderat")
-_CUT = re.compile("length|max_|limit|exceed|truncat|incomplete|pause")
+_FAILED = "error|fail|abort|cancel|timeout|insufficient|malformed"
+_REFUSED = "filter|refus|safety|guardrail|block|recitation|prohibited|spii|sensitive|censor|moderat"
+_CUT = "length|max_|limit|exceed|truncat|incomplete|pause"
+_TEXT_OR_NONE = (str, type(None))
 _KEEP_ALIVES = ("ping", "keepalive")
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
@@ -44,12 +46,15 @@ def _finite(text: str) -> float:
     return number
 
 
+_ARGUMENTS = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
 def _parsed(text: str) -> Any:
     """Some servers stream the whole arguments twice, or `{}` before them. That leaves one reading."""
-    decoder, rest = json.JSONDecoder(parse_float=_finite, parse_constant=_finite), text.strip()
+    rest = text.strip()
     values: list[Any] = []
     while rest and len(values) < MAX_REPEATS:
-        value, end = decoder.raw_decode(rest)
+        value, end = _ARGUMENTS.raw_decode(rest)
         values.append(value)
         rest = rest[end:].lstrip()
     meant = [value for value in values if value != {}] or [{}]
@@ -70,18 +75,19 @@ def tool_call(id: Any, name: Any, arguments: Any, opaque: Json | None = None) ->
             parsed = _parsed(parsed)
         if not isinstance(parsed, dict):
             raise ValueError("it is another kind of value")
-        if depth(parsed) > MAX_ARGUMENT_DEPTH:
+        if len(text) > MAX_ARGUMENT_DEPTH and depth(parsed) > MAX_ARGUMENT_DEPTH:
             raise ValueError(f"it is nested over {MAX_ARGUMENT_DEPTH} deep")
     except (ValueError, RecursionError) as error:
         return replace(
             call, malformed=f"its arguments are not a valid JSON object ({error}). They were: {excerpt(text)}"
         )
-    return replace(call, arguments=parsed)
+    return ToolCall(call.id, call.name, parsed, opaque=opaque)
 
 
 def whole_text(pieces: Iterable[str]) -> str:
     """Joins deltas, which may each hold half of a surrogate pair."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def count(usage: Any, *path: str) -> int:
@@ -115,12 +121,14 @@ class Assembler(ABC):
     def _parts(self) -> Iterable[Part]: ...
 
     def _show(self, *, reasoning: Any = None, text: Any = None) -> None:
-        for delta, show in ((reasoning, self._stream.reasoning), (text, self._stream.text)):
-            if not isinstance(delta, str | None):
-                raise TypeError
-            if delta:
-                self._has_shown = True
-                show(delta)
+        if not isinstance(reasoning, _TEXT_OR_NONE) or not isinstance(text, _TEXT_OR_NONE):
+            raise TypeError
+        if reasoning:
+            self._has_shown = True
+            self._stream.reasoning(reasoning)
+        if text:
+            self._has_shown = True
+            self._stream.text(text)
 
     def may_be_refusal(self, fault: ProviderFault) -> bool:
         """Whether an error in the stream may be about a part of the request, which could be sent again without it."""
@@ -129,11 +137,13 @@ class Assembler(ABC):
     def _judge(self, reason: str) -> None:
         """Take the provider's word for why the reply ended."""
         self.complete = True
-        if _FAILED.search(reason.lower()):
+        if reason in _USUAL_ENDS:
+            return
+        if re.search(_FAILED, reason.lower()):
             raise ProviderFault(f"The provider gave up on the reply ({reason}).", transient=True)
-        if _REFUSED.search(reason.lower()):
+        if re.search(_REFUSED, reason.lower()):
             self._stop, self._detail = "refused", reason
-        elif _CUT.search(reason.lower()):
+        elif re.search(_CUT, reason.lower()):
             self._stop, self._detail = "length", reason
 
     def _begin(self, has_content: bool) -> None:
@@ -170,7 +180,7 @@ class Assembler(ABC):
         if not self.complete:
             raise ProviderFault("The provider's reply broke off before its end.", transient=True)
         try:
-            parts = [part for part in self._parts() if part != Text("")]
+            parts = [part for part in self._parts() if not isinstance(part, Text) or part.text]
         except _WRONG_SHAPE as error:
             raise _unreadable(str(error)) from None
         if self._calls_promised and self._stop == "end" and not any(isinstance(part, ToolCall) for part in parts):
@@ -179,18 +189,21 @@ class Assembler(ABC):
         return Reply(message, self._stop, self._usage, self._detail)
 
 
+def _content(call: ToolCall) -> str:
+    return json.dumps([call.name, call.arguments], sort_keys=True)
+
+
 def _with_distinct_calls(parts: Iterable[Part]) -> Iterator[Part]:
     """A call that is sent again under its id counts once. Other calls that share an id, or have none, get their own."""
-    seen: dict[str, list[str]] = {}
+    seen: dict[str, list[ToolCall]] = {}
     for part in parts:
         if isinstance(part, ToolCall):
-            content = json.dumps([part.name, part.arguments], sort_keys=True)
             earlier = seen.setdefault(part.id, [])
-            if part.id and content in earlier:
+            if part.id and any(_content(call) == _content(part) for call in earlier):
                 continue
             if earlier or not part.id:
                 part = replace(part, id=f"call_{os.urandom(8).hex()}")
-            earlier.append(content)
+            earlier.append(part)
         yield part
 
 
@@ -217,7 +230,7 @@ class ReplyReader:
     def close(self) -> None:
         """At the end of the bytes, which also ends the last event."""
         events = self._decoder.close()
-        text = (self._document or b"").decode("utf-8-sig", "replace").strip()
+        text = self._document.decode("utf-8-sig", "replace").strip() if self._document else ""
         if not events and text.startswith("<"):
             raise ProviderFault("The provider answered with a web page. Check its `base_url`, and any proxy.")
         for event in events or ([SseEvent("", text)] if text and not text.startswith(":") else []):

@@ -12,9 +12,8 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from agenthost.builtin_plugins.providers._common.omissions import Omissions
-from agenthost.builtin_plugins.providers._common.schemas import Schemas
 from agenthost.builtin_plugins.providers._common.subsets import answer_format
-from agenthost.builtin_plugins.providers._common.toolset import Toolset
+from agenthost.builtin_plugins.providers._common.toolset import ToolCache, Toolset
 from agenthost.builtin_plugins.support.media import as_supported, is_document, left_out
 from agenthost.hookspecs import (
     Json,
@@ -32,10 +31,10 @@ from agenthost.hookspecs import (
 )
 
 NO_OUTPUT = "(no output)"
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 _JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)  # `options` may hold TOML's dates
-_OUTPUT_LIMIT = re.compile(
-    r"max_\w*tokens\b.{0,60}?(?:\d > |at most |less than or equal to |maximum value is |<= |\[1, )`?(\d{3,7})", re.I
+_OUTPUT_LIMIT = (
+    r"(?i)max_\w*tokens\b.{0,60}?(?:\d > |at most |less than or equal to |maximum value is |<= |\[1, )`?(\d{3,7})"
 )
 _ABOUT_FORMAT = r"response_format|output_config|output_format|text\.format|json_schema|structured output|grammar"
 CACHE_MARK = b',"cache_control":{"type":"ephemeral"}'
@@ -46,7 +45,7 @@ def encode(value: Any) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        return _SURROGATE.sub("\ufffd", text).encode()
+        return re.sub(_SURROGATE, "\ufffd", text).encode()
 
 
 def array(items: Iterable[bytes]) -> bytes:
@@ -80,9 +79,14 @@ def cache_points(messages: Sequence[Message]) -> Iterable[int]:
     return itertools.islice((at for at in reversed(range(len(messages))) if messages[at].role != "assistant"), 2)
 
 
+def _arguments(message: Message) -> str:
+    return repr([call.arguments for call in message.calls])
+
+
 class _Sent(NamedTuple):
     role: str  # of the last message so far that had anything to send
     call_ids: list[str]
+    arguments: str = ""  # of the message's calls, to notice a change
     digest: bytes = b""  # of all messages so far, where thinking is bound to them
 
 
@@ -94,7 +98,9 @@ class Encoder(ABC):
     quirks: ClassVar[dict[str, str]] = {}  # departures from the format, and the phrase by which a server asks for each
     can_defer: ClassVar[bool] = False  # whether the format can add a tool in the middle of a conversation
 
-    def __init__(self, spec: ProviderSpec, warn: Callable[[str, str], None], schemas: Schemas | None = None) -> None:
+    def __init__(
+        self, spec: ProviderSpec, warn: Callable[[str, str], None], tool_cache: ToolCache | None = None
+    ) -> None:
         self.author = f"{spec.name}/{spec.model}"  # reasoning is signed for one model
         self._spec, self._warn = spec, warn
         self._run: object = None
@@ -107,7 +113,8 @@ class Encoder(ABC):
         self._sent = [_Sent("", [])]  # before the first message, and after each
         self._used_ids: set[str] = set()
         self._omissions = Omissions()
-        self._toolset = Toolset(lambda tool, schema: encode(self._tool(tool, schema)), schemas or Schemas(), warn)
+        self._tool_cache = tool_cache or ToolCache()
+        self._toolset = Toolset(lambda tool, schema: encode(self._tool(tool, schema)), self._tool_cache, warn)
         self._tools: Sequence[Tool] | None = None
         self._all_tools = b""
         self._arranged: object = None  # what the next three were made from
@@ -120,7 +127,7 @@ class Encoder(ABC):
         added = set(quirks) - self._needed
         if added:
             self._needed |= added
-            self._toolset.reset(all_simple="simple-schemas" in self._needed)
+            self._toolset.reset(self._needed)
 
     def _uses(self, feature: str) -> bool:
         return feature in self._needed and f"no-{feature}" not in self._needed
@@ -131,8 +138,8 @@ class Encoder(ABC):
 
     def body(self, request: Request) -> bytes:
         run = request.run and weakref.ref(request.run)
-        if run != self._run:  # between runs, a program may have changed a call's arguments in place
-            self._run, self._messages = run, ()
+        if run != self._run:
+            self._run, self._messages = run, self._unchanged()
         if self.defers_tools:
             request = self._without_loaded_tools(request)
         if "bound-thinking" in self._needed:
@@ -140,6 +147,13 @@ class Encoder(ABC):
             if start != self._start[:2]:
                 self._start, self._messages = (*start, _digest(encode(start[0]), start[1])), ()
         return self._body(request)
+
+    def _unchanged(self) -> Sequence[Message]:
+        """The last request's messages, up to a call whose arguments a program has changed in place between runs."""
+        for at, message in enumerate(self._messages):
+            if self._sent[at + 1].call_ids and self._sent[at + 1].arguments != _arguments(message):
+                return self._messages[:at]
+        return self._messages
 
     def _without_loaded_tools(self, request: Request) -> Request:
         """A tool whose message a compaction has dropped is listed at the start again."""
@@ -196,7 +210,7 @@ class Encoder(ABC):
     def adapt_to_refusal(self, refusal: str) -> bool:
         """Change later requests to avoid what the provider refused. False if its message names nothing to change."""
         asked = {name for name, phrase in self.quirks.items() if re.search(phrase, refusal, re.I)} - self._needed
-        limit = _OUTPUT_LIMIT.search(refusal)
+        limit = re.search(_OUTPUT_LIMIT, refusal)
         if limit and int(limit[1]) < (self._max_tokens or 0):
             self._output_limit = int(limit[1])
         elif self._has_format and re.search(_ABOUT_FORMAT, refusal, re.I):
@@ -258,14 +272,17 @@ class Encoder(ABC):
         kept = operator.indexOf(differences, True)
         self._used_ids.difference_update(*(sent.call_ids for sent in self._sent[kept + 1 :]))
         del self._encoded[kept:], self._sent[kept + 1 :]
+        self._messages = ()  # in case one of them cannot be encoded
         for at, message in enumerate(map(self._valid, messages[kept:]), kept):
-            role, _, digest = self._sent[-1]
+            role, _, _, digest = self._sent[-1]
+            calls = message.calls
             is_paused = at == len(messages) - 1 and bool(message.parts)  # the model is to go on with it
-            silent = message.role == "assistant" and not (message.text or message.calls or is_paused)
+            silent = message.role == "assistant" and not (calls or message.text or is_paused)
             self._encoded.append(b"" if silent else self._message(message, role))
             if "bound-thinking" in self._needed and not silent:
                 digest = _digest(digest, self._encoded[-1], *map(self._definition, self._loads(message)))
-            self._sent.append(_Sent(role if silent else message.role, [call.id for call in message.calls], digest))
+            ids, arguments = [call.id for call in calls], _arguments(message) if calls else ""
+            self._sent.append(_Sent(role if silent else message.role, ids, arguments, digest))
         self._messages = tuple(messages)
         return self._encoded
 
@@ -295,7 +312,7 @@ class Encoder(ABC):
         if message.role == "user" and not parts:
             parts = [Text("(empty)")]
         loads = message.loads and {name: renamed.get(call_id, "") for name, call_id in message.loads.items()}
-        return replace(message, parts=tuple(parts), loads=loads)
+        return Message(message.role, tuple(parts), message.provider, message.notes, loads)
 
     def _content(self, holder: Text | Media | ToolResult) -> tuple[Text | Media, ...]:
         content: list[Text | Media] = []

@@ -13,7 +13,6 @@ from agenthost.hookspecs import Json
 
 MAX_DEPTH = 64
 MAX_ROOT_BRANCHES = 1000
-MAX_CACHED = 2000
 _TYPES = {name: name for name in ("string", "number", "integer", "boolean", "object", "array", "null")}
 _TYPES |= {"str": "string", "float": "number", "int": "integer", "bool": "boolean", "dict": "object", "list": "array"}
 _ONE_SCHEMA = {"items", "contains", "not", "if", "then", "else", "propertyNames", "additionalProperties"}
@@ -46,20 +45,6 @@ def adapt(schema: Json) -> Json:
         raise Unadaptable("it holds a number that JSON does not have") from None
     except RecursionError:
         raise Unadaptable("its references go round in a circle, or too deep") from None
-
-
-class Schemas:
-    """Adapts each schema once for all of a model's conversations."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[Json, Json]] = {}  # by the identity of the schema, which is kept alive here
-
-    def adapted(self, schema: Json) -> Json:
-        if id(schema) not in self._known:
-            if len(self._known) >= MAX_CACHED:
-                self._known.clear()
-            self._known[id(schema)] = schema, adapt(schema)
-        return self._known[id(schema)][1]
 
 
 def resolve(root: Json, reference: Any) -> Any:

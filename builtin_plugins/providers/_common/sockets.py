@@ -1,6 +1,7 @@
 """httpcore's sockets, straight on asyncio. Its own back end, on anyio, takes as long as the rest of a request."""
 
 import asyncio
+import math
 import os
 import re
 import ssl
@@ -69,11 +70,13 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
         if not (self._received or self._is_closed):
             self._changed.clear()
             self._transport.resume_reading()
+            alarm = asyncio.get_running_loop().call_later(timeout or math.inf, self._changed.set)
             try:
-                async with asyncio.timeout(timeout):
-                    await self._changed.wait()
-            except TimeoutError:
-                raise httpcore.ReadTimeout from None
+                await self._changed.wait()
+            finally:
+                alarm.cancel()
+            if not (self._received or self._is_closed):
+                raise httpcore.ReadTimeout
         if self._error and not self._received:
             raise httpcore.ReadError(_reason(self._error)) from self._error
         data = bytes(self._received[:max_bytes])

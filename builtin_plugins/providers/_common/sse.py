@@ -3,13 +3,11 @@
 httpx-sse reads only an HTTP response, and with no limit. Command providers write to a pipe.
 """
 
-import re
 from typing import NamedTuple
 
 from agenthost.hookspecs import ProviderFault
 
 MAX_EVENT_BYTES = 32 << 20
-_LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 class SseEvent(NamedTuple):
@@ -29,34 +27,32 @@ class SseDecoder:
         """The events that this chunk completes."""
         if not chunk:
             return []
-        *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if self._after_cr else chunk)
+        lines = (chunk.removeprefix(b"\n") if self._after_cr else chunk).splitlines()
         self._after_cr = chunk.endswith(b"\r")
-        events = []
-        for piece in ended:
-            self._extend(piece)
-            event = self._end_line()
-            if event:
-                events.append(event)
-        self._extend(rest)
+        rest = b"" if chunk.endswith((b"\r", b"\n")) else lines.pop()
+        if lines and self._line:
+            lines[0], self._line = bytes(self._line + lines[0]), bytearray()
+        events = [event for event in map(self._take_line, lines) if event]
+        self._line += rest
+        self._check_size(len(self._line))
         return events
 
     def close(self) -> list[SseEvent]:
         """The last event, where the stream ended with no blank line after it."""
-        return [event for event in (self._end_line(), self._end_line()) if event]
+        return self.feed(b"\n\n") if self._line or self._data else []
 
-    def _extend(self, piece: bytes) -> None:
-        self._line += piece
-        self._size += len(piece)
-        if self._size > MAX_EVENT_BYTES:
+    def _check_size(self, added: int) -> None:
+        if self._size + added > MAX_EVENT_BYTES:
             raise ProviderFault(f"The provider sent an event of over {MAX_EVENT_BYTES >> 20} MiB. Check the provider.")
 
-    def _end_line(self) -> SseEvent | None:
-        line = self._line.decode("utf-8-sig", "replace")
-        self._line.clear()
+    def _take_line(self, data: bytes) -> SseEvent | None:
+        line = data.decode(errors="replace").removeprefix("\ufeff")
         if not line:
             event = SseEvent(self._name, "\n".join(self._data))
             self._name, self._data, self._size = "", [], 0
             return event if event.data.strip() else None
+        self._check_size(len(data))
+        self._size += len(data)
         field, _, value = line.partition(":")
         if field == "event":
             self._name = value.strip()

@@ -1,27 +1,36 @@
 """One conversation's tools in an API's format: each encoded once, and simplified or left out if it is refused."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from agenthost.builtin_plugins.providers._common.schemas import Schemas, Unadaptable
+from agenthost.builtin_plugins.providers._common.schemas import Unadaptable, adapt
 from agenthost.builtin_plugins.providers._common.subsets import simplified
 from agenthost.hookspecs import Json, Tool
 
+MAX_CACHED = 20_000
 # Gemini holds every function in tools[0], so there the inner index is the one that counts.
-_BY_INDEX = re.compile(r"function_?declarations\[(\d+)|\btools[.\[](\d+)(?!\d*\]?\.function_?declarations)", re.I)
-_BY_NAME = re.compile(r"schema for (?:function|tool) ['\"`]([\w-]+)")
+_BY_INDEX = r"(?i)function_?declarations\[(\d+)|\btools[.\[](\d+)(?!\d*\]?\.function_?declarations)"
+_BY_NAME = r"schema for (?:function|tool) ['\"`]([\w-]+)"
+
+
+class ToolCache:
+    """Each tool's bytes, made once for all of a model's conversations."""
+
+    def __init__(self) -> None:
+        self.encoded: dict[tuple[int, bool, frozenset[str]], tuple[Tool, bytes]] = {}  # keeps each tool's id in use
+        self.renamed_keys: dict[str, str] = {}  # the properties that a format had to rename, by their new names
 
 
 class Toolset:
-    def __init__(self, write: Callable[[Tool, Json], bytes], schemas: Schemas, warn: Callable[[str, str], None]):
-        self._write, self._schemas, self._warn = write, schemas, warn
+    def __init__(self, write: Callable[[Tool, Json], bytes], cache: ToolCache, warn: Callable[[str, str], None]):
+        self._write, self._cache, self._warn = write, cache.encoded, warn
         self._encoded: dict[str, tuple[Tool, bytes]] = {}
         self._simplified: set[str] = set()
         self._refused: dict[str, Tool] = {}
-        self._all_simple = False
+        self._quirks = frozenset[str]()
 
-    def reset(self, *, all_simple: bool) -> None:
-        self._encoded, self._all_simple = {}, all_simple
+    def reset(self, quirks: Iterable[str]) -> None:
+        self._encoded, self._quirks = {}, frozenset(quirks)
 
     def encoded(self, tool: Tool) -> bytes:
         """Empty for a tool that is left out."""
@@ -32,10 +41,15 @@ class Toolset:
         return known[1]
 
     def _encode(self, tool: Tool, *, simple: bool = False) -> bytes:
+        simple = simple or "simple-schemas" in self._quirks or tool.name in self._simplified
+        key = id(tool), simple, self._quirks
         try:
-            schema = self._schemas.adapted(tool.input_schema)
-            simple = simple or self._all_simple or tool.name in self._simplified
-            return self._write(tool, simplified(schema) if simple else schema)
+            if key not in self._cache:
+                if len(self._cache) >= MAX_CACHED:
+                    self._cache.clear()
+                schema = adapt(tool.input_schema)
+                self._cache[key] = tool, self._write(tool, simplified(schema) if simple else schema)
+            return self._cache[key][1]
         except Unadaptable as why:
             message = f"The tool `{tool.name}` is left out, since no provider takes its input schema: {why}."
             self._warn(f"{message} Tell its server's author.", tool.plugin)
@@ -45,7 +59,8 @@ class Toolset:
         """`listed` is the request's `tools`, with None for a provider's own. `others` were sent in its messages."""
         if not re.search("schema|parameters|description", refusal, re.I):
             return False
-        names, indexes = _BY_NAME.findall(refusal), {inner or outer for inner, outer in _BY_INDEX.findall(refusal)}
+        names = re.findall(_BY_NAME, refusal)
+        indexes = {inner or outer for inner, outer in re.findall(_BY_INDEX, refusal)}
         blamed = [tool for tool in (*listed, *others) if tool and tool.name in names and self.encoded(tool)]
         blamed = blamed or [tool for index, tool in enumerate(listed) if tool and str(index) in indexes]
         for tool in blamed:

@@ -15,7 +15,7 @@ from agenthost.builtin_plugins.providers._common.requests import (
     encode,
     short_hash,
 )
-from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.providers._common.toolset import ToolCache
 from agenthost.builtin_plugins.providers._common.vendors import claude_version
 from agenthost.builtin_plugins.support.media import PDF, left_out
 from agenthost.hookspecs import (
@@ -110,13 +110,13 @@ class MessagesEncoder(Encoder):
         self,
         spec: ProviderSpec,
         warn: Callable[[str, str], None],
-        schemas: Schemas | None = None,
+        tool_cache: ToolCache | None = None,
         *,
         cache: bool = True,
     ) -> None:
-        super().__init__(spec, warn, schemas)
+        super().__init__(spec, warn, tool_cache)
         self._cache = cache and "cache_control" not in spec.options
-        self._keys: dict[str, str] = {}  # by alias
+        self._keys = self._tool_cache.renamed_keys
         self._deferred = b""
 
     def _declare(self, later: Sequence[Tool]) -> None:
@@ -170,6 +170,8 @@ class MessagesEncoder(Encoder):
         return {"name": tool.name, **described, "input_schema": schema}
 
     def restore(self, reply: Reply) -> Reply:
+        if not self._keys:
+            return super().restore(reply)
         parts = tuple(
             replace(part, arguments={self._keys.get(key, key): value for key, value in part.arguments.items()})
             if isinstance(part, ToolCall)

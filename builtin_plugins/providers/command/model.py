@@ -13,7 +13,7 @@ from agenthost.builtin_plugins.providers._common.child_log import ChildLog
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJson, ReplyReader
 from agenthost.builtin_plugins.providers._common.requests import encode
-from agenthost.builtin_plugins.providers._common.schemas import Schemas
+from agenthost.builtin_plugins.providers._common.toolset import ToolCache
 from agenthost.builtin_plugins.providers.anthropic.reply import MessagesAssembler
 from agenthost.builtin_plugins.providers.anthropic.request import MessagesEncoder
 from agenthost.builtin_plugins.providers.command.settings import SETTINGS, Deadlines
@@ -105,7 +105,7 @@ class CommandModel:
         self._deadlines = replace(deadlines, stall_timeout=spec.stall_timeout or deadlines.stall_timeout)
         always_sent = {"system": "", "tools": [], **spec.options}
         self._new_encoder = functools.partial(
-            MessagesEncoder, replace(spec, options=always_sent), host.warn, Schemas(), cache=False
+            MessagesEncoder, replace(spec, options=always_sent), host.warn, ToolCache(), cache=False
         )
         self.limits = ModelLimits(spec.max_tools)
 

@@ -8,10 +8,9 @@ from agenthost.hookspecs import ContextFull, Json, Part, ProviderFault, Reasonin
 
 
 class _LineDecoder(SseDecoder):
-    def _end_line(self) -> SseEvent | None:
-        line = self._line.decode("utf-8-sig", "replace").strip()
-        self._line.clear()
-        self._size = 0
+    def _take_line(self, data: bytes) -> SseEvent | None:
+        self._check_size(len(data))
+        line = data.decode(errors="replace").removeprefix("\ufeff").strip()
         return SseEvent("", line) if line else None
 
 

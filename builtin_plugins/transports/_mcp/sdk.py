@@ -6,11 +6,13 @@ import importlib
 import threading
 from concurrent.futures import Future
 
-from agenthost.hookspecs import Event, Host, Link, Phase
+from agenthost.hookspecs import Host, Link, Phase
 
 
 def _import(done: Future[None]) -> None:
     try:
+        # The SDK has 300 models of the wire formats, and a client uses a few. Each is now built at its first use.
+        importlib.import_module("mcp_types._wire_base").WireModel.model_config["defer_build"] = True
         importlib.import_module("mcp")
         done.set_result(None)
     except Exception as error:
@@ -26,9 +28,9 @@ def _importing() -> Future[None]:
     return done
 
 
-def preload(transport: str, event: Event, host: Host) -> None:
+def preload(transport: str, phase: Phase, host: Host) -> None:
     """Use the wait for the model, if a call may yet start a server."""
-    if not (isinstance(event, Phase) and event.name == "waiting"):
+    if phase.name != "waiting" or _importing.cache_info().currsize:
         return
     if any(server.state == "idle" and server.spec.transport == transport for server in host.servers.values()):
         _importing()

@@ -13,6 +13,8 @@ import anyio
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, UrlElicitationRequiredError
 from mcp.client import MCPMessage, NotificationFilter, SendNext
 from mcp.client.subscriptions import SubscriptionLost
+from mcp.shared.dispatcher import ProgressFnT
+from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp_types import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.trace import get_current_span
@@ -28,7 +30,7 @@ from agenthost.builtin_plugins.transports._mcp.content import (
     to_tools,
 )
 from agenthost.builtin_plugins.transports._mcp.elicitation import Questions
-from agenthost.builtin_plugins.transports._mcp.wire import repaired
+from agenthost.builtin_plugins.transports._mcp.wire import MAX_DEPTH, readable, repaired
 from agenthost.hookspecs import (
     ConnectionLost,
     Fault,
@@ -66,6 +68,16 @@ _READ_BY_US = {
     "resources/templates/list": "resourceTemplates",
     "resources/read": "contents",
 }
+
+
+def _sendable(arguments: Json) -> Json:
+    """What the transport cannot write would end the whole connection, so it is repaired or refused here."""
+    text = json.dumps(arguments).encode()
+    whole = repaired(text)
+    if readable(text) != whole:
+        raise Fault(f"The call did not run: its arguments are nested over {MAX_DEPTH} deep.")
+    sendable: Json = json.loads(whole)
+    return sendable
 
 
 class Session:
@@ -238,17 +250,27 @@ class Session:
             )
         return [tool for tool in listed if isinstance(tool, Tool)]
 
+    async def _call(self, name: str, arguments: Json, progressed: ProgressFnT) -> Json:
+        if self.is_new_era:
+            await self.client.call_tool(name, arguments, progress_callback=progressed)
+            return _reply.get()
+        # In the old era, the SDK's layers above its dispatcher only convert and validate, which triples a call's cost.
+        headers = {MCP_PROTOCOL_VERSION_HEADER: self.client.protocol_version}
+        return await self.client.session._dispatcher.send_raw_request(
+            "tools/call", {"name": name, "arguments": arguments}, {"on_progress": progressed, "headers": headers}
+        )
+
     async def call_tool(self, call: ToolCall, on_progress: OnProgress) -> ToolResult:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
             on_progress(progress, total, message or "")
 
-        arguments = json.loads(repaired(json.dumps(call.arguments).encode()))
-        # The conventions put these on the tool's span, if there is one. The SDK passes that span on in `_meta`.
-        about = {"mcp.method.name": "tools/call", "mcp.protocol.version": self.client.protocol_version}
-        get_current_span().set_attributes(about)
+        arguments = _sendable(call.arguments)
+        span = get_current_span()  # the tool's, if there is one. The SDK passes it on in `_meta`
+        if span.is_recording():
+            span.set_attributes({"mcp.method.name": "tools/call", "mcp.protocol.version": self.client.protocol_version})
         with self._request():
             try:
-                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
+                result = await self._call(call.name, arguments, progressed)
             except MCPError as error:
                 if error.code != URL_ELICITATION_REQUIRED:
                     raise
@@ -256,12 +278,12 @@ class Session:
                 for visit in UrlElicitationRequiredError.from_error(error.error).elicitations:
                     if (await self._questions.answer(None, visit)).action != "accept":
                         raise Fault(f"a person must first visit {visit.url} ({visit.message}).") from None
-                await self.client.call_tool(call.name, arguments, progress_callback=progressed)
-            if self.announces_changes and not self._channel.ordered:
+                result = await self._call(call.name, arguments, progressed)
+            if not self._channel.ordered and self.announces_changes:
                 self._channel.link.tools_changed()  # an announcement may still be on its way
-            if links_to_resource(_reply.get()):
+            if links_to_resource(result):
                 self._found_resources()
-            return to_result(call.id, _reply.get())
+            return to_result(call.id, result)
 
     async def _resource_page(
         self, ask: Callable[..., Awaitable[object]], cursor: str | None

@@ -24,7 +24,7 @@ def too_many_requests() -> Fault:
 
 def repaired(data: bytes | bytearray) -> str:
     """JSON text in which bad UTF-8 and halves of surrogate pairs are replaced, as the SDK's parser refuses both."""
-    text = data.decode("utf-8-sig", errors="replace")
+    text = data.decode(errors="replace").removeprefix("\ufeff")
     if "\\ud" in text or "\\uD" in text:
         return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
     return text
@@ -45,5 +45,5 @@ def _pruned(text: str) -> str:
 def readable(data: bytes | bytearray) -> str:
     """A message that the SDK can parse. A value that is nested too deeply costs only itself."""
     brackets = data.translate(None, _NOT_BRACKETS).decode()  # a quick estimate: it counts those in strings too
-    too_deep = max(accumulate(map(_STEPS.__getitem__, brackets)), default=0) > MAX_DEPTH
+    too_deep = len(brackets) > MAX_DEPTH and max(accumulate(map(_STEPS.__getitem__, brackets))) > MAX_DEPTH
     return _pruned(repaired(data)) if too_deep else repaired(data)

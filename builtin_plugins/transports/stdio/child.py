@@ -1,14 +1,14 @@
 """A server that is a child process: its pipes, within limits, as the SDK's message streams."""
 
+import asyncio
 import json
-import math
 import os
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
@@ -22,6 +22,7 @@ from agenthost.hookspecs import ConnectionLost
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
+    from mcp.shared.message import SessionMessage
     from mcp_types import JSONRPCMessage
 
 PROBE_SECONDS = 0.5  # a server that is only slow to start still finds both greetings waiting
@@ -96,12 +97,30 @@ def _unreadable_reply(text: str) -> dict[str, Any] | None:
     return None
 
 
+class _Outbox:
+    """The SDK's write stream. It is unbounded, so that no deadline waits on a server that has stopped reading."""
+
+    def __init__(self) -> None:
+        self.lines: asyncio.Queue[bytes] = asyncio.Queue()
+
+    async def send(self, item: "SessionMessage") -> None:
+        self.lines.put_nowait(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    async def aclose(self) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+
 class _Pipes:
     def __init__(self, process: Process, channel: Channel) -> None:
         self._process, self._channel, self.log = process, channel, _Log(channel.link.log)
         self._to_client, self.incoming = anyio.create_memory_object_stream[Any]()
-        # Unbounded, so that no deadline waits on a server that has stopped reading.
-        self.outgoing, self._from_client = anyio.create_memory_object_stream[Any](math.inf)
+        self.outgoing = _Outbox()
         self._unanswered = self._salvaged = 0
         self._readers = anyio.create_task_group()
         self._broken = anyio.Event()
@@ -183,21 +202,23 @@ class _Pipes:
             if self._unanswered > MAX_UNANSWERED_BYTES:
                 self._channel.end(too_many_requests())
         with suppress(*_CLOSED):  # the output is still read while the server shuts down
-            await self._to_client.send(SessionMessage(message))
+            try:
+                self._to_client.send_nowait(SessionMessage(message))  # which saves a pass of the event loop
+            except anyio.WouldBlock:
+                await self._to_client.send(SessionMessage(message))
 
     async def write(self) -> None:
         assert self._process.stdin
-        with self._from_client:
-            async for item in self._from_client:
-                if self._broken.is_set():
-                    continue
-                try:
-                    text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-                    await self._process.stdin.send(f"{text}\n".encode())
-                except _CLOSED:
-                    self._broken.set()
-                if not self._from_client.statistics().current_buffer_used:
-                    self._unanswered = 0
+        lines = self.outgoing.lines
+        while True:
+            line = await lines.get()
+            try:
+                if not self._broken.is_set():
+                    await self._process.stdin.send(line)
+            except _CLOSED:
+                self._broken.set()
+            if lines.empty():
+                self._unanswered = 0
 
 
 @asynccontextmanager
@@ -208,7 +229,7 @@ async def open_child(channel: Channel) -> AsyncIterator["TransportStreams"]:
     async with anyio.create_task_group() as tasks:
         async with spawn([spec.command, *spec.args], env={**desktop, **spec.env}, cwd=spec.cwd) as process:
             pipes = _Pipes(process, channel)
-            with pipes.incoming, pipes.outgoing:
+            with pipes.incoming:
                 tasks.start_soon(pipes.read)
                 tasks.start_soon(pipes.write)
                 await load_sdk(channel.link)

@@ -233,6 +233,7 @@ def test_endless_writers_cost_only_themselves_under_a_memory_cap(project, model)
         for stream in ("stdout", "stderr")
         for kind, data in (("line", "b'x' * 65536"), ("lines", "b'y\\n' * 32768"))
     }
+    floods["stdout-line"]["start_timeout"] = 60  # it ends at the limit of a message, however long that takes
     project.configure(model, servers={**floods, "good": plain_server()})
     model.call("good__echo", {"text": "alive"}).say("done")
     project.launcher = ["sh", "-c", 'ulimit -v 1048576 && exec "$@"', "sh"]
