@@ -21,7 +21,7 @@ from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.host import Host, Project
 from agenthost.hookspecs.messages import Message, ToolCall, Usage
 from agenthost.hookspecs.models import OpenModel
-from agenthost.hookspecs.plugins import Candidate, Diagnostic, Plugin, ProviderSpec, Report, ServerSpec
+from agenthost.hookspecs.plugins import Candidate, Diagnostic, Permission, Plugin, ProviderSpec, Report, ServerSpec
 from agenthost.hookspecs.run import ConversationStore, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import Connection, Handler, Link, Preview, Tool
@@ -79,6 +79,15 @@ def validate(candidate: Candidate, report: Report) -> Plugin | None:
 
     :param candidate: The directory, and where it came from.
     :param report: Takes a `Diagnostic` about a part that is skipped or wrong.
+    """
+
+
+@hookspec
+def list_permissions(host: Project) -> Iterable[Permission] | None:
+    """Name what the project would run that agent.toml does not show, such as the packages that a lock pins.
+
+    Called whenever trust is checked or recorded, so read only files, and quickly. All results count: a person is asked
+    again when the facts of one change. Write such a file inside `host.editing()`, which keeps trust.
     """
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from agenthost.hookspecs.components import PluginHook, PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Scalar, Value
@@ -169,3 +169,12 @@ class PluginEntry:
         """PLUGIN, or PLUGIN/SERVER where the plugin declares several."""
         several = self.plugin.several_servers or len(self.plugin.servers) > 1
         return f"{self.id}/{spec.name}" if several else self.id
+
+
+class Permission(NamedTuple):
+    """One thing that a person accepts in trusting a project."""
+
+    subject: str
+    lines: list[str]  # for the person
+    facts: Any  # for the record, as JSON. Nothing is masked in it, and only its digest is kept
+    paths: tuple[Path, ...] = ()  # where these lead is one of the facts

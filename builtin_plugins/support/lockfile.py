@@ -29,6 +29,11 @@ def lock_path(config: Config, owner: str = "") -> Path:
     return _path(config, local=bool(owner) and config.is_personal(owner))
 
 
+def lock_paths(config: Config) -> tuple[Path, Path]:
+    """The team's lock, and the person's own."""
+    return _path(config, local=False), _path(config, local=True)
+
+
 def make_local_lock(config: Config) -> Path:
     """agent.local.lock, written with no pins if it is absent."""
     path = _path(config, local=True)
@@ -127,7 +132,7 @@ def damaged(config: Config, cause: str) -> Fault:
 
 def write_lock(config: Config, data: Mapping[str, Any]) -> None:
     """Call this, and the `read_lock` before it, inside `with host.editing():`, which keeps other writers out."""
-    path, local = _path(config, local=False), _path(config, local=True)
+    path, local = lock_paths(config)
     personal = _merged(config, {}, data)
     if any(personal.values()):
         from agenthost.builtin_plugins.support.git_ignore import ignore_local_files

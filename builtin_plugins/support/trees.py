@@ -6,7 +6,8 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -21,6 +22,7 @@ MAX_ENTRIES = 50_000
 MAX_DEPTH = 64
 MAX_LINK_BYTES = 4096
 MAX_NAME_BYTES = 255
+MAX_NAMED = 10
 MAX_HOPS = 4  # links that are followed within folders that links led to
 _LOCAL = {".git", ".env", ".venv", "node_modules", "__pycache__"}
 _NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com[1-9]|lpt[1-9])$')
@@ -30,6 +32,12 @@ _CLUTTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
 def is_clutter(name: str) -> bool:
     """What macOS and Windows add to a folder or an archive."""
     return name.lower() in _CLUTTER or name.startswith("._")
+
+
+def listed(names: Collection[str]) -> str:
+    """The first few, for a message."""
+    shown = ", ".join(name.encode(errors="replace").decode()[:100] for name in sorted(names)[:MAX_NAMED])
+    return shown + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
 
 
 def check_size(entries: int, size: int) -> None:
@@ -116,6 +124,16 @@ def walk(root: Path, prefix: str = "") -> Iterator[str]:
             yield from walk(Path(entry.path), f"{prefix}{entry.name}/")
         else:
             yield prefix + entry.name
+
+
+def delete_all_but(root: Path, kept: Collection[str]) -> None:
+    """The folders that are left empty go too, `root` among them."""
+    for name in walk(root):
+        if name not in kept:
+            (root / name).unlink()
+    for path, _, _ in os.walk(root, topdown=False):
+        with suppress(OSError):  # unless it is empty
+            os.rmdir(path)
 
 
 def _checked_out(folder: Path, around: Path, prefix: str = "", hops: int = MAX_HOPS) -> Iterator[tuple[str, Path]]:

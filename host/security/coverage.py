@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
-from agenthost.hookspecs import Json, Project
-from agenthost.host.security.permissions import Permission, digests, permissions, table_permission
+from agenthost.hookspecs import Json, Permission, Project
+from agenthost.host.security.permissions import digests, permissions, table_permission
 
 if TYPE_CHECKING:
     from agenthost.host.project.project import OpenProject

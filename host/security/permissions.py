@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from agenthost.hookspecs import (
     Bindings,
     Config,
     Fault,
     Json,
+    Permission,
     PluginEntry,
     Project,
     ProviderSpec,
@@ -33,13 +34,6 @@ from agenthost.host.security.seen_hooks import declared_hooks
 
 HOOKS_OF = "hooks of "
 _LAUNCH_KEYS = ("name", "transport", "type", "command", "args", "env", "cwd", "url", "base_url", "headers", "options")
-
-
-class Permission(NamedTuple):
-    subject: str
-    lines: list[str]  # for the person
-    facts: Any  # for the record, as JSON. Nothing is masked in it, and only its digest is kept
-    paths: tuple[Path, ...] = ()  # where these lead is one of the facts
 
 
 def digests(listed: list[Permission], salt: str) -> dict[str, str]:
@@ -138,7 +132,8 @@ def _extension_tables(config: Config) -> Iterator[tuple[str, Any]]:
 
 def permissions(host: Project, running: Project) -> list[Permission]:
     """`host` is some of the layers of `running`, which also has the providers that the user's own file lends."""
-    return [*_model_and_sources(host, running.providers), *_plugins_and_rules(host)]
+    added = [item for result in host.hook.list_permissions(host=host) for item in result]
+    return [*_model_and_sources(host, running.providers), *_plugins_and_rules(host), *added]
 
 
 def _model_lines(config: Config, providers: Mapping[str, ProviderSpec], model: str) -> list[str]:

@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from agenthost.hookspecs import Fault, Project, StopRun
+from agenthost.hookspecs import Fault, Permission, Project, StopRun
 from agenthost.host.errors import explain
 from agenthost.host.project.folders import Stamp, private_folder, stamp, user_config, write_atomically
 from agenthost.host.project.layers import read_files
 from agenthost.host.security.coverage import watched
-from agenthost.host.security.permissions import Permission
 from agenthost.host.security.trust import WATCH_FOLDER, Record
 
 
 def _files_behind(project: Project, listed: list[Permission]) -> set[Path]:
     """Those that could change the permissions. Comparing their stamps is much quicker than reading them again."""
     config = project.config
-    paths = {config.path, config.local_path, user_config(), *config.project.glob("*.lock")}
+    locks = (config.path.with_name(config.path.name.removesuffix(".toml") + end) for end in (".lock", ".local.lock"))
+    paths = {config.path, config.local_path, user_config(), *locks, *config.project.glob("*.lock")}
     paths.update(path for item in listed for path in item.paths)
     named = [*(config.discovery.roots or ()), *(table.source or "" for table in config.plugins.values())]
     paths.update(config.project / os.path.expanduser(path) for path in named if path)

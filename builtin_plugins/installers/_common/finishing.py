@@ -18,18 +18,12 @@ from agenthost.hookspecs import Fault, Host, SourceRequest, Staged
 
 MAX_DOWNLOAD_BYTES = 256 << 20
 MAX_BUNDLES = 10
-_MAX_NAMED = 5
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def repeats(request: SourceRequest, step: str) -> bool:
     """Whether to take a step: always for a new pin, and for an existing one if it records that step."""
     return request.pin is None or step in request.pin
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(name.encode(errors="replace").decode()[:100] for name in sorted(names)[:_MAX_NAMED])
-    return shown + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
 
 
 async def finish(host: Host, request: SourceRequest, staged: Staged, lost: Sequence[str] = ()) -> Staged:
@@ -43,10 +37,10 @@ async def finish(host: Host, request: SourceRequest, staged: Staged, lost: Seque
         pin["left_out"] = str(len(left_out))
     if request.pin is None:
         if left_out:
-            host.warn(f"left out, since not every system can hold such a name: {listed(left_out)}.")
+            host.warn(f"left out, since not every system can hold such a name: {trees.listed(left_out)}.")
         pointers = [name for name in trees.walk(root) if _is_lfs_pointer(root / name)]
         if pointers:
-            host.warn(f"Git LFS files are not fetched, so these hold only a pointer: {listed(pointers)}.")
+            host.warn(f"Git LFS files are not fetched, so these hold only a pointer: {trees.listed(pointers)}.")
     return replace(staged, pin=pin)
 
 
@@ -61,7 +55,7 @@ def name_absent_submodules(host: Host, folder: Path, top: Path) -> None:
     absent = [path for path in inside if not (os.path.isdir(top / path) and os.listdir(top / path))]
     if absent:
         step = "Add its repository as a git source, or run `git submodule update --init` in your clone."
-        host.warn(f"these submodules are empty, so their files are missing: {listed(absent)}. {step}")
+        host.warn(f"these submodules are empty, so their files are missing: {trees.listed(absent)}. {step}")
 
 
 def _is_lfs_pointer(path: Path) -> bool:

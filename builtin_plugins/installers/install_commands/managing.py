@@ -10,7 +10,7 @@ from agenthost.builtin_plugins.installers._common.locations import is_under_a_ro
 from agenthost.builtin_plugins.installers.install_commands import config_values
 from agenthost.builtin_plugins.installers.install_commands.review import actions, show_lines
 from agenthost.builtin_plugins.installers.install_commands.switching import editing_pins, installing
-from agenthost.builtin_plugins.lock.packages import records
+from agenthost.builtin_plugins.lock.packages import installs, records
 from agenthost.builtin_plugins.lock.store.hook_pins import accept_hooks
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pins
 from agenthost.builtin_plugins.support.config_edits import drop, is_local, put, set_enabled
@@ -37,6 +37,8 @@ async def remove(cli: CommandLine, name: str, purge: bool) -> None:
             )
         folders = (host.folders.project / "data").glob("*")
         data = [folder for folder in folders if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", folder.name)]
+        if purge:
+            data += [folder for folder in installs.project_folder(host).glob("*") if folder.name == name]
         if name not in {*config.plugins, *config.servers, *Pins(config).tables} and not (purge and data):
             raise unknown_plugin(host, name)
         section = "servers" if name in config.servers else "plugins"

@@ -6,7 +6,7 @@ from typing import Any
 from agenthost.builtin_plugins.installers.install_commands.accepting import agreed
 from agenthost.builtin_plugins.installers.install_commands.first_start import pin_tools
 from agenthost.builtin_plugins.installers.install_commands.review import actions, show_lines
-from agenthost.builtin_plugins.lock.packages import installs
+from agenthost.builtin_plugins.lock.packages import installers
 from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.packages.wanted import all_wanted
 from agenthost.builtin_plugins.support.config_edits import inline, put
@@ -114,7 +114,7 @@ async def _lock_packages(host: Host, plan: Plan, tables: Mapping[str, Json]) -> 
     complete = dict(tables)
     for wanted in (wanted for entry in entries for wanted in all_wanted(host, entry) if wanted.key in plan.folders):
         request, table = wanted.request, tables[wanted.key]
-        name, listed = installs.programs(request, plan.folders[wanted.key])
+        name, listed = installers.programs(request, plan.folders[wanted.key])
         if request.installer == "uv" and not request.program and len(listed) == 1 and name not in listed:
             args = list(table["args"])
             place = len(args) - len(request.args) - 1
@@ -123,5 +123,5 @@ async def _lock_packages(host: Host, plan: Plan, tables: Mapping[str, Json]) -> 
             show_lines([f"{wanted.key}: its program is called {listed[0]}"])
         else:
             with plan.isolating(wanted.key):
-                installs.program(request, plan.folders[wanted.key])
+                installers.program(request, plan.folders[wanted.key])
     return complete

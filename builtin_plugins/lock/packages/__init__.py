@@ -5,7 +5,19 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
-from agenthost.hookspecs import Connection, Diagnostic, Host, Link, ServerSpec, Setting, hookimpl
+from agenthost.builtin_plugins.support.lockfile import lock_path, read_lock
+from agenthost.hookspecs import (
+    Connection,
+    Diagnostic,
+    Fault,
+    Host,
+    Link,
+    Permission,
+    Project,
+    ServerSpec,
+    Setting,
+    hookimpl,
+)
 
 _LAUNCHERS = ("npx", "npm", "uvx", "uv", "cmd")
 
@@ -19,6 +31,21 @@ def launcher_of(command: str) -> str:
 @hookimpl
 def add_settings() -> list[Setting[Any]]:
     return [PIN_PACKAGES]
+
+
+@hookimpl
+def list_permissions(host: Project) -> list[Permission]:
+    config = host.config
+    try:
+        lock = read_lock(config)
+        if not (lock and (lock["packages"] or config.layers.get("local"))):  # a person's server may use the team's
+            return []
+        from agenthost.builtin_plugins.lock.packages.trust import permissions
+
+        return list(permissions(config))
+    except Fault as fault:  # nothing runs from a lock that cannot be read, and the start will say so
+        has_trees = lock_path(config).with_suffix(".packages").exists()
+        return [Permission("packages", [str(fault)], None)] if has_trees else []
 
 
 @hookimpl(tryfirst=True)  # wrong packages are the cause of wrong tools, so they are named first

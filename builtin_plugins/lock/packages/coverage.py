@@ -179,19 +179,5 @@ def unreadable(host: Host) -> Iterator[Diagnostic]:
             yield Diagnostic("error", str(fault), plugin=owner_of(key))
 
 
-def data_in_trees(host: Host) -> Iterator[Diagnostic]:
-    from agenthost.builtin_plugins.lock.packages import installs
-
-    for key, pin in host.shared(Locked).pins.items():
-        folder = installs.find(host, pin)
-        names = installs.written(folder) if folder else []
-        if names:
-            message = (
-                f"a server wrote {', '.join(names[:5])} among these packages, which all your projects share and "
-                "`update` replaces. If that is its data, give it another place in its `env` or `args`."
-            )
-            yield Diagnostic("info", message, plugin=owner_of(key))
-
-
 def findings(host: Host, locked: bool) -> list[Diagnostic]:
-    return [*out_of_step(host), *unreadable(host), *unlocked(host, locked), *unpinnable(host), *data_in_trees(host)]
+    return [*out_of_step(host), *unreadable(host), *unlocked(host, locked), *unpinnable(host)]

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from agenthost.builtin_plugins.lock.packages import launcher_of
 from agenthost.builtin_plugins.support.addresses import shown
@@ -44,13 +43,12 @@ class Unpinnable(Fault):
     """A launcher's command line cannot be locked. The message is a clause that says why."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     installer: Installer
     packages: tuple[str, ...]  # the first one has the program
     options: tuple[str, ...] = ()  # those that decide versions
     python: str = ""
-    index: tuple[str, ...] = ()  # options that say where packages come from, which agent.lock never holds
+    sources: tuple[str, ...] = ()  # options that say where packages come from, which agent.lock never holds
     program: str = ""  # empty for the one that goes with the package's name
     args: tuple[str, ...] = ()
 
@@ -67,15 +65,20 @@ class Request:
         return match[1] if match else ""
 
     @property
+    def identity(self) -> str:
+        """The first package, at any version or commit."""
+        return self.name or re.sub(r"(\.git)?(@[^/]*)?(#(?!subdirectory=).*)?$", "", self.packages[0], count=1)
+
+    @property
     def floats(self) -> bool:
         """Whether even the first package may be another tomorrow."""
         exact = r".@v?\d+\.\d+\.\d+([-+][\w.+-]+)?$" if self.installer == "npm" else r"==[\w.!+-]+$"
         return not re.search(rf"{exact}|[@#][0-9a-f]{{40}}\b", self.packages[0])
 
     @property
-    def unread_index(self) -> list[str]:
-        """The options of `index` whose reference has no value."""
-        return [option for option in self.index if re.search(_REFERENCE, option)]
+    def unread_sources(self) -> list[str]:
+        """The options of `sources` whose reference has no value."""
+        return [option for option in self.sources if re.search(_REFERENCE, option)]
 
     @property
     def from_git(self) -> list[str]:
@@ -168,7 +171,7 @@ def _npx(words: list[str], short: dict[str, str]) -> Request:
         "npm",
         tuple(map(_npm_package, named or rest[:1])),
         _among(options, _NPM_VERSIONS),
-        index=_among(options, _NPM_INDEX),
+        sources=_among(options, _NPM_INDEX),
         program=rest[0] if named else "",
         args=tuple(rest[1:]),
     )
@@ -203,7 +206,7 @@ def _uvx(words: list[str]) -> Request:
         tuple(map(_requirement, [*(origin or rest[:1]), *others])),
         _among(options, _UV_VERSIONS),
         python=next(map(_python_version, reversed(_values(options, "--python"))), ""),
-        index=_among(options, _UV_INDEX),
+        sources=_among(options, _UV_INDEX),
         program=rest[0] if origin else "",
         args=tuple(rest[1:]),
     )

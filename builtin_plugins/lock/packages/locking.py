@@ -4,10 +4,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from agenthost.builtin_plugins.lock.packages import coverage, installs, npm, package_json, records, uv
+from agenthost.builtin_plugins.lock.packages import coverage, installers, installs, npm, package_json, records, uv
 from agenthost.builtin_plugins.lock.packages.records import BUILDS, Tree
 from agenthost.builtin_plugins.lock.packages.registries import registry_for
 from agenthost.builtin_plugins.lock.packages.settings import PIN_PACKAGES
@@ -30,6 +29,7 @@ class Plan:
         self._host, self._allow_scripts, self._may_ask = host, allow_scripts, may_ask
         self._pins = records.read_pins(host.config)
         self._to_install: list[tuple[Wanted, Tree]] = []
+        self._resolved: dict[str, Tree] = {}  # several servers often ask for the same
         self.changes: dict[str, Tree | None] = {}
         self.failures: dict[str, str] = {}
         self.folders: dict[str, Path] = {}  # where each tree is installed
@@ -75,7 +75,7 @@ class Plan:
         pin = self._pins.get(wanted.key)
         if not pin or pin.installer != wanted.request.installer:
             return []
-        before, now = replace(wanted.request, packages=tuple(pin.request)), wanted.request
+        before, now = wanted.request._replace(packages=tuple(pin.request)), wanted.request
         return pin.scripts if (before.name or before.packages[0]) == (now.name or now.packages[0]) else []
 
     async def _agrees(self, wanted: Wanted, what: str) -> bool:
@@ -96,6 +96,14 @@ class Plan:
             await self._require_build(wanted, f"`{request.from_git[0]}` must be built from source.")
 
         async def attempt(may_build: bool) -> Tree:
+            asked = repr(
+                (request.installer, request.words, registry_for(self._host, wanted).settings, newest, may_build)
+            )
+            if asked not in self._resolved:
+                self._resolved[asked] = await ask_registry(may_build)
+            return self._resolved[asked]
+
+        async def ask_registry(may_build: bool) -> Tree:
             with tempfile.TemporaryDirectory() as scratch, progress(f"Resolving the packages of {wanted.key}") as show:
                 registry, folder = registry_for(self._host, wanted, show), Path(scratch).resolve()
                 if request.installer == "uv":
@@ -197,10 +205,6 @@ class Plan:
 
     def save(self) -> None:
         records.save(self._host, self.changes)
-        for key in self.changes.keys() & self._pins.keys() & self.folders.keys():
-            old = installs.find(self._host, self._pins[key])
-            if old:
-                installs.report_left_behind(old, self.folders[key])
 
     def require_success(self) -> None:
         if self.failures:
@@ -235,14 +239,11 @@ def _moves(old: Tree, new: Tree) -> list[str]:
 
 
 async def install(host: Host, wanted: Wanted, tree: Tree) -> Path:
-    installs.hold(host, wanted.key, tree.pin)
-    folder = installs.find(host, tree.pin)
-    if folder and not installs.altered(folder):
-        return folder
-    scripts = (
-        f", and running the scripts of {', '.join(tree.pin.scripts)}"
-        if tree.pin.installer == "npm" and tree.pin.scripts
-        else ""
-    )
-    with progress(f"Installing the packages of {wanted.key}{scripts}") as show:
-        return await installs.install(host, tree, wanted.request, registry_for(host, wanted, show))
+    async def fill(folder: Path) -> None:
+        title = f"Installing the packages of {wanted.key}"
+        if tree.pin.installer == "npm" and tree.pin.scripts:
+            title += f", and running the scripts of {', '.join(tree.pin.scripts)}"
+        with progress(title) as show:
+            await installers.fill(folder, tree, wanted.request, registry_for(host, wanted, show))
+
+    return await installs.install(host, wanted, tree.pin, fill)

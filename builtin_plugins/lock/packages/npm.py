@@ -95,10 +95,6 @@ async def install(tree: Tree, options: Sequence[str], registry: Registry, folder
         await registry.run(["npm", "rebuild", "--prefix=.", "--ignore-scripts=false", "--", *tree.pin.scripts], folder)
 
 
-def programs_folder(folder: Path) -> Path:
-    return folder / "node_modules" / ".bin"
-
-
 def _first_name(request: Request, files: Mapping[str, str]) -> str:
     return request.name or next(iter(json.loads(files["package.json"]).get("dependencies", {})), "")
 

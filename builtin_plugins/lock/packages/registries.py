@@ -25,6 +25,10 @@ class Registry:
     npmrc: Path | None = None  # the project's
     show: Callable[[str], None] = lambda _: None
 
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return self.options, self.env, self.npmrc
+
     async def run(self, command: Sequence[str], folder: Path) -> str:
         """Its standard output."""
         if command[0] == "npm":
@@ -32,24 +36,25 @@ class Registry:
         else:
             env = {name: value for name, value in os.environ.items() if name.startswith(("UV_", "XDG_", "NETRC"))}
             env |= {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
-        own = {name: value for name, value in self.env.items() if re.fullmatch(_OF_A_SERVER, name)}
-        env = {name: value for name, value in env.items() if name.upper() not in map(str.upper, own)} | own
-        output, lent = io.BytesIO(), command[0] == "npm" and self.npmrc and os.path.isfile(self.npmrc)
+        overridden = set(map(str.upper, self.env))
+        env = {name: value for name, value in env.items() if name.upper() not in overridden} | dict(self.env)
+        output, npmrc = io.BytesIO(), self.npmrc if command[0] == "npm" else None
         try:
-            if lent and self.npmrc:
-                shutil.copyfile(self.npmrc, folder / ".npmrc")
+            if npmrc:
+                shutil.copyfile(npmrc, folder / ".npmrc")
             await run_program(command, folder, env, output, show=self.show)
         finally:
-            if lent:  # it may hold a token, and a sandbox sees the tree
+            if npmrc:  # it may hold a token, and a sandbox sees the tree
                 (folder / ".npmrc").unlink(missing_ok=True)
         return output.getvalue().decode().replace("\r\n", "\n")
 
 
 def registry_for(host: Project, wanted: Wanted, show: Callable[[str], None] = lambda _: None) -> Registry:
     """It fails where the server's registry is unknown: the same name in the usual one may be anybody's."""
-    for option in wanted.request.unread_index:
+    for option in wanted.request.unread_sources:
         raise Fault(f"its registry is given as `{option}`, which has no value. Set that, and try again.")
     written = {name: value for name, value in wanted.entry.settings.env.items() if re.fullmatch(_OF_A_SERVER, name)}
     env = {name: host.secrets.resolve(value, name, f"env `{name}`") for name, value in written.items()}
-    npmrc = wanted.entry.candidate.path / ".npmrc" if wanted.entry.bare else None
-    return Registry(wanted.request.index, {**env, **wanted.spec.env}, npmrc, show)
+    env |= {name: value for name, value in wanted.spec.env.items() if re.fullmatch(_OF_A_SERVER, name)}
+    npmrc = wanted.entry.candidate.path / ".npmrc"
+    return Registry(wanted.request.sources, env, npmrc if wanted.entry.bare and npmrc.is_file() else None, show)

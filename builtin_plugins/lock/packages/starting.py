@@ -16,7 +16,7 @@ from agenthost.builtin_plugins.support.launching import relaunch
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ServerSpec
 
-# Unless told otherwise, these keep their data beside their code, which all projects share and a sandbox cannot write.
+# Unless told otherwise, these keep their data beside their code, where a sandbox does not let them write.
 _DATA_FILES = {"@modelcontextprotocol/server-memory": ("MEMORY_FILE_PATH", "memory.jsonl")}
 
 
@@ -41,23 +41,23 @@ def launch_locked(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncCont
 
 @asynccontextmanager
 async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIterator[Connection]:
-    from agenthost.builtin_plugins.lock.packages import installs, uv
+    from agenthost.builtin_plugins.lock.packages import files, installers, installs, uv
 
-    installs.hold(host, wanted.key, pin)
-    folder = installs.find(host, pin)
+    folder = installs.find(host, wanted, pin)
     if folder is None:
         with link.waiting_for_person():  # a download is not the server's slowness
             folder = await _install_now(host, wanted, pin)
     elif host.options.locked or host.options.checking:
-        names = await anyio.to_thread.run_sync(installs.altered, folder)
+        names = await anyio.to_thread.run_sync(files.altered, folder)
         if names:
             raise Fault(f"its installed packages were altered ({', '.join(names[:5])}). Run `agenthost sync`.")
+    await installs.make_current(folder)
     spec = wanted.spec
     search_path = [
-        str(installs.programs_folder(pin.installer, folder)),
+        str(files.programs_folder(pin.installer, folder)),
         spec.env.get("PATH") or base_environment()["PATH"],
     ]
-    command, env = installs.program(wanted.request, folder), {**spec.env, "PATH": os.pathsep.join(search_path)}
+    command, env = installers.program(wanted.request, folder), {**spec.env, "PATH": os.pathsep.join(search_path)}
     if wanted.request.name in _DATA_FILES:
         variable, name = _DATA_FILES[wanted.request.name]
         env.setdefault(variable, str(wanted.entry.data / name))
@@ -73,12 +73,15 @@ async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIt
 
 async def _install_now(host: Host, wanted: Wanted, pin: TreePin) -> Path:
     """The launcher would have downloaded packages at this point too. But no run sets off an install script."""
-    from agenthost.builtin_plugins.lock.packages import installs
+    from agenthost.builtin_plugins.lock.packages import installers, installs
     from agenthost.builtin_plugins.lock.packages.registries import registry_for
 
-    if pin.scripts:
-        raise Fault("its locked packages are not installed, and have install scripts. Run `agenthost sync`.")
-    tree = records.load(host.config, wanted.key, pin)
-    message = "installing its locked packages now. `agenthost sync` does that ahead of a run."
-    host.emit(Diagnostic("info" if host.options.checking else "warning", message, plugin=wanted.entry.id))
-    return await installs.install(host, tree, wanted.request, registry_for(host, wanted))
+    async def fill(folder: Path) -> None:
+        if pin.scripts:
+            raise Fault("its locked packages are not installed, and have install scripts. Run `agenthost sync`.")
+        tree = records.load(host.config, wanted.key, pin)
+        message = "installing its locked packages now. `agenthost sync` does that ahead of a run."
+        host.emit(Diagnostic("info" if host.options.checking else "warning", message, plugin=wanted.entry.id))
+        await installers.fill(folder, tree, wanted.request, registry_for(host, wanted))
+
+    return await installs.install(host, wanted, pin, fill)

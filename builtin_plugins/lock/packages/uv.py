@@ -2,11 +2,11 @@
 
 import re
 import sys
-import sysconfig
 from collections.abc import Mapping
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from agenthost.builtin_plugins.lock.packages.files import programs_folder
 from agenthost.builtin_plugins.lock.packages.launchers import Request
 from agenthost.builtin_plugins.lock.packages.records import BUILDS, Tree, TreePin, digest, read_file
 from agenthost.builtin_plugins.lock.packages.registries import Registry
@@ -106,7 +106,8 @@ def _interpreter(wanted: str) -> str:
 async def install(tree: Tree, registry: Registry, folder: Path) -> None:
     # uv refuses a git source under --require-hashes. Without that, it still checks every hash that is given.
     hashes = "--verify-hashes" if any(map(_commit, _lines(tree.files))) else "--require-hashes"
-    await registry.run(["uv", "venv", "--no-project", "--python", _interpreter(tree.pin.python), "venv"], folder)
+    python = _interpreter(tree.pin.python)
+    await registry.run(["uv", "venv", "--no-project", "--relocatable", "--python", python, "venv"], folder)
     # Copies, because a link would let a change to uv's cache change the tree.
     command = ["uv", "pip", "sync", "--python", str(folder / "venv"), hashes, "--link-mode=copy", "--compile-bytecode"]
     command += [] if BUILDS in tree.pin.scripts else ["--no-build"]
@@ -126,10 +127,6 @@ async def _run_sync(command: list[str], registry: Registry, folder: Path) -> Non
         if "No solution found" not in str(failure):
             raise
         await registry.run([*command, "--refresh"], folder)
-
-
-def programs_folder(folder: Path) -> Path:
-    return Path(sysconfig.get_path("scripts", "venv", {"base": str(folder / "venv")}))
 
 
 def _installed(name: str, folder: Path) -> list[Distribution]:
@@ -154,5 +151,7 @@ def programs(request: Request, folder: Path) -> tuple[str, list[str]]:
     """The program that uvx would choose, and all of the first package's."""
     name = _first_name(request, {"requirements.txt": read_file(folder / "requirements.txt")})
     outside = (file for package in _installed(name, folder) for file in package.files or () if file.parts[0] == "..")
-    listed = {file.name.removesuffix(".exe") for file in outside if file.parent.name == programs_folder(folder).name}
+    listed = {
+        file.name.removesuffix(".exe") for file in outside if file.parent.name == programs_folder("uv", folder).name
+    }
     return request.name if request.name in listed else name, sorted(listed)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.lock import loaded_extensions
-from agenthost.builtin_plugins.lock.packages import coverage
+from agenthost.builtin_plugins.lock.packages import coverage, installs
 from agenthost.builtin_plugins.lock.packages.locking import Plan
 from agenthost.builtin_plugins.lock.pins import tool_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
@@ -106,3 +106,4 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
             raise Fault(f"A server of {missed} did not start, so its pins are as they were. Fix it, and lock again.")
         if held_back.keys:
             raise Fault(f"The packages of {', '.join(held_back.keys)} are not locked. Fix that, and lock again.")
+    installs.reclaim(host)

@@ -38,18 +38,20 @@ def altered(copy: Copy) -> list[str]:
     return sorted(name for name, value in pinned.items() if trees.file_hash(copy.files / name) != value)
 
 
+def _written(folder: Path) -> list[str]:
+    """The files of a copy that its server added or changed."""
+    files, installed = folder / "plugin", recorded(folder, "pinned") | recorded(folder, "dependencies")
+    names = (name for name in (trees.walk(files) if files.is_dir() else ()) if "__pycache__" not in name.split("/"))
+    return [name for name in names if trees.file_hash(files / name) != installed.get(name)]
+
+
 def report_left_behind(old: Copy, new: Path) -> None:
     """A plugin that moves to a new copy no longer sees what its server wrote into the old one."""
-    if old.files == new:
-        return
-    installed = recorded(old.folder, "pinned") | recorded(old.folder, "dependencies")
-    names = [name for name in trees.walk(old.files) if "__pycache__" not in name.split("/")]
-    written = sorted(name for name in names if trees.file_hash(old.files / name) != installed.get(name))
+    written = _written(old.folder) if old.files != new else []
     if written:
-        more = f" and {len(written) - 10} more" if len(written) > 10 else ""
         notice(
             f"warning: {old.id}: these files were written into its old folder, and it no longer sees them: "
-            f"{', '.join(written[:10])}{more}. They are kept in {old.files}. To get one back, copy it to {new}"
+            f"{trees.listed(written)}. They are kept in {old.files}. To get one back, copy it to {new}"
         )
 
 
@@ -79,22 +81,17 @@ def reclaim(host: Host) -> None:
 
 def _delete(folder: Path) -> None:
     """A folder with no record was never in use. In any other, what a server wrote or changed stays."""
-    files = folder / "plugin"
-    if (folder / "files.json").exists() or (folder / "copy.json").exists():
-        installed = recorded(folder, "pinned") | recorded(folder, "dependencies")
-        if not (folder / "files.json").exists():
-            record(folder, {}, {})
+    was_used = (folder / "files.json").exists() or (folder / "copy.json").exists()
+    written = _written(folder) if was_used else []
+    if not written:
         (folder / "copy.json").unlink(missing_ok=True)
-        for name in trees.walk(files) if files.is_dir() else ():
-            unchanged = name in installed and trees.file_hash(files / name) == installed[name]
-            if unchanged or "__pycache__" in name.split("/"):
-                (files / name).unlink()
-        for path, _, _ in os.walk(files, topdown=False):
-            with suppress(OSError):
-                os.rmdir(path)
-        if files.exists():
-            if installed:
-                record(folder, {}, {})
-                notice(f"Files that a plugin wrote into its own folder are kept in {files}")
-            return
-    shutil.rmtree(folder)
+        shutil.rmtree(folder)
+        return
+    was_whole = bool(recorded(folder, "pinned"))
+    if not (folder / "files.json").exists():
+        record(folder, {}, {})
+    (folder / "copy.json").unlink(missing_ok=True)
+    trees.delete_all_but(folder / "plugin", set(written))
+    if was_whole:
+        record(folder, {}, {})
+        notice(f"Files that a plugin wrote into its own folder are kept in {folder / 'plugin'}")

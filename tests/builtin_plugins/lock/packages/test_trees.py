@@ -53,6 +53,12 @@ def as_on_another_machine(project):
     project.home.mkdir()
 
 
+def installed(project, name):
+    """A file in the server's own copy of its tree."""
+    [file] = project.state.glob(f"projects/*/packages/**/{name}")
+    return file
+
+
 def test_a_fresh_clone_runs_the_locked_dependency_even_with_the_index_down(project, indexes, kind):
     project.run("add", f"{kind}:notes", "--yes", "-c", "agent.toml", "--", "--flag", "a b", trusted=False)
     lock = lock_of(project)
@@ -159,7 +165,7 @@ def test_an_older_lock_passes_with_a_notice_and_a_new_one_must_be_whole(project,
 
 def test_an_edited_tree_or_an_altered_install_is_noticed(project, uvx):
     project.run("lock")
-    next(project.state.glob("packages/**/lib.py")).write_text("TEXT = 'altered'")
+    installed(project, "lib.py").write_text("TEXT = 'altered'")
     assert "were altered" in project.run("check", code=1).stderr
     project.run("sync")
     assert report(project) == "1.0.0"
@@ -173,14 +179,15 @@ def test_an_edited_tree_or_an_altered_install_is_noticed(project, uvx):
 
 def test_a_killed_install_is_never_taken_for_a_whole_one(project, uvx):
     project.run("lock")
-    for step in range(6, 100, 5):
-        shutil.rmtree(project.state / "packages", ignore_errors=True)
+    for step in (8, 16, 24, 36, 54, 80, 120, 10_000):
+        for folder in (project.state / "packages", *project.state.glob("projects/*/packages")):
+            shutil.rmtree(folder, ignore_errors=True)
         if project.run("sync", kill_at=step, code=None).returncode == 0:
             break
         if list(project.state.glob("packages/*/*/venv")):
             assert report(project) == "1.0.0"
             assert len(list(project.state.glob("packages/*/*/"))) == 1
-    assert 6 < step < 96
+    assert step > 24 and report(project) == "1.0.0"
 
 
 def test_install_scripts_run_only_where_the_user_agreed(project, indexes, tmp_path):
@@ -326,30 +333,100 @@ def test_a_servers_own_index_is_used_while_its_key_is_unset(project, indexes, pl
     assert "OWN_INDEX" in project.run("update", "--yes", code=1).stderr
 
 
-def test_old_trees_go_and_what_a_server_wrote_there_stays(project, indexes, uvx):
-    def age():
-        for file in project.state.glob("packages/*/user-*.json"):
-            os.utime(file, (0, 0))
+# Each start adds a mark to a file that the server makes beside its code, and to one that came with it.
+COUNTING = {
+    "npm": """const fs = require("fs"), files = ["made.db", "shipped.db"].map((name) => `${__dirname}/${name}`);
+files.forEach((file) => fs.appendFileSync(file, "x"));
+module.exports = files.map((file) => fs.readFileSync(file).length).join(" ");""",
+    "pypi": """import pathlib
+files = [pathlib.Path(__file__).with_name(name) for name in ("made.db", "shipped.db")]
+for file in files:
+    with file.open("a") as opened:
+        opened.write("x")
+TEXT = " ".join(str(file.stat().st_size) for file in files)""",
+}
 
+
+def publish_counting(indexes, kind, version):
+    if kind == "npm":
+        indexes.npm("lib", version, {"index.js": COUNTING[kind], "shipped.db": ""})
+    else:
+        indexes.wheel("lib", version, {"lib.py": COUNTING[kind], "shipped.db": ""})
+
+
+def test_what_a_server_saves_beside_its_code_stays_in_its_project_and_outlasts_update(project, indexes, kind):
+    publish_counting(indexes, kind, "1.1.0")
+    project.run("add", f"{kind}:notes", "--yes")  # which starts it once
+    assert report(project) == "2 2"
+    other = shutil.copytree(project.dir, project.dir.with_name("other")) / "agent.toml"
+    done = project.run("call", "notes__report", "-c", str(other), trusted=False)
+    assert done.stdout.strip() == "1 1" and "installing" not in done.stderr
+
+    publish_counting(indexes, kind, "1.2.0")
+    warning = project.run("update", "--yes").stderr.partition("a server wrote")[2]
+    assert "shipped.db" in warning and "made.db" not in warning
+    assert report(project) == "3 1"
+    assert "xx" in [file.read_text() for file in project.state.glob("projects/*/packages/**/shipped.db")]
+
+
+def test_a_servers_data_follows_the_lock_to_another_branch_and_goes_only_with_purge(project, indexes, uvx):
     project.run("lock")
-    library = next(project.state.glob("packages/**/lib.py"))
-    data = library.with_name("memory.jsonl")
-    data.write_text("kept")
-    library.write_text("TEXT = 'altered'")
-    assert "memory.jsonl" in project.run("sync").stderr and data.exists() and not library.exists()
-
-    library = next(project.state.glob("packages/**/lib.py"))
-    data = library.with_name("notes.db")
-    data.write_text("kept")
-    done = project.run("check")
-    assert "notes.db" in done.stdout + done.stderr
+    installed(project, "lib.py").with_name("notes.db").write_text("kept")
+    before = {file: file.read_bytes() for file in (project.dir / "agent.lock", *project.dir.glob("agent.packages/*/*"))}
     indexes.library("pypi", "1.1.0")
-    assert "notes.db" in project.run("update", "--yes").stderr and library.exists()
-    age()
-    project.run("remove", "missing", code=2)  # any install command, which here uses no tree
-    assert data.read_text() == "kept" and not library.exists()
+    project.run("update", "--yes")
+    assert "1.1.0" in installed(project, "notes.db").with_name("lib.py").read_text()
+    for file, content in before.items():
+        file.write_bytes(content)
+    assert report(project) == "1.0.0"
+    assert "1.0.0" in installed(project, "notes.db").with_name("lib.py").read_text()
+
+    assert "notes.db" in project.run("remove", "notes").stderr
+    assert not list(project.state.glob("projects/*/packages/**/lib.py"))
+    project.run("add", "pypi:notes", "--yes")
+    assert installed(project, "lib.py").with_name("notes.db").read_text() == "kept"
+    project.run("remove", "notes", "--purge")
+    assert not list(project.state.glob("**/notes.db"))
+
+
+def test_a_shared_tree_goes_after_a_while_and_its_copies_still_run(project, indexes, uvx):
+    project.run("lock")
+    os.utime(next(project.state.glob("packages/*/files.json")), (0, 0))
     indexes.close()
-    assert "installing" not in project.run("call", "notes__report").stderr
+    project.run("sync")
+    assert not list(project.state.glob("packages/*/*/"))
+    assert report(project) == "1.0.0"
+
+
+def test_a_lock_that_somebody_else_changed_runs_nothing_until_it_is_trusted(project, indexes, uvx):
+    def found(*args, code=0):
+        return project.run(*args, trusted=False, code=code)
+
+    found("trust", "--yes")
+    found("lock")
+    assert found("call", "notes__report").stdout.strip() == "1.0.0"  # a person's own command keeps trust
+    indexes.library("pypi", "1.1.0")
+    project.run("update", "--yes", env={"AGENTHOST_HOME": str(project.home / "teammate")})
+    for command in (("call", "notes__report"), ("sync",)):
+        assert "packages of notes (changed)" in found(*command, code=2).stderr
+    found("trust", "--yes")
+    assert found("call", "notes__report").stdout.strip() == "1.1.0"
+
+    lock = lock_of(project)
+    lock["packages"]["notes"]["scripts"] = ["*"]
+    project.write("agent.lock", tomli_w.dumps(lock))
+    assert "builds its packages from source" in found("sync", code=2).stderr
+
+
+def test_a_tool_call_cannot_choose_the_packages_of_the_next_run(project, model, uvx):
+    project.run("lock")
+    (project.dir / "agent.lock").rename(project.dir / "planted")
+    notes = tomllib.loads(project.config.read_text())["servers"]
+    project.configure(model, servers=notes, shell={"enabled": True}, tools={"allow": ["*"]})
+    model.call("shell__run", {"command": "cp planted agent.lock"})
+    model.say("Done.")
+    project.run("run", "Go")
+    assert "packages of notes (new)" in project.run("call", "notes__report", code=2).stderr
 
 
 def test_the_teams_copy_of_a_plugin_that_a_person_replaces_is_kept(project):
