@@ -77,8 +77,9 @@ class Agent:
     async def _open(
         self, id: str, cwd: str, servers: Sequence[BaseModel], prepare: Callable[[Session], Awaitable[None]]
     ) -> Session:
-        """A session that is open already makes way, since the editor may now bring other servers."""
+        """A session that is open under this id is closed first, since the editor may now bring other servers."""
         folder = folder_of(cwd)
+        schema.PromptRequest.model_rebuild()  # now, so that the first prompt does not wait for its validator
         session = Session(id, self.editor, self._projects.cli)
         await self._tasks.start(session.hold, self._projects.open(folder, servers, session.on_event))
         try:
@@ -120,7 +121,9 @@ class Agent:
         }
 
     async def _prompt(self, request: schema.PromptRequest) -> Json:
-        return {"stopReason": await self._session(request.session_id).prompt(request.prompt)}
+        session = self._session(request.session_id)
+        reason = await session.prompt(request.prompt)
+        return {"stopReason": reason, "_meta": {"agenthost": {"cost_usd": session.updates.usage.cost_usd}}}
 
     async def _cancel(self, request: schema.CancelNotification) -> Json:
         if request.session_id in self.sessions:

@@ -6,14 +6,12 @@ from pathlib import Path
 from agenthost.builtin_plugins.commands.acp.content import block_of, fenced
 from agenthost.builtin_plugins.support.wording import call_text, one_line
 from agenthost.builtin_plugins.support.workspace_paths import EDIT, GLOB, GREP, READ, WRITE, locate, workspace_root
-from agenthost.builtin_plugins.tools.workspace.editing import plan
-from agenthost.builtin_plugins.tools.workspace.files import TextFile
 from agenthost.hookspecs import Fault, Host, Json, Text, ToolCall, ToolResult
 from agenthost.host import visible
 
 AGENTS = "agents__run"
 MAX_OUTPUT = 50_000  # characters of a result's text
-MAX_FILE_BYTES = 1 << 20  # of a file that is sent whole for its diff
+MAX_FILE = 1_000_000  # characters of a file that is sent whole for its diff
 # The built-in tools, each with its kind, its title, and the argument that completes the title.
 _BUILT_IN = {
     READ: ("read", "Read", "path"),
@@ -61,18 +59,12 @@ def _diff(path: Path, old: str | None, new: str) -> Json:
 
 def planned_diff(call: ToolCall, host: Host) -> list[Json]:
     """The whole file, before and after the call. Empty if it is no edit, would fail, or its file is large or binary."""
-    if call.name not in (WRITE, EDIT) or host.current_run is None:
+    preview = None
+    with suppress(Fault):
+        preview = host.current_run and host.hook.preview_call(call=call, run=host.current_run, host=host)
+    if not (preview and preview.path) or max(len(preview.before or ""), len(preview.after)) > MAX_FILE:
         return []
-    try:
-        change = plan(call, host.current_run, host)
-    except Fault:
-        return []
-    if max(len(change.before or b""), len(change.after)) > MAX_FILE_BYTES:
-        return []
-    before, after = TextFile.of(change.before or b""), TextFile.of(change.after)
-    if before is None or after is None:
-        return []
-    return [host.secrets.mask(_diff(change.path, None if change.before is None else before.text, after.text))]
+    return [host.secrets.mask(_diff(preview.path, preview.before, preview.after))]
 
 
 def _stored_diff(call: ToolCall, result: ToolResult, host: Host) -> list[Json]:

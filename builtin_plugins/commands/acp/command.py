@@ -1,6 +1,7 @@
 """`agenthost acp`."""
 
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +14,15 @@ NOT_INSTALLED = (
     '`agenthost acp` needs the extra `acp`. In a checkout of agenthost, run: pip install ".[acp]"\n'
     'From its git repository: pip install "agenthost[acp] @ git+URL"'
 )
+
+
+def _import_library() -> None:
+    """It defines over 300 models, and a session uses a few. Building each only at its first use saves a third."""
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True
+    import_module("acp")
+    del BaseModel.model_config["defer_build"]
 
 
 @click.command("acp")
@@ -28,6 +38,7 @@ async def acp(cli: CommandLine, **options: Any) -> None:
     """
     if find_spec("acp") is None:
         raise UsageFault(NOT_INSTALLED)
+    _import_library()
     from agenthost.builtin_plugins.commands.acp.agent import serve
     from agenthost.builtin_plugins.commands.acp.projects import Projects
 

@@ -11,9 +11,8 @@ from agenthost.builtin_plugins.commands.acp.content import prompt_message
 from agenthost.builtin_plugins.commands.acp.editor import Editor
 from agenthost.builtin_plugins.commands.acp.person import EditorPerson
 from agenthost.builtin_plugins.commands.acp.updates import Updates
-from agenthost.builtin_plugins.commands.acp.warming import warm_up
 from agenthost.builtin_plugins.support.invocations import invocable
-from agenthost.hookspecs import Conversation, CutShort, Event, Fault, Host, Incomplete, Refused, UsageFault
+from agenthost.hookspecs import Conversation, CutShort, Event, Fault, Host, Incomplete, Refused, Usage, UsageFault
 from agenthost.host import CommandLine, explain, notice, root_cause
 
 
@@ -89,12 +88,16 @@ class Session:
             await self._warm_up()
 
     async def _warm_up(self) -> None:
-        self.host.person = None
+        """Do now what would delay the first prompt. It asks nobody, and sends no request to a model."""
+        host = self.host
+        host.person = None
         try:
             with suppress(Fault):  # a prompt meets it again
-                await warm_up(self.host)
+                spec = await host.use_model()
+                await host.tools()
+                host.hook.price_request(spec=spec, usage=Usage(1, 1), host=host)  # reads the price list
         finally:
-            self.host.person = self._person
+            host.person = self._person
 
     async def resume(self) -> None:
         host = self.host
@@ -106,6 +109,7 @@ class Session:
                 )
             await host.require_trust()  # a store may be a service that agent.toml names
             self.conversation = await host.store.resume(self.conversation.id)
+            self.updates.usage = self.conversation.usage
             await self._warm_up()
         if not self.conversation.messages:
             raise Fault("Loading was cancelled. Load the session again.")

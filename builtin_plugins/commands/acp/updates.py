@@ -30,9 +30,11 @@ from agenthost.hookspecs import (
     Message,
     MessageAdded,
     Reasoning,
+    RequestFinished,
     Text,
     ToolCall,
     ToolResult,
+    Usage,
 )
 
 _CHUNKS = {"text": "agent_message_chunk", "reasoning": "agent_thought_chunk", "user": "user_message_chunk"}
@@ -59,6 +61,8 @@ class Updates:
         self._message = new_id()
         self._streamed: set[str] = set()  # the kinds of chunk that the current message has had
         self._waiting: list[tuple[str, str]] | None = []  # notes from between turns. None within a turn
+        self._context: Json = {}  # how much of it is used, and its size, once the size is known
+        self.usage = Usage()  # of the whole conversation, with its sub-agents and summaries
 
     def send(self, update: str, **fields: Any) -> None:
         self._editor.update(self.session, update, fields)
@@ -82,7 +86,7 @@ class Updates:
             self._end_message()
 
     def note(self, text: str, severity: str = "warning") -> None:
-        """The host's own words to the person."""
+        """Show a warning or a remark of the host's."""
         if self._waiting is not None:
             self._waiting.append((text, severity))
         elif self._editor.shows_notices:
@@ -105,7 +109,12 @@ class Updates:
             case MessageAdded() if not is_own:
                 self._follow_agent(event.conversation, event.message)
             case ContextMeasured() if is_own and event.limit:
-                self.send("usage_update", used=event.tokens, size=event.limit)
+                self._context = {"used": event.tokens, "size": event.limit}
+                self._send_usage()
+            case RequestFinished():
+                self.usage += event.usage
+                if not is_own:  # the session's own requests are followed by `ContextMeasured`
+                    self._send_usage()
             case Compacted() if is_own:
                 self.note(f"The context was cut from about {event.before:,} tokens to {event.after:,}.", "info")
             case Diagnostic() if event.level != "info":
@@ -122,6 +131,12 @@ class Updates:
                 self._show_progress(self._calls.get((event.conversation, event.call_id)), event.text)
             case CallFinished():
                 self._close_call(event.conversation, event.call.id, event.result)
+
+    def _send_usage(self) -> None:
+        """The protocol has a place for the cost only beside the context's size."""
+        if self._context:
+            cost = None if self.usage.cost_usd is None else {"amount": self.usage.cost_usd, "currency": "USD"}
+            self.send("usage_update", **self._context, cost=cost)
 
     def _finish_reply(self, message: Message) -> None:
         """Send what was not streamed, as from a provider that gives its reply whole."""

@@ -49,7 +49,7 @@ def test_the_typescript_client_completes_a_run_with_an_approved_edit(project, mo
     done = subprocess.run(command, cwd=project.dir, env=project.env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     seen = json.loads(done.stdout)
-    assert (seen["result"], seen["code"], file.read_text()) == ({"stopReason": "end_turn"}, 0, "one\n2\n")
+    assert (seen["result"]["stopReason"], seen["code"], file.read_text()) == ("end_turn", 0, "one\n2\n")
     diff = {"type": "diff", "path": str(file), "oldText": "one\ntwo\n", "newText": "one\n2\n"}
     [question] = seen["questions"]
     assert diff in question["toolCall"]["content"]
@@ -135,10 +135,10 @@ def test_approvals_and_cancellation_concern_one_session(project, model):
         model.say("Again.")
         editor.write(method="session/cancel", params={"sessionId": first})
         assert editor.prompt(first, "At once.") == "end_turn"
-        assert editor.wait(stalled) == {"stopReason": "cancelled"}
+        assert editor.wait(stalled)["stopReason"] == "cancelled"
         assert editor.calls()[-1]["status"] == "pending"
         editor.write(method="session/cancel", params={"sessionId": second})
-        assert editor.wait(asking) == {"stopReason": "cancelled"}
+        assert editor.wait(asking)["stopReason"] == "cancelled"
         assert editor.calls()[-1]["status"] == "failed"
 
         editor.answers = [{"outcome": {"outcome": "cancelled"}}, {"nonsense": 1}]
@@ -270,6 +270,20 @@ def test_sub_agents_forms_and_the_budget(project, model):
         model.send(sse(chunk({"tool_calls": [call]}, "tool_calls"), usage, "[DONE]"))
         assert editor.prompt(session, "Spend.") == "max_turn_requests"
         assert "budget" in editor.text() and len(editor.calls()) == 4
+
+
+def test_the_cost_covers_sub_agents_and_goes_on_from_a_loaded_conversation(project, model):
+    provider = {"type": "openai", "base_url": model.url, "prices": {"input": 1000, "output": 0}}  # a cent a request
+    agents = {"helper": {"description": "Helps.", "instructions": "Help."}}
+    project.configure(model, agent={"context_tokens": 50_000}, providers={"scripted": provider}, agents=agents)
+    model.call("agents__run", {"agent": "helper", "prompt": "Look."}).say("Inner.").say("Outer.").say("More.")
+    with Editor(project) as editor:
+        session = editor.new()
+        assert editor.prompt(session, "Go.") == "end_turn"
+        assert [each["cost"]["amount"] for each in editor.of_kind("usage_update")] == [0.01, 0.02, 0.03]
+        assert editor.call("session/resume", sessionId=session, cwd=str(project.dir)) == {}
+        assert editor.wait(editor.start_prompt(session, "More."))["_meta"] == {"agenthost": {"cost_usd": 0.04}}
+        assert editor.of_kind("usage_update")[-1]["cost"] == {"amount": 0.04, "currency": "USD"}
 
 
 def test_a_missing_extra_or_a_wrong_file_ends_the_command_with_advice(project):
