@@ -46,7 +46,7 @@ async def serve(cli: CommandLine, http: str | None, **options: Any) -> None:
     from agenthost.builtin_plugins.commands.serve.server import serve_stdio
 
     calls = Calls()
-    # The host has no person: trust in the project is not the client's to give.
+    # With no person, the client is never asked whether to trust the project.
     async with cli.host(person=lambda: None, extensions=[calls], **options) as host:
         with redirect_stdout(sys.stderr):
             await host.tools()

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from agenthost.hookspecs import Json, Media, Text, Tool, ToolResult
 
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 # Keywords that one validator takes and another throws on.
 _DIALECT_BOUND = re.compile(r'"(pattern|\$id|id)": "|"patternProperties"|"nullable": (true|false)|"enum": \[\]')
 
@@ -26,13 +27,11 @@ def _object_schema(schema: Json) -> Json:
     return fixed
 
 
-def _is_sound(schema: Json) -> bool:
+def _compiles_everywhere(schema: Json) -> bool:
     """Clients compile each output schema as they list the tools."""
-    from jsonschema import Draft202012Validator, SchemaError
+    import jsonschema_rs
 
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError:
+    if not jsonschema_rs.meta.is_valid({**schema, "$schema": _DIALECT}):
         return False
     text = json.dumps(schema)
     defined = {"#", *(f"#/{key}/{name}" for key in ("$defs", "definitions") for name in schema.get(key, ()))}
@@ -54,7 +53,7 @@ def tool_for_client(tool: Tool) -> types.Tool:
         name=tool.name,
         description="\n\n".join(filter(None, (tool.description, own))),
         input_schema=_object_schema(tool.input_schema),
-        output_schema=tool.output_schema if tool.output_schema and _is_sound(tool.output_schema) else None,
+        output_schema=tool.output_schema if tool.output_schema and _compiles_everywhere(tool.output_schema) else None,
         annotations=_annotations(tool),
     )
 

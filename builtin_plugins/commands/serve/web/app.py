@@ -63,7 +63,7 @@ class App:
             self._access.check_site(Request(scope))
         except HttpFault as fault:
             return await fault.response()(scope, receive, send)
-        with self._traffic.visit(scope), suppress(ClientDisconnect):
+        with self._traffic.track(scope), suppress(ClientDisconnect):
             await self._with_cors(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -13,7 +13,7 @@ RESTART_NOTE = "\n\n[The reply above was discarded. It starts again.]\n\n"
 
 @dataclass
 class Completion:
-    """What one run has come to."""
+    """The outcome of one run."""
 
     conversation: str
     created: int = field(default_factory=lambda: int(time.time()))
@@ -62,7 +62,7 @@ class Completion:
 
 
 class TextStream:
-    """The text of a conversation's replies, for a caller from whom nothing can be taken back."""
+    """Streams the text of a conversation's replies. A retry cannot erase what the caller has been sent."""
 
     def __init__(self, conversation: str, write: Callable[[str], object]) -> None:
         self._conversation, self._write = conversation, write

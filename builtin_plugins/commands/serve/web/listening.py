@@ -21,7 +21,7 @@ from agenthost.builtin_plugins.commands.serve.web.access import (
 from agenthost.builtin_plugins.commands.serve.web.app import App, open_app
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
 from agenthost.builtin_plugins.support import no_history
-from agenthost.hookspecs import Fault, Host, UsageFault
+from agenthost.hookspecs import Fault, Host, Usage, UsageFault
 from agenthost.host import CommandLine, notice
 
 SPARE_CONNECTIONS = 1000  # beyond those at work: idle ones, and MCP clients' open streams
@@ -63,7 +63,8 @@ def _first_sigterm() -> Iterator[anyio.Event]:
 async def _open_model(host: Host) -> None:
     """Now, so that the first caller does not wait for it. /mcp needs none."""
     try:
-        await host.use_model()
+        spec = await host.use_model()
+        host.hook.price_request(spec=spec, usage=Usage(1, 1), host=host)  # reads the price list
     except Fault as fault:
         host.warn(f"/v1/chat/completions will fail, and only /mcp will work. {fault}")
 
