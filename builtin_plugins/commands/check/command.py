@@ -31,20 +31,31 @@ class _Findings:
             self.items.append(replace(event, level="error") if event.broken else event)
 
 
+def _provider_findings(host: Host, name: str, key: str) -> Iterator[Diagnostic]:
+    """`key` is the setting that names the provider."""
+    spec = host.providers.get(name)
+    if spec is None:
+        yield Diagnostic("error", f"`{key}`: there is no provider `{name}`.{nearest(name, host.providers)}")
+        return
+    try:
+        if spec.plugin:
+            host.bind(host.plugins[spec.plugin], ServerSpec(name, "stdio"))
+        for setting, value in {"api_key": spec.api_key or "", **spec.headers, **spec.env}.items():
+            host.secrets.resolve(value, setting, f"its `{setting}`")
+    except Fault as fault:
+        yield Diagnostic("info", f"`run` would not reach the provider `{name}` from here: {fault}")
+
+
 def _model_findings(host: Host) -> Iterator[Diagnostic]:
-    model = host.config.agent.model
-    if not model:
-        yield Diagnostic("info", "no model is set, so `run` needs --model.")
-    elif (spec := host.providers.get(name := model.partition("/")[0])) is None:
-        yield Diagnostic("error", f"there is no provider `{name}`.{nearest(name, host.providers)}")
+    """A mistake in a fallback would otherwise show only when that model is needed."""
+    agent = host.config.agent
+    keys = {model.partition("/")[0]: "agent.fallback" for model in agent.fallback}
+    if agent.model:
+        keys[agent.model.partition("/")[0]] = "agent.model"
     else:
-        try:
-            if spec.plugin:
-                host.bind(host.plugins[spec.plugin], ServerSpec(name, "stdio"))
-            for key, value in {"api_key": spec.api_key or "", **spec.headers, **spec.env}.items():
-                host.secrets.resolve(value, key, f"its `{key}`")
-        except Fault as fault:
-            yield Diagnostic("info", f"`run` would not reach the provider `{name}` from here: {fault}")
+        yield Diagnostic("info", "no model is set, so `run` needs --model.")
+    for name, key in keys.items():
+        yield from _provider_findings(host, name, key)
 
 
 def _costs(host: Host, tools: Mapping[str, Tool], findings: list[Diagnostic]) -> list[Json]:

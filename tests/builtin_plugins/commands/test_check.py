@@ -7,7 +7,7 @@ LOOK = {"name": "look", "description": "x" * 4000, "inputSchema": {"type": "obje
 
 
 def errors(report):
-    return [f"{it['plugin']}: {it['message']}" for it in report["diagnostics"] if it["level"] == "error"]
+    return [f"{item['plugin']}: {item['message']}" for item in report["diagnostics"] if item["level"] == "error"]
 
 
 def test_a_sound_project_passes_with_no_key_and_no_request(project, model):
@@ -32,12 +32,14 @@ def test_every_fault_is_reported_at_once(project):
     project.write("plugins/unset/plugin.json", {"id": "unset", "name": "U", "config": fields, "server": plain_server()})
     project.write("plugins/garbled/plugin.json", "{")
     servers = {"dead": DEAD | {"required": True}, "fine": plain_server(), "off": DEAD | {"enabled": False}}
-    project.configure(agent={"model": "antropic/m"}, discovery={"roots": ["plugins"]}, servers=servers)
+    agent = {"model": "antropic/m", "fallback": ["antropic/n", "opnai/m"]}
+    project.configure(agent=agent, discovery={"roots": ["plugins"]}, servers=servers)
     report = project.json("check", code=1)
-    states = {it["id"]: it["ok"] for it in report["plugins"]}
+    states = {item["id"]: item["ok"] for item in report["plugins"]}
     assert states == {"dead": False, "fine": True, "garbled": False, "unset": False}
-    for cause in ("no such database", "agenthost set unset token", "garbled", "Did you mean `anthropic`"):
-        assert sum(cause in it for it in errors(report)) == 1
+    typos = ("Did you mean `anthropic`", "`agent.fallback`: there is no provider `opnai`")
+    for cause in ("no such database", "agenthost set unset token", "garbled", *typos):
+        assert sum(cause in item for item in errors(report)) == 1
 
 
 def test_drift_from_the_lock_is_a_fault(project):
@@ -55,7 +57,7 @@ def test_drift_from_the_lock_is_a_fault(project):
         "`dropped` of server `s` is gone",
         '+ description: "New."',
     ):
-        assert sum(cause in it["message"] for it in report["diagnostics"]) == 1
+        assert sum(cause in item["message"] for item in report["diagnostics"]) == 1
     assert len(errors(report)) == 4
 
 
