@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.files import confined, may_hold_secrets
 from agenthost.builtin_plugins.support.project_files import PROJECT_FILES
 from agenthost.hookspecs import Fault
@@ -50,8 +51,12 @@ def _objection(path: Path, feed: Path | None) -> str | None:
     return "holds a private key" if _PRIVATE_KEY.search(_ending(path, _KEY_FILE_BYTES)) else None
 
 
-def select(folder: Path, feed: Path | None, left_out: LeftOut) -> Iterator[Path]:
+def select(folder: Path, feed: Path | None, left_out: LeftOut, depth: int = 1) -> Iterator[Path]:
     """Files, links and empty folders, in a fixed order."""
+    if depth > trees.MAX_DEPTH:
+        raise Fault(
+            f"{folder} is nested over {trees.MAX_DEPTH} deep, so `add` would refuse the zip. Move its files up."
+        )
     for name in sorted(os.listdir(folder)):
         path = folder / name
         objection = _objection(path, feed)
@@ -60,7 +65,13 @@ def select(folder: Path, feed: Path | None, left_out: LeftOut) -> Iterator[Path]
         elif path.is_symlink() or not path.is_dir() or not os.listdir(path):
             yield path
         else:
-            yield from select(path, feed, left_out)
+            yield from select(path, feed, left_out, depth + 1)
+
+
+def check_size(root: Path, paths: list[Path]) -> None:
+    if len(paths) > trees.MAX_ENTRIES or sum(path.lstat().st_size for path in paths) > trees.MAX_BYTES:
+        limits = f"{trees.MAX_ENTRIES:,} files or {trees.MAX_BYTES >> 20} MiB"
+        raise Fault(f"{root} holds over {limits}, so `add` would refuse the zip. Move out what the plugin can fetch.")
 
 
 def write(output: IO[bytes], root: Path, paths: list[Path]) -> None:

@@ -14,6 +14,7 @@ from dotenv import dotenv_values
 
 from agenthost.builtin_plugins.commands.authoring import archive
 from agenthost.builtin_plugins.commands.authoring.validate import describe, warn_of_missing_scripts
+from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.files import read_text
 from agenthost.hookspecs import Candidate, Fault, Host, Json, Plugin
 from agenthost.host import CommandLine, echo, host_command, notice, private_folder, write_atomically
@@ -40,7 +41,8 @@ def _list_in(feed: Json, plugin: Plugin, url: str) -> None:
     entries = feed["plugins"]
     entry = next((listed for listed in entries if isinstance(listed, dict) and listed.get("id") == plugin.id), None)
     if entry is None:
-        entries.append(entry := {})
+        entry = {}
+        entries.append(entry)
     keys = [
         {"key": field.key, "type": field.type, "required": field.required, "secret": field.type == "password"}
         for field in plugin.config
@@ -114,6 +116,9 @@ async def pack(cli: CommandLine, folder: Path, feed: Path | None) -> None:
     name = re.sub(r"[^A-Za-z0-9._-]", "_", "-".join(filter(None, (plugin.id, plugin.version))))[:200] + ".zip"
     output = io.BytesIO()
     files = list(archive.select(root, feed and feed.resolve(), left_out))
+    archive.check_size(root, files)
+    for unportable in trees.unportable(file.relative_to(root).as_posix() for file in files):
+        notice(f"warning: {unportable}: `add` leaves it out, since some systems cannot hold its name. Rename it.")
     _refuse_secrets(host, root, files)
     archive.write(output, root, files)
     content = output.getvalue()

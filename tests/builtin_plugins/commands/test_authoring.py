@@ -181,3 +181,15 @@ def test_pack_refuses_a_file_that_holds_a_known_secret(project, place):
     done = project.run("pack", "demo", env={"MY_TOKEN": "Xk29-fQ81-zzT0"} if place != ".env" else {}, code=1)
     assert "settings.py holds the value of MY_TOKEN" in done.stderr
     assert not list(project.dir.glob("*.zip"))
+
+
+def test_pack_refuses_or_warns_of_what_add_would_not_take(project):
+    write_package(project, skills=["one"])
+    project.write("demo/what?.md", "Text.")
+    assert "what?.md: `add` leaves it out" in project.run("pack", "demo").stderr
+    (project.dir / "demo.zip").unlink()
+    os.truncate(project.write("demo/weights.bin", ""), 513 << 20)
+    assert "512 MiB" in project.run("pack", "demo", code=1).stderr
+    project.write("demo/" + "d/" * 64 + "file", "")
+    assert "nested over 64" in project.run("pack", "demo", code=1).stderr
+    assert not (project.dir / "demo.zip").exists()
