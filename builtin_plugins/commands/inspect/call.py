@@ -6,6 +6,7 @@ from dataclasses import asdict
 import click
 
 from agenthost.builtin_plugins.support.tables import json_option
+from agenthost.builtin_plugins.support.wording import progress_text
 from agenthost.hookspecs import CallProgress, Event, Fault, Media, ToolCall, UsageFault
 from agenthost.host import CommandLine, echo_exact, echo_json, host_command, notice
 
@@ -30,7 +31,7 @@ async def call(cli: CommandLine, tool: str, arguments: str, as_json: bool, locke
     def listen(event: Event) -> None:
         cli.show_problems(event)
         if isinstance(event, CallProgress):
-            notice(f"progress: {event.done:g}{f'/{event.total:g}' if event.total else ''} {event.message}".rstrip())
+            notice(f"progress: {progress_text(event)}")
 
     async with cli.host(listener=listen, yes=True, locked=locked, refresh=refresh) as host:
         result = await host.call(ToolCall("call", tool, parsed))

@@ -8,10 +8,12 @@ from agenthost.host import orphans
 
 @hookimpl
 def before_start(host: Host) -> None:
-    empty = {server.entry.data.name: server.entry.id for server in host.servers.values() if not server.spec.url}
-    empty = {name: id for name, id in empty.items() if not (host.folders.project / "data" / name).exists()}
-    for state, place in orphans(host.folders) if empty else ():
-        for name, id in empty.items():
+    local = {server.entry.data.name: server.entry.id for server in host.servers.values() if not server.spec.url}
+    without_data = {name: id for name, id in local.items() if not (host.folders.project / "data" / name).exists()}
+    if not without_data:
+        return
+    for state, place in orphans(host.folders):
+        for name, id in without_data.items():
             if any((state / "data" / name).glob("*")):
                 host.warn(
                     f"it has no data here, but has some from a project that was at {place['project']}. If this is "
