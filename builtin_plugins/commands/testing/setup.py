@@ -9,7 +9,6 @@ from agenthost.builtin_plugins.lock.packages.records import read_pins
 from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin, Pins
-from agenthost.builtin_plugins.policies.plugin_hooks import HOOKS
 from agenthost.builtin_plugins.support.files import read_text
 from agenthost.builtin_plugins.support.lockfile import MAX_BYTES, lock_path, read_lock
 from agenthost.builtin_plugins.support.search_mode import SEARCH_MODE
@@ -33,8 +32,8 @@ def server_keys(host: Host) -> list[str]:
 
 def with_hooks(host: Host) -> list[PluginEntry]:
     entries = (entry for entry in host.plugins.values() if entry.enabled and entry.plugin.hooks)
-    is_loaded = HOOKS in host.declared_settings
-    return [entry for entry in entries if is_loaded and HOOKS.get(entry.settings) is not False]
+    is_loaded = any(setting.key == "hooks" and "plugins" in setting.on for setting in host.declared_settings)
+    return [entry for entry in entries if is_loaded and getattr(entry.settings, "hooks", None) is not False]
 
 
 def describe(host: Host) -> dict[str, str]:
