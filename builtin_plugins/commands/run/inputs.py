@@ -44,7 +44,10 @@ def as_attachment(content: bytes, name: str, origin: object = None) -> Text | Me
 def _read_to_end() -> bytes:
     """Not through sys.stdin, whose lock an abandoned thread would still hold when Python exits."""
     content = bytearray()
-    while len(content) <= MAX_BYTES and (chunk := os.read(sys.stdin.fileno(), 1 << 16)):
+    while len(content) <= MAX_BYTES:
+        chunk = os.read(sys.stdin.fileno(), 1 << 16)
+        if not chunk:
+            break
         content += chunk
     return bytes(content)
 
@@ -68,7 +71,10 @@ async def piped_text() -> str:
     never_waits = stat.S_ISREG(status.st_mode) or os.path.samestat(status, os.stat(os.devnull))
     content = _read_to_end() if never_waits else await _read_pipe()
     if b"\0" in _limited(content, "The piped input"):
-        raise UsageFault("The piped input is not UTF-8 text. Convert it, or give an image with --attach.")
+        raise UsageFault(
+            "The piped input is not UTF-8 text: it has a NUL byte, as UTF-16 and binary data do. "
+            "Convert it, or give an image with --attach."
+        )
     text = content.decode("utf-8-sig", "replace")  # a log has stray bytes, and `head -c` cuts a character in two
     if "\ufffd" in text[:-1] and "\ufffd".encode() not in content:
         notice("warning: some of the piped input is not UTF-8, and was replaced. Convert it, as with `iconv`.")

@@ -74,7 +74,8 @@ class Prompt:
     def __init__(self) -> None:
         self._follower = Follower()
         self._restart()
-        self._split: tuple[object, str, list[str]] = (None, "", [])
+        self._source: object = None  # what the next three were made from
+        self._own, self._instructions, self._opening_digest = "", list[str](), ""
         self._offered: Sequence[Tool] = ()
         self._offered_names: set[str] = set()
         self._last: Message | None = None  # the latest message that was extended
@@ -164,8 +165,8 @@ class Prompt:
                 tools[CALL.name], room = CALL, room - 1
         return tools | {name: division.hidden[name] for name in recent[:room]}
 
-    def _news(self, instructions: Sequence[str], division: Division, tools: dict[str, Tool]) -> Addition:
-        texts = [text for text in instructions if _digest(text) not in self._told]
+    def _news(self, division: Division, tools: dict[str, Tool]) -> Addition:
+        texts = [text for text in self._instructions if _digest(text) not in self._told]
         lines = [line for line in division.index if _digest(line) not in self._told]
         unlisted = [name for name in dict.fromkeys(self._just_found) if name in division.hidden and name not in tools]
         definitions = described(division.hidden[name] for name in unlisted) if self.is_indirect else ""
@@ -176,9 +177,9 @@ class Prompt:
             tools={name: self._used.get(name, "") for name in tools if name not in self._tools},
         )
 
-    def _update(self, own: str, instructions: Sequence[str], division: Division, limits: ModelLimits) -> Addition:
+    def _update(self, division: Division, limits: ModelLimits) -> Addition:
         """Choose the tools to offer, and give what the prompt lacks."""
-        opening = _digest(repr((own, division.rules)))
+        opening = self._opening_digest
         is_new = not self._can_go_on(opening, division, limits)
         if is_new:
             self._begin(Addition())
@@ -187,17 +188,17 @@ class Prompt:
         if offered != self._offered:
             self._offered, self._offered_names = offered, set(tools)
         self.is_indirect = tools.get(CALL.name) is CALL
-        addition = self._news(instructions, division, tools)
+        addition = self._news(division, tools)
         return addition._replace(opening=opening) if is_new else addition
 
     def prepare(self, request: Request, division: Division, limits: ModelLimits) -> tuple[Request, Addition]:
         """The request to send, and what to record with its reply."""
         self._follow(request.messages)
         source = request.system, division, limits
-        if source != self._split[0]:
-            self._split = source, *_own_instructions(request.system, division.instructions)
-        _, own, instructions = self._split
-        addition = Addition() if source == self._settled else self._update(own, instructions, division, limits)
+        if source != self._source:
+            self._own, self._instructions = _own_instructions(request.system, division.instructions)
+            self._source, self._opening_digest = source, _digest(repr((self._own, division.rules)))
+        addition = Addition() if source == self._settled else self._update(division, limits)
         self._settled = None if any(addition) else source
         changed = self._extended | self._wrapped if self.is_indirect else dict(self._extended)
         if not addition.opening and (addition.text or addition.tools):
@@ -211,7 +212,7 @@ class Prompt:
             messages[at] = message
         request = replace(
             request,
-            system=_joined(own, (addition if addition.opening else self._opening).text),
+            system=_joined(self._own, (addition if addition.opening else self._opening).text),
             messages=tuple(messages),
             tools=self._offered,
             deferred=division.deferred if limits.defers_tools else (),
