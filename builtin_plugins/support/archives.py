@@ -5,7 +5,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -43,11 +43,17 @@ def _name(entry: zipfile.ZipInfo) -> str:
     return entry.orig_filename.encode("cp437").decode(errors="surrogateescape")
 
 
-def unpack(file: IO[bytes] | Path, into: Path, prefix: str = "") -> list[str]:
+def unpack(
+    file: IO[bytes] | Path, into: Path, prefix: str = "", skip: Callable[[str], bool] | None = None
+) -> list[str]:
+    """An entry that would leave the folder is refused, unless `skip` takes its name."""
     lost = []
     with open_zip(file) as archive:
         for entry in sorted(archive.infolist(), key=_name):
             name, mode = _name(entry), entry.external_attr >> 16
+            if skip and skip(name):
+                lost += [] if name.endswith("/") else [prefix + name]
+                continue
             trees.check_inside(name)
             if name.endswith(("/", "\\")) or any(map(trees.is_clutter, trees.split(name))):
                 continue

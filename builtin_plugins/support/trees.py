@@ -51,10 +51,15 @@ def split(name: str) -> list[str]:
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
+def leaves_folder(name: str) -> bool:
+    """Whether it would on any platform."""
+    return bool(re.match(r"([A-Za-z]:)?[/\\]", name)) or "\0" in name or ".." in split(name)
+
+
 def check_inside(name: str) -> None:
-    """A path that somebody else wrote must stay in its folder on every platform."""
+    """A path that somebody else wrote must stay in its folder."""
     parts = split(name)
-    if re.match(r"([A-Za-z]:)?[/\\]", name) or "\0" in name or ".." in parts:
+    if leaves_folder(name):
         raise Fault(f"the path `{name}` would leave its folder. Tell the plugin's author.")
     if len(parts) > MAX_DEPTH:
         raise Fault(f"`{parts[0]}` is nested more than {MAX_DEPTH} folders deep. Tell the plugin's author.")
@@ -165,7 +170,7 @@ def copy_checkout(folder: Path, into: Path, around: Path) -> list[str]:
     check_size(len(files), sum(path.lstat().st_size for path in files.values()))
     for name, path in files.items():
         mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode) and not place(into, name, os.readlink(path)):
+        if leaves_folder(name) or (stat.S_ISLNK(mode) and not place(into, name, os.readlink(path))):
             lost.append(name)
         elif stat.S_ISREG(mode):
             with path.open("rb") as file:
@@ -201,7 +206,8 @@ def digest(root: Path, files: Mapping[str, str], *, any_line_ending: bool) -> st
     """Covers names and content. Modes, times and empty folders differ between platforms, so they do not count."""
     listing = []
     for name, value in files.items():
-        if any_line_ending and not (root / name).is_symlink() and b"\0" not in (data := (root / name).read_bytes()):
-            value = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+        if any_line_ending and not (root / name).is_symlink():
+            data = (root / name).read_bytes()
+            value = value if b"\0" in data else hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
         listing.append((unicodedata.normalize("NFC", name), value))
     return "sha256:" + hashlib.sha256(json.dumps(sorted(listing)).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""An MCP registry on loopback, with the listing of its API v0.1."""
+"""An MCP registry on loopback: the listing of its API v0.1, with the official one's limits on a query."""
 
 import json
 import threading
@@ -15,6 +15,8 @@ class _Listing(Exchange):
         registry.queries.append(query)
         if registry.instead:
             registry.instead(self)
+        elif 0 < len(query.get("search", "").strip()) < 3 or not 1 <= int(query.get("limit", 30)) <= 100:
+            self.reply(b'{"title": "Unprocessable Entity"}', 422)
         elif address.path == "/v0.1/servers":
             self.reply(json.dumps(registry.page(query)).encode(), headers={"Content-Type": "application/json"})
         else:

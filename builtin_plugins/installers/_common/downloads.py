@@ -66,7 +66,8 @@ async def download(url: str, file: IO[bytes], limit: int) -> str:
 def _login(url: str) -> httpx.Auth | None:
     """Only a `machine` entry counts: a `default` one would go to whoever a feed or a redirect names."""
     with suppress(OSError, netrc.NetrcParseError):
-        if not urlsplit(url).username and (entry := netrc.netrc().hosts.get(urlsplit(url).hostname or "")):
+        entry = netrc.netrc().hosts.get(urlsplit(url).hostname or "")
+        if entry and not urlsplit(url).username:
             return httpx.BasicAuth(entry[0], entry[2] or "")
     return None
 

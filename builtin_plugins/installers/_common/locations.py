@@ -9,11 +9,6 @@ from agenthost.builtin_plugins.installers._common.forges import ARCHIVE_SUFFIXES
 from agenthost.hookspecs import Candidate, Config, Host, PluginEntry
 
 _NAME = r"[^@/\\:~.\s][^@/\\:]*"
-_RELEASE = re.compile(
-    r"(?<![^/_-])(v\d+(\.\d+)*|\d+(\.\d+)+)"
-    r"([-._+]?(alpha|beta|build|dev|post|pre|rc|a|b)(\.?\d+)?){0,3}"
-    r"(-[0-9a-f]{8})?(?=/|\.(zip|mcpb|dxt)\b)"  # with the hash that `pack` may add
-)
 
 
 def is_name(source: str) -> bool:
@@ -62,9 +57,3 @@ def holds_plugin(host: Host, folder: Path) -> bool:
 
 def is_under_a_root(host: Host, entry: PluginEntry) -> bool:
     return entry.candidate.path.parent in map(host.config.resolve, host.config.discovery.roots or ())
-
-
-def without_version(source: str) -> str:
-    """The source with its version replaced by `*`. Bare numbers and the first folder stay: they may name an owner."""
-    site, path = re.findall(r"(?s)^(\w+://[^/]*(?:/[^/]*(?=/))?|)(.*)", source)[0]
-    return f"{site}{_RELEASE.sub('*', path)}"

@@ -19,7 +19,7 @@ from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.hookspecs import Fault, Host, SourceRequest
 
 MAX_SUBMODULES = 50
-MAX_DETOURS = 1000
+MAX_FOLLOWED = 1000  # links and submodules that leave the folder
 _SSH = re.compile(r"ssh://\w|\w[\w.-]*@\w[\w.-]*:")
 _FOLDER, _LINK, _SUBMODULE = 0o040000, 0o120000, 0o160000
 
@@ -53,7 +53,7 @@ class Export:
         self._host, self._request = host, request
         self._listings: dict[str, dict[str, _Object]] = {}
         self._fetched: dict[tuple[str, str], Repository] = {}
-        self._entries = self._size = self._detours = 0
+        self._entries = self._size = self._followed = 0
         self.submodules: dict[str, str] = {}
         self.lost: list[str] = []
 
@@ -103,25 +103,32 @@ class Export:
         inside = {name: item for name, item in listing.items() if name and name.startswith(base)}
         self._count(list(inside.values()))
         with tempfile.TemporaryFile(dir=repository.folder) as archive:
-            await repository.git("archive", "--format=zip", "-0", f"{listing[path].id}^{{tree}}", output=archive)
-            self.lost += unpack(archive, into, prefix)
+            command = ("-c", "core.protectNTFS=false", "archive", "--format=zip", "-0")  # or one odd name fails it all
+            await repository.git(*command, f"{listing[path].id}^{{tree}}", output=archive)
+            self.lost += unpack(archive, into, prefix, self._is_path_on_windows)
         for name, item in inside.items():
             destination = prefix + name.removeprefix(base)
+            if self._is_path_on_windows(name.removeprefix(base)):
+                continue
             if item.mode == _SUBMODULE:
                 await self.copy(repository, commit, name, destination, hops)
             elif item.mode == _LINK and self._is_placed_link(destination):
                 link = os.readlink(into / destination)
                 target = posixpath.normpath(posixpath.join(posixpath.dirname(name.removeprefix(base)), link))
                 if target.partition("/")[0] == "..":
-                    self._count_detour()
+                    self._count_followed()
                     (into / destination).unlink()
                     if not await self.copy(repository, commit, name, destination, hops):
                         trees.place(into, destination, link)  # for the check of links to judge
 
-    def _count_detour(self) -> None:
-        self._detours += 1
-        if self._detours > MAX_DETOURS:
-            raise Fault(f"more than {MAX_DETOURS:,} links and submodules leave its folder. Tell the plugin's author.")
+    def _is_path_on_windows(self, name: str) -> bool:
+        """Such as `c:/x` or `a\\b`, which git takes for plain names. An older pin has the second as a folder."""
+        return trees.leaves_folder(name) or ("\\" in name and repeats(self._request, "left_out"))
+
+    def _count_followed(self) -> None:
+        self._followed += 1
+        if self._followed > MAX_FOLLOWED:
+            raise Fault(f"more than {MAX_FOLLOWED:,} links and submodules leave its folder. Tell the plugin's author.")
 
     def _is_placed_link(self, name: str) -> bool:
         path = self._request.into / name
@@ -132,7 +139,7 @@ class Export:
         step = f"submodule:{to or '.'}"
         if not repeats(self._request, step):
             return None
-        self._count_detour()
+        self._count_followed()
         if len(self._fetched) >= MAX_SUBMODULES:
             raise Fault(f"it has more than {MAX_SUBMODULES} submodules. Tell the plugin's author.")
         try:

@@ -25,9 +25,8 @@ def environment(host: Host, url: str) -> dict[str, str]:
     values = [value for spec in host.providers.values() for value in (spec.api_key, *spec.headers.values())]
     keys = {value.env for value in values if isinstance(value, Reference)}
     env = {name: value for name, value in os.environ.items() if name not in keys and not _REPOSITORY.fullmatch(name)}
-    env["GIT_ALLOW_PROTOCOL"] = (
-        "https:ssh:file:http" if url.lower().startswith("http:") else "https:ssh:file"
-    )  # for redirects too
+    # This holds for redirects too.
+    env["GIT_ALLOW_PROTOCOL"] = "https:ssh:file:http" if url.lower().startswith("http:") else "https:ssh:file"
     env = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"} | env
     if host.person is None:
         env |= {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}

@@ -24,7 +24,8 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 def parse(source: str) -> tuple[str, str, str]:
     """The URL, the ref and the subdirectory."""
     address, _, subdir = source.removeprefix("git+").partition("#")
-    start = authority.end() if (authority := AUTHORITY.match(address)) else 0
+    authority = AUTHORITY.match(address)
+    start = authority.end() if authority else 0
     at = address.find(".git@", start) + 4 if ".git@" in address[start:] else address.rfind("@", start)
     url, ref = (address, "") if at < 0 else (address[:at], unquote(address[at + 1 :]))
     if not url or url.startswith("-") or re.search(r"^[-+]|[\0-\x20:^~*?\[\\]", ref):

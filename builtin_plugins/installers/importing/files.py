@@ -9,6 +9,7 @@ from typing import Any
 
 import platformdirs
 
+from agenthost.builtin_plugins.installers._common.fields import table, tables
 from agenthost.builtin_plugins.support.files import read_bytes
 from agenthost.hookspecs import Fault, Json
 from agenthost.host import load_toml
@@ -87,12 +88,6 @@ def _load_json(text: str) -> Any:
         raise ValueError(str(error).replace("<string>:", "line ")) from None
 
 
-def _table(data: Any, *keys: str) -> Json:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, dict) else {}
-
-
 def _array(data: Json, key: str) -> list[Any]:
     return data[key] if isinstance(data.get(key), list) else []
 
@@ -109,20 +104,20 @@ def _workspace(path: Path, project: Path) -> Path:
 
 def _servers(data: Json) -> Iterator[tuple[str, Any]]:
     for keys in (["mcpServers"], ["mcp_servers"], ["servers"], ["mcp", "servers"], ["mcp.servers"]):
-        yield from _table(data, *keys).items()
+        yield from table(data, *keys).items()
 
 
 def read_file(path: Path, project: Path, *, all_projects: bool) -> HostFile:
-    data, file, workspace = _table(_parse(path)), HostFile(path), _workspace(path, project)
-    holder = next((table for table in (_table(data, "mcp"), _table(data, "settings", "mcp")) if table), data)
-    inputs = {str(item.get("id")): item for item in _array(holder, "inputs") if isinstance(item, dict)}
-    servers = dict([*_servers(data), *_servers(_table(data, "settings"))])  # the latter in a .code-workspace file
+    data, file, workspace = table(_parse(path)), HostFile(path), _workspace(path, project)
+    holder = table(data, "mcp") or table(data, "settings", "mcp") or data
+    inputs = {str(item.get("id")): item for item in tables(holder, "inputs")}
+    servers = dict([*_servers(data), *_servers(table(data, "settings"))])  # the latter in a .code-workspace file
     if not servers and path.name == ".mcp.json":  # a plugin's may have no wrapper
-        servers = {name: item for name, item in data.items() if _table(item).keys() & {"command", "url"}}
+        servers = {name: item for name, item in data.items() if table(item).keys() & {"command", "url"}}
     disabled = []
-    for place, own in _table(data, "projects").items():
-        folder, named = Path(place), _table(own, "mcpServers")
-        off = _array(_table(own), "disabledMcpServers")
+    for place, own in table(data, "projects").items():
+        folder, named = Path(place), table(own, "mcpServers")
+        off = _array(table(own), "disabledMcpServers")
         if os.path.realpath(place) in (str(project), str(Path.cwd())):
             folder, disabled = folder.resolve(), off
             servers = {name: item for name, item in servers.items() if name not in named}  # the project's own wins

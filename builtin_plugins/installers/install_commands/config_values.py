@@ -1,6 +1,6 @@
 """A plugin's config values: plain ones go into agent.toml, and passwords into the keyring."""
 
-from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, Scalar
+from agenthost.hookspecs import ConfigField, Fault, Host, Person, PluginEntry, Scalar
 from agenthost.host import convert, notice
 
 
@@ -35,20 +35,25 @@ def forget_secrets(host: Host, entry: PluginEntry) -> None:
             host.secrets.store(entry, field.key, None)
 
 
+async def _ask(person: Person, field: ConfigField, plugin: str) -> Scalar | None:
+    while True:
+        typed = await person.enter(question(field), secret=field.type == "password")
+        try:
+            return convert(field, typed, plugin) if typed else None
+        except Fault:
+            notice(f"That is not a {field.type}.")
+
+
 async def ask_missing(host: Host, entry: PluginEntry) -> dict[str, Scalar]:
     """Secrets are saved at once, and the other answers returned. An empty answer leaves a value for later."""
     answers = {}
     for field in missing(host, entry):
-        secret = field.type == "password"
-        while host.person and (typed := await host.person.enter(question(field), secret=secret)):
+        value = await _ask(host.person, field, entry.id) if host.person else None
+        if value is not None and field.type != "password":
+            answers[field.key] = value
+        elif value is not None:
             try:
-                if secret:
-                    save_secret(host, entry, field.key, typed)
-                else:
-                    answers[field.key] = convert(field, typed, entry.id)
-                break
+                save_secret(host, entry, field.key, str(value))
             except Fault as fault:
-                notice(str(fault) if secret else f"That is not a {field.type}.")
-                if secret:
-                    break
+                notice(str(fault))
     return answers

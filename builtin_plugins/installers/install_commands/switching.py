@@ -75,7 +75,8 @@ def tidy(host: Host) -> None:
         for name in list(pins.tables):
             is_personal = host.config.is_personal(name)
             source = declared_sources(host.config).get(name) if is_personal else source_in(document, name)
+            pin = pins.get(name, source)
             if source is None:
                 del pins.tables[name]
-            elif pin := pins.get(name, source):
+            elif pin:
                 _store(pins, name, pin)

@@ -8,9 +8,9 @@ import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urljoin
 
+from agenthost.builtin_plugins.installers._common.fields import text
 from agenthost.builtin_plugins.installers._common.forges import OWNER_AND_REPOSITORY
 from agenthost.builtin_plugins.installers._common.locations import is_name, is_repository, local_path, spelled_for
 from agenthost.builtin_plugins.installers._common.sources import blaming, fetch
@@ -45,7 +45,7 @@ class Entry:
     npm: Package | None = None
 
     def text(self, key: str) -> str:
-        return _text(self.data, key)
+        return text(self.data, key)
 
 
 @dataclass
@@ -161,11 +161,11 @@ def _fill(feed: Feed, content: bytes) -> Feed:
         raise Fault(f"not valid JSON: {error}. Check the location; a git repository needs `git+URL`.") from None
     if not isinstance(data, dict) or not isinstance(data.get("plugins"), list):
         raise Fault('not a marketplace: it should hold { "plugins": [...] }. Check the location.')
-    base = _text(data.get("metadata"), "pluginRoot")
+    base = text(data.get("metadata"), "pluginRoot")
     if isinstance(data.get("renames"), dict):
         feed.renames = data["renames"]
     for index, item in enumerate(data["plugins"]):
-        name = _text(item, "id") or _text(item, "name")
+        name = text(item, "id") or text(item, "name")
         try:
             if not is_name(name) or "@" in name:
                 raise Fault("it has no usable `id` or `name`.")
@@ -177,10 +177,6 @@ def _fill(feed: Feed, content: bytes) -> Feed:
     return feed
 
 
-def _text(data: Any, key: str) -> str:
-    return value if isinstance(data, dict) and isinstance(value := data.get(key), str) else ""
-
-
 def _download_url(feed: Feed, link: str, key: str) -> str:
     url = urljoin(feed.url, link)
     in_feed = feed.root is not None and url.startswith(f"{feed.root.as_uri()}/")
@@ -190,24 +186,24 @@ def _download_url(feed: Feed, link: str, key: str) -> str:
 
 
 def _entry(feed: Feed, name: str, data: Json, base: str) -> Entry:
-    link = _text(data, "downloadUrl")
+    link = text(data, "downloadUrl")
     if link:
-        if not (_text(data, "id") and _text(data, "name")):
+        if not (text(data, "id") and text(data, "name")):
             raise Fault("it needs both `id` and `name`.")
         return Entry(name, data, download=_download_url(feed, link, "downloadUrl"))
     source = data.get("source")
-    kind = "local" if isinstance(source, str) else _text(source, "source")
-    path = source if isinstance(source, str) else _text(source, "path")
+    kind = "local" if isinstance(source, str) else text(source, "source")
+    path = source if isinstance(source, str) else text(source, "path")
     if kind == "local" and path:
         folder = path if path.startswith("./") else posixpath.join(base, path)
         return Entry(name, data, folder="/".join(inner_parts(folder)) or ".")
     if kind == "archive":
-        sha256 = _text(source, "sha256")
+        sha256 = text(source, "sha256")
         if isinstance(source, dict) and "sha256" in source and not re.fullmatch(r"[0-9A-Fa-f]{64}", sha256):
             raise Fault("its `sha256` is not 64 hexadecimal digits.")
-        return Entry(name, data, archive=_download_url(feed, _text(source, "url"), "url"), sha256=sha256)
+        return Entry(name, data, archive=_download_url(feed, text(source, "url"), "url"), sha256=sha256)
     if kind == "npm":
-        package = Package(*(_text(source, key) for key in ("package", "version", "registry")))
+        package = Package(*(text(source, key) for key in ("package", "version", "registry")))
         package.spec()
         return Entry(name, data, npm=package)
     if kind == "command":
@@ -216,12 +212,12 @@ def _entry(feed: Feed, name: str, data: Json, base: str) -> Entry:
         )
     if kind not in ("url", "git-subdir", "github"):
         raise Fault(f"the source `{kind}` is not supported." if kind else "it has no `downloadUrl` or `source`.")
-    url = _text(source, "repo" if kind == "github" else "url")
+    url = text(source, "repo" if kind == "github" else "url")
     if re.fullmatch(OWNER_AND_REPOSITORY, url):
         url = f"https://github.com/{url.removesuffix('.git')}.git"
     if not re.fullmatch(r"((https?|ssh)://|\w[\w.-]*@[\w.-]+:)[^#]+", url):
         if not (url and feed.root and feed.is_local):
             raise Fault("its source has no usable repository.")
         url = urljoin(f"{feed.root.as_uri()}/", url)
-    ref = quote(_text(source, "sha") or _text(source, "ref") or "HEAD")
+    ref = quote(text(source, "sha") or text(source, "ref") or "HEAD")
     return Entry(name, data, git=f"git+{url}@{ref}#{quote(path)}")

@@ -8,10 +8,11 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote, unquote, urljoin
+from urllib.parse import quote, urljoin
 
 from agenthost.builtin_plugins.installers._common.finishing import finish, name_absent_submodules
 from agenthost.builtin_plugins.installers._common.locations import local_path
+from agenthost.builtin_plugins.installers._common.releases import could_be_earlier_release
 from agenthost.builtin_plugins.installers._common.sources import fetch
 from agenthost.builtin_plugins.installers.git_source import staging as git
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import MAX_BYTES, Entry, Feed, Feeds, locations
@@ -23,7 +24,6 @@ from agenthost.builtin_plugins.support.files import confined, read_text
 from agenthost.hookspecs import Candidate, Fault, Host, SourceRequest, Staged
 from agenthost.host import nearest
 
-_VERSION = re.compile(r".*\d\.\d.*|v?\d+|[0-9a-f]{7,}")
 _MANIFEST = ".claude-plugin/plugin.json"
 _PARTS = ("skills", "mcpServers", "hooks", "commands", "agents", "lspServers")
 _COMPONENTS = (*_PARTS, ".claude-plugin")
@@ -80,24 +80,11 @@ async def _only_marketplace(host: Host, name: str) -> str:
     return having[0]
 
 
-def _leads_to(feed: Feed, listed: str, pinned: str) -> bool:
-    """Whether a pinned link could be an earlier release: it is under the feed, or beside the listed one."""
-    if ".." in unquote(pinned).replace("\\", "/").split("/"):
-        return False
-    return pinned.startswith(urljoin(shown(feed.url), ".")) or _release_folder(pinned) == _release_folder(listed)
-
-
-def _release_folder(url: str) -> list[str]:
-    """The site and the folders, with any that is named after a version left blank."""
-    steps = url.split("/")[:-1]
-    return steps[:3] + ["" if _VERSION.fullmatch(step) else step for step in steps[3:]]
-
-
 async def _stage_download(host: Host, request: SourceRequest, feed: Feed, entry: Entry) -> Staged:
     url = entry.download or entry.archive
     link = (request.pin or {}).get("url", "")
     pinned = urljoin(shown(feed.url), link)
-    if link and pinned != shown(url) and _leads_to(feed, shown(url), pinned):
+    if link and pinned != shown(url) and could_be_earlier_release(pinned, shown(url), shown(feed.url)):
         url = pinned
     if is_web(url):
         from agenthost.builtin_plugins.installers._common.downloads import check_secure
@@ -177,7 +164,8 @@ def _complete_manifest(host: Host, folder: Path, entry: Entry) -> None:
     if _has_manifest(host, folder, entry):
         parts = {key: manifest[key] for key in _PARTS if key in manifest and not entry.download}
         try:
-            manifest = parts | (own := json.loads(read_text(confined(file, folder), MAX_BYTES)))
+            own = json.loads(read_text(confined(file, folder), MAX_BYTES))
+            manifest = parts | own
         except (Fault, ValueError, TypeError, RecursionError):
             return  # it is in another format, or validation will say what is wrong with it
         if manifest == own:

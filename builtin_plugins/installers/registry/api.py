@@ -4,12 +4,13 @@ import io
 import json
 import re
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import anyio
 
 from agenthost.builtin_plugins.installers._common.downloads import download
+from agenthost.builtin_plugins.installers._common.fields import table, tables, text
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.support.addresses import shown
 from agenthost.hookspecs import Fault, Json
@@ -18,21 +19,6 @@ PAGE_SIZE = 100
 MAX_PAGE_BYTES = 16 << 20
 SERVER_NAME = r"[A-Za-z0-9.-]+/[A-Za-z0-9._-]+"
 _OFFICIAL = "io.modelcontextprotocol.registry/official"
-
-
-def text(data: Any, key: str) -> str:
-    value = data.get(key) if isinstance(data, dict) else None
-    return value if isinstance(value, str) else ""
-
-
-def table(data: Any, key: str) -> Json:
-    value = data.get(key) if isinstance(data, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def tables(data: Json, key: str) -> list[Json]:
-    value = data.get(key)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 class Listed(NamedTuple):
@@ -61,7 +47,7 @@ async def read_page(registry: str, query: dict[str, str], seconds: float) -> Pag
         raise Fault(f"{shown(base)} did not answer as an MCP registry does. Check the address.")
     servers = []
     for item in tables(data, "servers"):
-        server, official = table(item, "server"), table(table(item, "_meta"), _OFFICIAL)
+        server, official = table(item, "server"), table(item, "_meta", _OFFICIAL)
         is_superseded = query.get("version") == "latest" and official.get("isLatest") is False
         if re.fullmatch(SERVER_NAME, text(server, "name")) and not is_superseded:
             servers.append(Listed(server["name"], text(official, "status") or "active", server))

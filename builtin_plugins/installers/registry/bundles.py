@@ -1,7 +1,7 @@
 """Staging a server that the registry lists as an MCP bundle."""
 
+from agenthost.builtin_plugins.installers._common.fields import text
 from agenthost.builtin_plugins.installers._common.finishing import finish
-from agenthost.builtin_plugins.installers.registry.api import text
 from agenthost.builtin_plugins.installers.registry.location import NAME
 from agenthost.builtin_plugins.installers.registry.resolving import look_up
 from agenthost.builtin_plugins.installers.zip_source.staging import unpack_source, wrapped_folder

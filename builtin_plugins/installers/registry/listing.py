@@ -2,7 +2,8 @@
 
 import anyio
 
-from agenthost.builtin_plugins.installers.registry.api import Listed, pages, text
+from agenthost.builtin_plugins.installers._common.fields import text
+from agenthost.builtin_plugins.installers.registry.api import Listed, pages
 from agenthost.builtin_plugins.installers.registry.location import NAME, OFF, VARIABLE, configured, location
 from agenthost.builtin_plugins.support.ranking import Index
 from agenthost.hookspecs import Fault, Host, Json

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from agenthost.builtin_plugins.installers._common.fields import table, tables, text
 from agenthost.builtin_plugins.installers._common.templates import server_id
-from agenthost.builtin_plugins.installers.registry.api import Listed, pages, table, tables, text
+from agenthost.builtin_plugins.installers.registry.api import Listed, pages
 from agenthost.builtin_plugins.installers.registry.location import NAME, VARIABLE, configured, is_registry, location
 from agenthost.builtin_plugins.installers.registry.tables import Inputs, package_table, remote_table
 from agenthost.hookspecs import Fault, Host, Json, UsageFault

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from agenthost.builtin_plugins.installers._common.fields import table, tables, text
 from agenthost.builtin_plugins.installers._common.table_secrets import variable_name
 from agenthost.builtin_plugins.installers._common.templates import Variable, as_value
-from agenthost.builtin_plugins.installers.registry.api import table, tables, text
 from agenthost.hookspecs import Fault, Json
 
 _USUAL_INDEX = r"(https://(registry\.npmjs\.org|pypi\.org(/simple)?)/?)?"

@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from agenthost.builtin_plugins.installers._common.finishing import MAX_DOWNLOAD_BYTES, finish, name_absent_submodules
 from agenthost.builtin_plugins.installers._common.forges import ARCHIVE_SUFFIXES, download_address
-from agenthost.builtin_plugins.installers._common.locations import holds_plugin, is_name, local_path, without_version
+from agenthost.builtin_plugins.installers._common.locations import holds_plugin, is_name, local_path
+from agenthost.builtin_plugins.installers._common.releases import without_version
 from agenthost.builtin_plugins.installers._common.sources import Unreachable
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import is_web, shown, without_tokens

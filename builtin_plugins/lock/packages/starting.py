@@ -14,6 +14,7 @@ from agenthost.builtin_plugins.lock.packages.wanted import Wanted
 from agenthost.builtin_plugins.lock.store import drift
 from agenthost.builtin_plugins.support.launching import relaunch
 from agenthost.builtin_plugins.support.processes import base_environment
+from agenthost.builtin_plugins.support.trees import listed
 from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ServerSpec
 
 # Unless told otherwise, these keep their data beside their code, where a sandbox does not let them write.
@@ -50,7 +51,7 @@ async def _open(wanted: Wanted, pin: TreePin, link: Link, host: Host) -> AsyncIt
     elif host.options.locked or host.options.checking:
         names = await anyio.to_thread.run_sync(files.altered, folder)
         if names:
-            raise Fault(f"its installed packages were altered ({', '.join(names[:5])}). Run `agenthost sync`.")
+            raise Fault(f"its installed packages were altered ({listed(names)}). Run `agenthost sync`.")
     await installs.make_current(folder)
     spec = wanted.spec
     search_path = [

@@ -78,9 +78,10 @@ def find_copy(copies: list[Copy], name: str, pin: Pin) -> Copy | None:
 def in_use(config: Config, store: Path) -> dict[str, Copy]:
     """Each plugin's copy, where agent.toml, agent.lock and the store agree."""
     pins = Pins(config)
-    pinned = {name: pin for name, table in config.plugins.items() if (pin := pins.get(name, table.source))}
+    pinned = {name: pins.get(name, table.source) for name, table in config.plugins.items()}
     copies = list_copies(store)  # after the lock was read, since a copy is published before it is pinned
-    return {name: copy for name, pin in pinned.items() if (copy := find_copy(copies, name, pin))}
+    found = {name: find_copy(copies, name, pin) for name, pin in pinned.items() if pin}
+    return {name: copy for name, copy in found.items() if copy}
 
 
 class Store:

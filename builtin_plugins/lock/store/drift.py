@@ -6,6 +6,7 @@ from agenthost.builtin_plugins.lock.store.copies import pinned_copies
 from agenthost.builtin_plugins.lock.store.inventory import altered
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pins, declared_sources
 from agenthost.builtin_plugins.support.lockfile import lock_path
+from agenthost.builtin_plugins.support.trees import listed
 from agenthost.hookspecs import Diagnostic, Fault, Host
 
 OTHER_SOURCE = "it was pinned from another source than the one that is declared now. Run `agenthost update {}`."
@@ -30,8 +31,9 @@ def pin_problems(host: Host) -> Iterator[Diagnostic]:
 def all_problems(host: Host) -> Iterator[Diagnostic]:
     yield from pin_problems(host)
     for name, copy in pinned_copies(host).items():
-        if host.config.plugins[name].enabled and (names := altered(copy)):
-            yield _problem(name, f"installed files were altered ({', '.join(names[:5])}). Run `agenthost sync`.")
+        names = altered(copy) if host.config.plugins[name].enabled else []
+        if names:
+            yield _problem(name, f"installed files were altered ({listed(names)}). Run `agenthost sync`.")
 
 
 def refuse(host: Host, problems: Iterable[Diagnostic]) -> None:

@@ -193,8 +193,10 @@ def test_links_to_elsewhere_in_the_repository_are_copied(project, repository):
 def test_a_name_that_some_system_cannot_hold_costs_only_that_file(project, repository, tmp_path):
     kept = {**claude_manifest(), "Notes.md": "x"}
     released = {"what?.md": "x", "notes.md": "x", "nul": "x", "end./a": "x"}
-    repository.commit({**kept, **released, "a:b.md": "x", os.fsdecode(b"caf\xe9.md"): "x"})
-    assert "a:b.md" in project.run("add", repository.source, "--yes").stderr
+    odd = ("a:b.md", "c:/x.md", "\\x.md", "..\\x.md", "a\\b.md", ".git /x", os.fsdecode(b"caf\xe9.md"))
+    repository.git("config", "core.protectNTFS", "false")
+    repository.commit({**kept, **released, **dict.fromkeys(odd, "x")})
+    assert "a:b.md, a\\b.md, c:/x.md" in project.run("add", repository.source, "--yes").stderr
     assert "left out" not in sync_afresh(project).stderr
     assert sorted(trees.walk(folder_of(project, "kit"))) == sorted(kept)
 

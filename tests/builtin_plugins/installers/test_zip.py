@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from agenthost.builtin_plugins.installers._common.locations import without_version
+from agenthost.builtin_plugins.installers._common.releases import without_version
 from agenthost.builtin_plugins.support import trees
 from support.project import need
 from support.publishing import (
