@@ -32,7 +32,8 @@ async def history(cli: CommandLine, action: str, ids: tuple[str, ...], every_pro
             path = store.find(ids[0])
             _show(records.load(path, ids[0]), [id_of(each) for each in store.agents(path)], as_json)
         elif action == "delete" and ids and not every_project:
-            for path in filter(Path.exists, [store.find(id) for id in dict.fromkeys(ids)]):  # or went with its parent
+            # A sub-agent's conversation may have been deleted with its parent by the time that its turn comes.
+            for path in filter(Path.exists, [store.find(id) for id in dict.fromkeys(ids)]):
                 store.delete(path)
                 notice(f"Deleted {id_of(path)}.")
         else:

@@ -4,11 +4,11 @@ import json
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from datetime import datetime
+from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote, unquote
 
 from agenthost.builtin_plugins.history import records
@@ -31,29 +31,38 @@ from agenthost.hookspecs import (
 from agenthost.host import explain, private_folder
 
 MAX_OPEN = 32  # a program that embeds the host may have any number of conversations
-RECALLED = 50  # conversations
-OFFERED = 500  # by a bare --resume
+MAX_RECALLED = 50  # conversations whose typed lines the chat recalls
+MAX_OFFERED = 500  # conversations that a bare --resume offers
 
 
 def id_of(path: Path) -> str:
     return unquote(path.name.removesuffix(".jsonl"))
 
 
-def _open_locked(path: Path) -> BinaryIO:
-    file = open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+def _open_locked(path: Path, *, create: bool) -> FileIO:
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags if create else flags & ~os.O_CREAT, 0o600)
+
+    file = FileIO(path, "a+", opener=opener)
     if not try_lock(file.fileno()):
         file.close()
         raise Fault(f"The conversation {id_of(path)} is in use by another run. End that one, or start a new one.")
     return file
 
 
-@dataclass
+def _write(file: FileIO, data: bytes) -> None:
+    while data:  # a write that fills the disk is cut short, and only the next one fails
+        data = data[file.write(data) :]
+
+
 class _Written:
     """What this host knows of a conversation's file."""
 
-    path: Path
-    size: int | None = None  # as this host left it
-    failed: bool = False
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file: FileIO | None = None  # while this host holds its lock
+        self.size: int | None = None  # as this host left it
+        self.failed = False
 
 
 class FileStore(ConversationStore):
@@ -62,12 +71,14 @@ class FileStore(ConversationStore):
     def __init__(self, host: Host) -> None:
         self._host = host
         self._folder = host.folders.project / "conversations"
-        self._open: dict[Path, tuple[_Written, BinaryIO]] = {}
+        self._open: dict[Path, _Written] = {}
         self._written: dict[int, _Written] = {}  # by the identity of each conversation that is still alive
         host.resources.callback(self._close_all)
 
-    def _folders(self) -> list[Path]:
-        return [self._folder, *self._host.folders.project.parent.glob(f"*/{self._folder.name}")]
+    def _folders(self) -> Iterator[Path]:
+        """This project's, and then every project's."""
+        yield self._folder
+        yield from self._host.folders.project.parent.glob(f"*/{self._folder.name}")
 
     def _path(self, id: str) -> Path:
         """Those of sub-agents are in a folder beside the conversation that began them."""
@@ -82,8 +93,11 @@ class FileStore(ConversationStore):
     def paths(self, *, every_project: bool = False) -> list[Path]:
         """The latest first."""
         folders = set(self._folders()) if every_project else [self._folder]
-        found = (path for folder in folders for path in folder.glob("*.jsonl"))
-        return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
+        found = []
+        for path in (path for folder in folders for path in folder.glob("*.jsonl")):
+            with suppress(FileNotFoundError):  # another process has just deleted it
+                found.append((path.stat().st_mtime_ns, path.name, path))
+        return [path for *_, path in sorted(found, reverse=True)]
 
     def summaries(self, paths: Iterable[Path]) -> Iterator[tuple[StoredConversation, str]]:
         """Each with its project's folder. One that cannot be read is a warning."""
@@ -92,20 +106,21 @@ class FileStore(ConversationStore):
                 lines = records.read(path)
                 header = next(lines, {})
                 first = next((record["message"] for record in lines if "message" in record), Message("user", ()))
-            except Fault as fault:
-                self._host.warn(str(fault))
+                updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+            except (Fault, OSError) as error:
+                self._host.warn(explain(error))
                 continue
-            updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
             prompt = (first.notes or {}).get("command") or first.text  # as it was typed, and not what it became
             title = one_line(prompt.strip().partition("\n")[0], 60)
             yield StoredConversation(id_of(path), updated, title), header.get("project", "")
 
     def recent(self) -> list[StoredConversation]:
-        return [each for each, _ in self.summaries(self.paths()[:OFFERED])]
+        return [each for each, _ in self.summaries(self.paths()[:MAX_OFFERED])]
 
     def find(self, id: str) -> Path:
         for folder in self._folders():
-            if os.path.isfile(path := folder / self._path(id).relative_to(self._folder)):
+            path = folder / self._path(id).relative_to(self._folder)
+            if os.path.isfile(path):
                 return path
         raise UsageFault(f"There is no conversation `{id}`. `agenthost history --all` lists them.")
 
@@ -136,13 +151,13 @@ class FileStore(ConversationStore):
     def typed(self) -> list[str]:
         """What was typed in this project's latest chats, oldest first. It is kept, and deleted, with each of them."""
         lines = []
-        for path in reversed(self.paths()[:RECALLED]):
+        for path in reversed(self.paths()[:MAX_RECALLED]):
             with suppress(OSError, ValueError), path.open("rb") as file:
                 lines += [json.loads(line)["typed"] for line in file if line.startswith(b'{"typed"')]
         return lines
 
     def delete(self, path: Path) -> None:
-        _open_locked(path).close()
+        _open_locked(path, create=False).close()
         for each in self.agents(path):
             each.unlink()
         with suppress(OSError):
@@ -167,8 +182,8 @@ class FileStore(ConversationStore):
 
     def release(self, conversation: Conversation) -> None:
         written = self._written.get(id(conversation))
-        if written and written.path in self._open:
-            self._close(written.path, sync=True)
+        if written:
+            self._close(written, sync=True)
 
     def _follow(self, conversation: Conversation, written: _Written) -> _Written:
         self._written[id(conversation)] = written
@@ -177,58 +192,58 @@ class FileStore(ConversationStore):
 
     def _append(self, conversation: Conversation, **record: Any) -> None:
         """The record reaches the system at once, so a kill loses nothing. After a failure no later one leaves a gap."""
-        written = self._written.get(id(conversation)) or self._follow(
-            conversation, _Written(self._path(conversation.id))
-        )
+        written = self._written.get(id(conversation))
+        if written is None:
+            written = self._follow(conversation, _Written(self._path(conversation.id)))
         if written.failed:
             return
         try:
-            file = self._lock(written)
-            file.write(records.encode(**record))
-            file.flush()
+            file = written.file or self._lock(written)
+            _write(file, records.encode(**record))
             written.size = file.tell()
         except OSError as error:
             written.failed = True
             self._host.warn(f"the conversation is not being stored in {self._folder}: {explain(error)}")
 
-    def _lock(self, written: _Written) -> BinaryIO:
-        path = written.path
-        if path in self._open:
-            if self._open[path][0] is written:
-                return self._open[path][1]
-            self._close(path)
-        if written.size is None:
-            private_folder(path.parent)
-        elif not path.exists() or path.stat().st_size != written.size:
-            raise Fault(f"The conversation {id_of(path)} was continued or deleted by another run. Start a new one.")
-        if len(self._open) >= MAX_OPEN:
-            self._close(next(iter(self._open)))
-        file = _open_locked(path)
-        self._open[path] = written, file
-        if written.size is None:
-            self._prepare(path, file)
-            written.size = file.seek(0, os.SEEK_END)
+    def _lock(self, written: _Written) -> FileIO:
+        if written.path in self._open:  # for another object with this conversation's id
+            self._close(self._open[written.path])
+        elif len(self._open) >= MAX_OPEN:
+            self._close(next(iter(self._open.values())))
+        file = self._open_first(written.path) if written.size is None else self._reopen(written.path, written.size)
+        written.file, written.size, self._open[written.path] = file, file.seek(0, os.SEEK_END), written
         return file
 
-    def _prepare(self, path: Path, file: BinaryIO) -> None:
-        """Drop a line that was cut short, or begin a new file."""
-        try:
-            next(records.read(path), None)  # refuses a newer format before anything is written to it
-        except Fault:
-            self._close(path)
-            raise
-        file.seek(0)
-        whole = sum(len(line) for line in file if line.endswith(b"\n"))
-        if whole < file.tell():
-            file.truncate(whole)
-        if not whole:
-            file.write(records.encode(version=records.VERSION, project=str(self._host.config.project)))
+    def _open_first(self, path: Path) -> FileIO:
+        """Drops a line that was cut short, or begins a new file."""
+        private_folder(path.parent)
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(_open_locked(path, create=True))
+            if file.seek(0, os.SEEK_END):
+                next(records.read(path), None)  # refuses a newer format before anything is written to it
+                if records.is_torn(path):
+                    file.truncate(path.read_bytes().rfind(b"\n") + 1)
+            if not file.seek(0, os.SEEK_END):
+                _write(file, records.encode(version=records.VERSION, project=str(self._host.config.project)))
+            on_failure.pop_all()
+        return file
 
-    def _close(self, path: Path, *, sync: bool = False) -> None:
-        with suppress(OSError), self._open.pop(path)[1] as file:
-            if sync:
-                os.fsync(file.fileno())
+    def _reopen(self, path: Path, size: int) -> FileIO:
+        with suppress(FileNotFoundError):
+            file = _open_locked(path, create=False)
+            if file.seek(0, os.SEEK_END) == size:
+                return file
+            file.close()
+        raise Fault(f"The conversation {id_of(path)} was continued or deleted by another run. Start a new one.")
+
+    def _close(self, written: _Written, *, sync: bool = False) -> None:
+        file, written.file = written.file, None
+        if file:
+            del self._open[written.path]
+            with suppress(OSError), file:
+                if sync:
+                    os.fsync(file.fileno())
 
     def _close_all(self) -> None:
-        for path in list(self._open):
-            self._close(path, sync=True)
+        for written in list(self._open.values()):
+            self._close(written, sync=True)

@@ -11,7 +11,6 @@ from agenthost.builtin_plugins.commands.testing.recorder import Check, Recorder,
 from agenthost.builtin_plugins.commands.testing.recording import Call, Content, Spending, Turn
 from agenthost.builtin_plugins.commands.testing.stand_ins import FORMAT
 from agenthost.builtin_plugins.commands.testing.trials import Step, Track
-from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.model_names import declared_model
 from agenthost.builtin_plugins.support.rules import DENY
@@ -125,9 +124,6 @@ class Player(Recorder):
             cost = host.hook.price_request(spec=spec, usage=usage, host=host) if spec else None
             usage = replace(usage, cost_usd=cost)
         host.emit(RequestFinished(spent.model, usage, 0, "It failed when it was recorded." if spent.failed else ""))
-        ledger = ledger_of(host, host.current_run)
-        if ledger:
-            ledger.add(usage)
         return usage
 
     async def reply(self, track: Track, model: Model, request: Request, stream: Stream) -> Reply:

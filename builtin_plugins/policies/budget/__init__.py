@@ -6,16 +6,15 @@ from typing import Any
 
 from agenthost.builtin_plugins.policies.budget.settings import BUDGET
 from agenthost.hookspecs import (
-    Compacted,
     Diagnostic,
     Event,
     Host,
     Model,
     OpenModel,
-    Phase,
     ProviderSpec,
     Reply,
     Request,
+    RequestFinished,
     Run,
     Setting,
     Stream,
@@ -66,14 +65,13 @@ def before_step(run: Run, host: Host) -> None:
 
 @hookimpl
 def observe(event: Event, run: Run | None, host: Host) -> None:
-    if run and isinstance(event, Phase | Compacted) and BUDGET.get(host.config) != BUDGET.default:
+    """A model that stands in for the providers answers before `BudgetedModel` is reached."""
+    if host.options.stand_in_model and isinstance(event, RequestFinished):
         from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
 
         ledger = ledger_of(host, run)
-        if ledger and isinstance(event, Compacted):
-            ledger.summarising.discard(run)
-        elif ledger and isinstance(event, Phase) and event.name == "summarising":
-            ledger.summarising.add(run)
+        if ledger:
+            ledger.add(event.usage)
 
 
 @hookimpl(wrapper=True)

@@ -66,27 +66,28 @@ def _priced(host: Host, spec: ProviderSpec, usage: Usage) -> Usage:
     return Usage(**usage.counts, cost_usd=host.hook.price_request(spec=spec, usage=usage, host=host))
 
 
+def _counted_or_estimated(host: Host, spec: ProviderSpec, request: Request, reply: Reply) -> Usage:
+    if reply.usage.input_tokens:
+        return reply.usage
+    host.warn(f"{spec.name}/{spec.model} reports no token counts, so the budget goes by an estimate.")
+    output_tokens = reply.usage.output_tokens or _message_tokens(reply.message)
+    return _priced(host, spec, Usage(_request_tokens(request), output_tokens))
+
+
 async def charged_reply(host: Host, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
-    run = request.run or host.current_run
-    ledger = ledger_of(host, run)
+    ledger = ledger_of(host, request.run or host.current_run)
     if ledger is None or not (ledger.budget.usd or ledger.budget.tokens):
         return await model.reply(request, stream)
-    # Half a summary is thrown away, so a run that stopped there would leave each later run to stop there too.
-    if request.run or run not in ledger.summarising:
-        ledger.check()
     if ledger.budget.usd:  # an extension may start a run with a model that agent.toml does not name
         require_price(host, spec)
     recorded = _RecordingStream(stream)
-    try:
-        reply = await model.reply(request, recorded)
-    except Exception:
-        if recorded.deltas:
-            ledger.add(_priced(host, spec, Usage(_request_tokens(request), text_tokens("".join(recorded.deltas)))))
-        raise
-    usage = reply.usage
-    if not usage.input_tokens:
-        host.warn(f"{spec.name}/{spec.model} reports no token counts, so the budget goes by an estimate.")
-        output_tokens = usage.output_tokens or _message_tokens(reply.message)
-        usage = _priced(host, spec, Usage(_request_tokens(request), output_tokens))
-    ledger.add(usage)
+    async with ledger.admit_request():
+        try:
+            reply = await model.reply(request, recorded)
+        except Exception:
+            if recorded.deltas:
+                output_tokens = text_tokens("".join(recorded.deltas))
+                ledger.add(_priced(host, spec, Usage(_request_tokens(request), output_tokens)))
+            raise
+        ledger.add(_counted_or_estimated(host, spec, request, reply))
     return reply

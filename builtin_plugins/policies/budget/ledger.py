@@ -24,15 +24,39 @@ class Ledger:
     tokens: int = 0
     usd: float = 0
     began: float = field(default_factory=anyio.current_time)
-    summarising: set[Run] = field(default_factory=set)
+    _most_tokens: int = 0  # of any one request
+    _most_usd: float = 0
+    _in_flight: list[anyio.Event] = field(default_factory=list)  # each is set when its request has been charged
 
     @property
     def deadline(self) -> float:
         return self.began + (self.budget.seconds or math.inf)
 
     def add(self, usage: Usage) -> None:
-        self.tokens += usage.input_tokens + usage.output_tokens
-        self.usd = round(self.usd + (usage.cost_usd or 0), 12)  # or ten times 0.1 would be less than 1
+        tokens, usd = usage.input_tokens + usage.output_tokens, usage.cost_usd or 0
+        self.tokens += tokens
+        self.usd = round(self.usd + usd, 12)  # or ten times 0.1 would be less than 1
+        self._most_tokens, self._most_usd = max(self._most_tokens, tokens), max(self._most_usd, usd)
+
+    def _has_room(self) -> bool:
+        """Whether any budget is left if each request in flight costs as much as the dearest so far."""
+        usd = self.usd + len(self._in_flight) * self._most_usd
+        tokens = self.tokens + len(self._in_flight) * self._most_tokens
+        return usd < (self.budget.usd or math.inf) and tokens < (self.budget.tokens or math.inf)
+
+    @asynccontextmanager
+    async def admit_request(self) -> AsyncIterator[None]:
+        """Near the limit, sub-agents take turns, so that they do not each pass it by a request."""
+        while self._in_flight and not self._has_room():
+            await self._in_flight[0].wait()
+        self.check()
+        charged = anyio.Event()
+        self._in_flight.append(charged)
+        try:
+            yield
+        finally:
+            self._in_flight.remove(charged)
+            charged.set()
 
     def check(self) -> None:
         usd, tokens = self.budget.usd, self.budget.tokens

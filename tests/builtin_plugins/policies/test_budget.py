@@ -34,6 +34,15 @@ def test_a_sub_agent_spends_its_parents_budget(project, model):
     assert "30 tokens, having used 36" in result["error"] and len(model.requests) == 3
 
 
+def test_sub_agents_that_work_at_once_pass_the_budget_by_one_request_in_all(project, model):
+    project.configure(model, budget={"tokens": 30}, agents=HELPER)
+    model.calls(*[("agents__run", HELP | {"prompt": f"Help with {part}."}) for part in "abcd"])
+    for _ in range(4):
+        model.say("Helped.")
+    assert "30 tokens, having used 36" in result_of(project, "go", code=3)["error"]
+    assert len(model.requests) == 3
+
+
 @pytest.mark.parametrize("limit", [{"tokens": 2500}, {"usd": 0.0025}])
 def test_an_endpoint_with_no_counts_does_not_escape(project, model, limit):
     project.configure(model, budget=limit, providers={"scripted": provider(model, input=1, output=1)})
@@ -63,7 +72,7 @@ def test_a_summary_is_paid_for_and_counts(project, model):
     assert len(model.requests) == 2 and project.json("history")[0]["cost_usd"] == 0.60001
 
 
-def test_a_summary_of_several_parts_is_finished_so_that_the_conversation_can_go_on(project, model):
+def test_a_budget_stops_a_summary_between_its_parts_and_the_next_run_goes_on_with_it(project, model):
     def answer(exchange):
         is_summary = "<transcript>" in exchange.body["messages"][-1]["content"]
         exchange.reply(counted("A summary.", tokens=(2000, 3)) if is_summary else counted("Done.", tokens=(10, 1)))
@@ -72,9 +81,12 @@ def test_a_summary_of_several_parts_is_finished_so_that_the_conversation_can_go_
     project.run("run", "first")
     project.configure(model, agent={"context_tokens": 4000}, budget={"tokens": 1000})
     model.steps.extend([answer] * 10)
-    project.run("run", "--continue", "second", code=3)
-    assert project.run("run", "--continue", "third").stdout.strip() == "Done."
-    assert len(model.requests) > 3
+    for requests in range(2, 10):
+        done = project.run("run", "--continue", "go on", code=None)
+        if done.returncode != 3:
+            break
+        assert len(model.requests) == requests
+    assert done.stdout.strip() == "Done." and requests > 3
 
 
 def test_attempts_at_a_schema_share_one_budget(project, model):
