@@ -9,34 +9,18 @@ from agenthost.hookspecs import (
     Diagnostic,
     Event,
     Host,
-    Model,
     OpenModel,
     ProviderSpec,
-    Reply,
-    Request,
     RequestFinished,
     Run,
     Setting,
-    Stream,
-    WrapperModel,
     hookimpl,
     wrap_model,
 )
 
 
-class BudgetedModel(WrapperModel):
-    """Every model is wrapped, because one that is open stays open when a reload brings a budget."""
-
-    def __init__(self, inner: Model, spec: ProviderSpec, host: Host) -> None:
-        super().__init__(inner)
-        self._spec, self._host = spec, host
-
-    async def reply(self, request: Request, stream: Stream) -> Reply:
-        if BUDGET.get(self._host.config) == BUDGET.default:
-            return await self.inner.reply(request, stream)
-        from agenthost.builtin_plugins.policies.budget.charging import charged_reply
-
-        return await charged_reply(self._host, self._spec, self.inner, request, stream)
+def _has_budget(host: Host) -> bool:
+    return BUDGET.get(host.config) is not BUDGET.default
 
 
 @hookimpl
@@ -46,7 +30,7 @@ def add_settings() -> list[Setting[Any]]:
 
 @hookimpl
 def around_run(run: Run, host: Host) -> AbstractAsyncContextManager[None] | None:
-    if BUDGET.get(host.config) == BUDGET.default:
+    if not _has_budget(host):
         return None
     from agenthost.builtin_plugins.policies.budget.ledger import within_budget
 
@@ -55,7 +39,7 @@ def around_run(run: Run, host: Host) -> AbstractAsyncContextManager[None] | None
 
 @hookimpl
 def before_step(run: Run, host: Host) -> None:
-    if BUDGET.get(host.config) != BUDGET.default:
+    if _has_budget(host):
         from agenthost.builtin_plugins.policies.budget.ledger import ledger_of
 
         ledger = ledger_of(host, run)
@@ -76,7 +60,12 @@ def observe(event: Event, run: Run | None, host: Host) -> None:
 
 @hookimpl(wrapper=True)
 def provide_model(spec: ProviderSpec, host: Host) -> Generator[None, OpenModel | None, OpenModel | None]:
-    return wrap_model((yield), lambda inner: BudgetedModel(inner, spec, host))
+    open_model = yield
+    if not _has_budget(host):
+        return open_model
+    from agenthost.builtin_plugins.policies.budget.charging import BudgetedModel
+
+    return wrap_model(open_model, lambda inner: BudgetedModel(inner, spec, host))
 
 
 @hookimpl

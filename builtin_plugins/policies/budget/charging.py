@@ -17,6 +17,7 @@ from agenthost.hookspecs import (
     ToolCall,
     ToolResult,
     Usage,
+    WrapperModel,
 )
 
 MEDIA_TOKENS = 1500
@@ -74,20 +75,26 @@ def _counted_or_estimated(host: Host, spec: ProviderSpec, request: Request, repl
     return _priced(host, spec, Usage(_request_tokens(request), output_tokens))
 
 
-async def charged_reply(host: Host, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
-    ledger = ledger_of(host, request.run or host.current_run)
-    if ledger is None or not (ledger.budget.usd or ledger.budget.tokens):
-        return await model.reply(request, stream)
-    if ledger.budget.usd:  # an extension may start a run with a model that agent.toml does not name
-        require_price(host, spec)
-    recorded = _RecordingStream(stream)
-    async with ledger.admit_request():
-        try:
-            reply = await model.reply(request, recorded)
-        except Exception:
-            if recorded.deltas:
-                output_tokens = text_tokens("".join(recorded.deltas))
-                ledger.add(_priced(host, spec, Usage(_request_tokens(request), output_tokens)))
-            raise
-        ledger.add(_counted_or_estimated(host, spec, request, reply))
-    return reply
+class BudgetedModel(WrapperModel):
+    def __init__(self, inner: Model, spec: ProviderSpec, host: Host) -> None:
+        super().__init__(inner)
+        self._spec, self._host = spec, host
+
+    async def reply(self, request: Request, stream: Stream) -> Reply:
+        host, spec = self._host, self._spec
+        ledger = ledger_of(host, request.run or host.current_run)
+        if ledger is None or not (ledger.budget.usd or ledger.budget.tokens):
+            return await self.inner.reply(request, stream)
+        if ledger.budget.usd:  # an extension may start a run with a model that agent.toml does not name
+            require_price(host, spec)
+        recorded = _RecordingStream(stream)
+        async with ledger.admit_request():
+            try:
+                reply = await self.inner.reply(request, recorded)
+            except Exception:
+                if recorded.deltas:
+                    output_tokens = text_tokens("".join(recorded.deltas))
+                    ledger.add(_priced(host, spec, Usage(_request_tokens(request), output_tokens)))
+                raise
+            ledger.add(_counted_or_estimated(host, spec, request, reply))
+        return reply

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from agenthost.builtin_plugins.policies.prices.price import Price
 from agenthost.builtin_plugins.policies.prices.settings import PRICES, Prices
 from agenthost.builtin_plugins.support.web import is_loopback
-from agenthost.hookspecs import Fault, Host, Json, ProviderSpec
+from agenthost.hookspecs import Config, Fault, Host, Json, ProviderSpec
 from agenthost.host import short_hash, write_atomically
 
 CACHE_VERSION = 1
@@ -25,9 +25,13 @@ VENDORS = {"openai-responses": "openai", "gemini": "google", "xai": "x-ai"} | {
 @dataclass(frozen=True)
 class _Listing:
     price: Price | None
-    until: float | None  # when the price changes
-    at_vendor: bool  # whether the provider's address is the vendor's own
+    until: float | None = None  # when the price changes
+    at_vendor: bool = False  # whether the provider's address is the vendor's own
     problem: str = ""
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.until is not None and self.until <= datetime.now(UTC).timestamp()
 
     @classmethod
     def of(cls, entry: Json) -> "_Listing":
@@ -47,6 +51,7 @@ class PriceList:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._listings: dict[str, _Listing] = {}
+        self._last: tuple[ProviderSpec | None, Config | None, _Listing] = None, None, _Listing(None)
 
     def _table(self, spec: ProviderSpec) -> Prices:
         return PRICES.get(self._host.config.providers.get(spec.name))
@@ -59,7 +64,13 @@ class PriceList:
         return Price.flat(rates) if rates else None
 
     def price(self, spec: ProviderSpec) -> Price | None:
-        return self._own_price(spec) or self._listing(spec).price
+        """Every request asks, and nearly always for the same model as the last."""
+        last_spec, last_config, listing = self._last
+        if spec is not last_spec or self._host.config is not last_config or listing.is_outdated:
+            own = self._own_price(spec)
+            listing = _Listing(own) if own else self._listing(spec)
+            self._last = spec, self._host.config, listing
+        return listing.price
 
     def caveat(self, spec: ProviderSpec) -> str:
         """What a user should know of a list price that was assumed or not found."""
@@ -89,15 +100,15 @@ class PriceList:
         if named or not url.startswith("https://"):  # no vendor is at such an address
             url = ""
         if not (vendor or url):
-            return _Listing(None, None, False)
+            return _Listing(None)
         options = {key: value for key, value in spec.options.items() if isinstance(value, str)}  # such as service_tier
-        key, now = short_hash(json.dumps([spec.model, url, vendor, options])), datetime.now(UTC)
+        key = short_hash(json.dumps([spec.model, url, vendor, options]))
         listing = self._listings.get(key) or self._cached(key)
         is_new = False
-        if listing is None or (listing.until and listing.until <= now.timestamp()):
+        if listing is None or listing.is_outdated:
             from agenthost.builtin_plugins.policies.prices.listed import look_up
 
-            entry = look_up(spec.model, url, vendor, options, now)
+            entry = look_up(spec.model, url, vendor, options, datetime.now(UTC))
             with suppress(Fault, OSError):  # the next run looks it up again
                 text = json.dumps({"version": self._data_version, **entry})
                 write_atomically(self._host.folders.cache / "prices" / f"{key}.json", text)

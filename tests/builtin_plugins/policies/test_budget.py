@@ -89,6 +89,17 @@ def test_a_budget_stops_a_summary_between_its_parts_and_the_next_run_goes_on_wit
     assert done.stdout.strip() == "Done." and requests > 3
 
 
+@pytest.mark.anyio
+async def test_a_reload_brings_a_budget_to_a_model_that_is_open(project, model):
+    project.configure(model.say("One.").say("Two."))
+    async with project.open() as host:
+        await host.run("go")
+        project.configure(model, budget={"tokens": 5})
+        await host.reload()
+        with pytest.raises(Incomplete, match="budget of 5 tokens"):
+            await host.run("go")
+
+
 def test_attempts_at_a_schema_share_one_budget(project, model):
     project.configure(model.say("no").say("no").say("{}"), budget={"tokens": 20})
     assert "budget" in project.run("run", "go", "--schema", project.write("s.json", {}), code=3).stderr
