@@ -9,8 +9,8 @@ from typing import TypedDict
 
 from agenthost.builtin_plugins.commands.run.inputs import read_file
 from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
-from agenthost.builtin_plugins.policies.prices.models import reachable_models
 from agenthost.builtin_plugins.support.lockfile import read_lock
+from agenthost.builtin_plugins.support.reachable_models import reachable_models
 from agenthost.hookspecs import Host, Json, Usage, UsageFault
 
 
