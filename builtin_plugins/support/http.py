@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from agenthost.builtin_plugins.support.platforms import CERTIFICATES_ARE_FILES
 from agenthost.builtin_plugins.support.web import is_loopback
 from agenthost.hookspecs import Fault
 from agenthost.host import explain, root_cause
@@ -52,6 +53,10 @@ def proxy_for(url: str) -> str | None:
 def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
     """Those that SSL_CERT_FILE or SSL_CERT_DIR names, else the system's."""
     if not (file or folder):
+        if CERTIFICATES_ARE_FILES and ssl.get_default_verify_paths().cafile:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.set_default_verify_paths()  # once, where truststore would read the file again for each connection
+            return context
         import truststore
 
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

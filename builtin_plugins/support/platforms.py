@@ -19,6 +19,7 @@ from agenthost.hookspecs import Fault
 
 WINDOWS = sys.platform == "win32"
 CAN_SANDBOX = sys.platform == "linux"
+CERTIFICATES_ARE_FILES = sys.platform not in ("darwin", "win32")  # those two verify certificates themselves
 PYTHON = "python" if WINDOWS else "python3"
 SHELL = "PowerShell" if WINDOWS else "bash"
 KEYRING_ENTRY_CHARACTERS = 1200 if WINDOWS else 64_000  # Windows keeps at most 2,560 bytes of UTF-16 in one

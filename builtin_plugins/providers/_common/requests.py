@@ -114,7 +114,8 @@ class Encoder(ABC):
         self._used_ids: set[str] = set()
         self._omissions = Omissions()
         self._tool_cache = tool_cache or ToolCache()
-        self._toolset = Toolset(lambda tool, schema: encode(self._tool(tool, schema)), self._tool_cache, warn)
+        encoder = weakref.proxy(self)  # with no cycle, the encoded history is freed along with its conversation
+        self._toolset = Toolset(lambda tool, schema: encode(encoder._tool(tool, schema)), self._tool_cache, warn)
         self._tools: Sequence[Tool] | None = None
         self._all_tools = b""
         self._arranged: object = None  # what the next three were made from
