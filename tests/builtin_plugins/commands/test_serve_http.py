@@ -5,7 +5,8 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from http.client import HTTPConnection
 
 import anyio
 import httpx
@@ -351,7 +352,7 @@ def test_work_is_bounded_a_call_that_is_left_ends_and_sigterm_drains(project, mo
     project.configure(model, servers=servers, extensions={"audit": {"file": "audit.jsonl"}})
     held = Held()
     model.say("Free again.").then(held)
-    with serving(project, "--concurrency", 1) as served, ThreadPoolExecutor() as pool:
+    with serving(project, "--concurrency", 1, "--drain", 600) as served, ThreadPoolExecutor() as pool:
         headers = {"Accept": "application/json, text/event-stream"}
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
         message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
@@ -372,7 +373,7 @@ def test_work_is_bounded_a_call_that_is_left_ends_and_sigterm_drains(project, mo
             assert served.ask("Late.").json()["error"]["code"] == "shutting_down"
             held.release.set()
             assert answer.result().json()["choices"][0]["message"]["content"] == "Released."
-            assert served.process.wait(20) == 0
+            assert served.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
@@ -406,3 +407,19 @@ def test_wrong_usage_starts_nothing(project, flags, token, message):
 def test_a_port_that_is_taken_is_named(served, project):
     address = served.url.removeprefix("http://")
     assert "in use" in project.run("serve", "--http", address, env={"AGENTHOST_TOKEN": TOKEN}, code=1).stderr
+
+
+def test_as_many_callers_as_the_limit_are_never_refused(project, model):
+    project.configure(model)
+    for _ in range(160):
+        model.say("Fine.")
+
+    def ask_repeatedly(port):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:  # quicker than httpx to send the next
+            for stream in [False, True] * 10:
+                body = json.dumps({"messages": [user("Hello.")], "stream": stream}).encode()
+                connection.request("POST", CHAT, body, {"Authorization": f"Bearer {TOKEN}"})
+                assert b"Fine." in connection.getresponse().read()
+
+    with serving(project, "--concurrency", 8) as served, ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask_repeatedly, [served.http.base_url.port] * 8))

@@ -1,5 +1,6 @@
 """The routes, and the checks that come before them."""
 
+import functools
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -16,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agenthost.builtin_plugins.commands.serve.calls import Caller, Calls
 from agenthost.builtin_plugins.commands.serve.server import AgentServer, CallResult, connection_of
 from agenthost.builtin_plugins.commands.serve.web.access import Access
-from agenthost.builtin_plugins.commands.serve.web.chat import MAX_BODY, ChatEndpoint
+from agenthost.builtin_plugins.commands.serve.web.chat import MAX_BODY, chat_endpoint
 from agenthost.builtin_plugins.commands.serve.web.chat_reply import MODEL
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
@@ -42,7 +43,7 @@ class App:
         model = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": MODEL}
         self._routes: dict[str, tuple[tuple[str, ...], ASGIApp]] = {
             "/mcp": (_MCP_METHODS, mcp),
-            "/v1/chat/completions": (("POST",), ChatEndpoint(host, traffic)),
+            "/v1/chat/completions": (("POST",), functools.partial(chat_endpoint, host, traffic)),
             "/v1/models": (("GET",), _constant({"object": "list", "data": [model]})),
             f"/v1/models/{MODEL}": (("GET",), _constant(model)),
         }

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from agenthost.builtin_plugins.commands.serve.web.chat_reply import Completion, TextStream
-from agenthost.builtin_plugins.commands.serve.web.chat_request import parse, prompt_of
+from agenthost.builtin_plugins.commands.serve.web.chat_request import ChatRequest, parse, prompt_of
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault, run_failure
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
 from agenthost.builtin_plugins.support.wording import duration_text, one_line, usage_text
@@ -88,36 +88,45 @@ class _Exchange:
         self._host, self._request, self._send = host, request, send
         self._conversation = Conversation(f"http-{os.urandom(12).hex()}")
         self._completion = Completion(self._conversation.id)
-        self.chunks = _Chunks(send, self._completion)
+        self._chunks = _Chunks(send, self._completion)
 
-    async def answer(self) -> None:
-        asked = parse(await _body(self._request))
+    async def answer(self, traffic: Traffic) -> None:
+        completion = self._completion
+        try:
+            async with traffic.work(self._request):
+                asked = parse(await _body(self._request))
+                is_done = await self._run_until_left(asked)
+        except HttpFault as fault:
+            if not self._chunks.has_begun:
+                raise
+            return await self._chunks.end(fault.body())
+        if is_done and asked.stream:
+            usage = [completion.usage_chunk()] if asked.stream_options and asked.stream_options.include_usage else []
+            await self._chunks.end(completion.last_chunk(), *usage)
+        elif is_done:
+            await JSONResponse(completion.whole())(self._request.scope, self._request.receive, self._send)
+
+    async def _run_until_left(self, asked: ChatRequest) -> bool:
+        """False if the caller left first."""
         prompt = prompt_of(asked)
         with ungrouped():
             async with anyio.create_task_group() as group:
                 group.start_soon(_cancel_when_left, self._request.receive, group.cancel_scope)
-                if asked.stream:
-                    await self._stream(prompt, bool(asked.stream_options and asked.stream_options.include_usage))
-                else:
-                    await self._whole(prompt)
+                failure = await (self._stream(prompt) if asked.stream else self._run(prompt, None))
+                if failure:
+                    raise failure
                 group.cancel_scope.cancel()
+                return True
+        return False
 
-    async def _whole(self, prompt: list[Message]) -> None:
-        failure = await self._run(prompt, None)
-        if failure:
-            raise failure
-        await JSONResponse(self._completion.whole())(self._request.scope, self._request.receive, self._send)
-
-    async def _stream(self, prompt: list[Message], with_usage: bool) -> None:
+    async def _stream(self, prompt: list[Message]) -> HttpFault | None:
         writer, texts = anyio.create_memory_object_stream[str](math.inf)
         with texts:
             async with anyio.create_task_group() as group:
-                group.start_soon(self.chunks.relay, texts)
+                group.start_soon(self._chunks.relay, texts)
                 with writer:
                     failure = await self._run(prompt, TextStream(self._conversation.id, writer.send_nowait))
-        if failure:
-            raise failure
-        await self.chunks.end(self._completion.last_chunk(), *([self._completion.usage_chunk()] if with_usage else []))
+        return failure
 
     async def _run(self, prompt: list[Message], stream: TextStream | None) -> HttpFault | None:
         """Fills in the completion, and logs a line however the run ends."""
@@ -147,17 +156,5 @@ class _Exchange:
         return failure
 
 
-class ChatEndpoint:
-    def __init__(self, host: Host, traffic: Traffic) -> None:
-        self._host, self._traffic = host, traffic
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        exchange = _Exchange(self._host, request, send)
-        try:
-            async with self._traffic.work(request):
-                await exchange.answer()
-        except HttpFault as fault:
-            if not exchange.chunks.has_begun:
-                raise
-            await exchange.chunks.end(fault.body())
+async def chat_endpoint(host: Host, traffic: Traffic, scope: Scope, receive: Receive, send: Send) -> None:
+    await _Exchange(host, Request(scope, receive), send).answer(traffic)

@@ -39,6 +39,7 @@ class Traffic:
         self.limit = limit
         self._open: set[_InFlight] = set()
         self._working: set[_InFlight] = set()  # those with a run or a tool call, and not an idle stream or a listing
+        self._running = 0  # of those, the ones whose run or call has not ended
         self.is_draining = False
 
     @contextmanager
@@ -55,21 +56,28 @@ class Traffic:
 
     @asynccontextmanager
     async def work(self, request: Request) -> AsyncIterator[None]:
-        """Takes a place until the request ends. The block is cancelled then, even if it is in another task."""
+        """The block counts against the limit, and is cancelled when the request ends, even if it is in another task.
+
+        End the response after the block, or the caller's next request may find its own place still taken.
+        """
         tracked: _InFlight = request.scope[_KEY]
         if self.is_draining:
             raise HttpFault(503, "shutting_down", "The server is shutting down. Send the request again.")
-        if len(self._working) >= self.limit:
+        if self._running >= self.limit:
             message = f"The server is at its limit of {self.limit} at once. Try again, or raise --concurrency."
             raise HttpFault(429, "too_many_requests", message, headers={"Retry-After": "1"})
         if tracked in self._open:
             self._working.add(tracked)
-        with ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(_cancel_on, tracked.abandon, group.cancel_scope)
-                yield
-                group.cancel_scope.cancel()
-                return
+        self._running += 1
+        try:
+            with ungrouped():
+                async with anyio.create_task_group() as group:
+                    group.start_soon(_cancel_on, tracked.abandon, group.cancel_scope)
+                    yield
+                    group.cancel_scope.cancel()
+                    return
+        finally:
+            self._running -= 1
         message = "The server shut down before this was done. Calls that had begun may have taken effect."
         raise HttpFault(503, "interrupted", message, headers=NO_RETRY)
 
