@@ -99,7 +99,10 @@ class Agent:
         return ResultThen({"sessionId": session.conversation.id}, session.announce)
 
     async def _load(self, request: schema.LoadSessionRequest | schema.ResumeSessionRequest) -> Json:
-        session = await self._open(request.session_id, request.cwd, request.mcp_servers or (), Session.resume)
+        current = self.sessions.get(request.session_id)
+        is_new = current and not current.conversation.messages  # nothing is stored before its first prompt
+        prepare = Session.begin if is_new else Session.resume
+        session = await self._open(request.session_id, request.cwd, request.mcp_servers or (), prepare)
         if isinstance(request, schema.LoadSessionRequest):
             session.updates.replay(session.host.secrets.mask(session.conversation.messages))
         return ResultThen({}, session.announce)

@@ -239,6 +239,7 @@ def test_a_conversation_of_run_is_listed_replayed_and_continued(project, model):
         diff = {"type": "diff", "path": str(project.dir / "new.txt"), "oldText": None, "newText": "text\n"}
         assert [(call["status"], call["content"]) for call in editor.calls()] == [("completed", [diff])]
         assert editor.call("session/resume", sessionId=session, **place) == {}
+        assert editor.call("session/load", sessionId=editor.new(), **place) == {}  # one with no prompt yet
         assert editor.text() == "Written."
         stall(model)
         editor.start_prompt(session, "And then?")
