@@ -158,7 +158,7 @@ else:
 
 
 @functools.cache
-def hide_from_children(public: re.Pattern[str]) -> None:
+def hide_from_children(public: str) -> None:
     """On Linux, keep children from reading this process's memory, or its variables but the `public` ones, in /proc."""
     if sys.platform != "linux":
         return
@@ -178,7 +178,7 @@ def hide_from_children(public: re.Pattern[str]) -> None:
         getenv = ctypes.CDLL(None).getenv
         getenv.restype = ctypes.c_char_p
         for variable in re.finditer(rb"([^\0=]+)=([^\0]*)", ctypes.string_at(start, end - start)):
-            if not public.fullmatch(os.fsdecode(variable[1])):
+            if not re.fullmatch(public, os.fsdecode(variable[1])):
                 value = getenv(variable[1])
                 if value is not None:
                     os.putenv(variable[1], value)  # which makes a copy

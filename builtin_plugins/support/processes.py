@@ -29,9 +29,8 @@ _PASSED = re.compile(
     "|(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy|NODE_USE_ENV_PROXY"
     "|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|GIT_SSL_CAINFO"
 )
-_READABLE = re.compile(
-    f"{SYSTEM_VARIABLES}|PATH|TZ|LANG|LC_.*|LD_.*|{FAMILY_VARIABLE}"
-)  # the C library points into some
+# The host's variables that stay readable in /proc. The C library holds pointers into some of them.
+_READABLE = f"{SYSTEM_VARIABLES}|PATH|TZ|LANG|LC_.*|LD_.*|{FAMILY_VARIABLE}"
 COMES_WITH = dict.fromkeys(("node", "npm", "npx"), "Node.js: https://nodejs.org/") | dict.fromkeys(
     ("uv", "uvx"), "uv: https://docs.astral.sh/uv/"
 )

@@ -15,7 +15,7 @@ from agenthost.hookspecs import Media, ToolResult
 from agenthost.host.security.detection import stands_as_credential
 
 MASK = "[masked]"
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 # Programs go by these fields, so they stay whole.
 _IDENTIFIERS = {
     "conversation",
@@ -39,7 +39,7 @@ class Secret(NamedTuple):
 
 
 def well_formed(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else re.sub(_SURROGATE, "\ufffd", text)
 
 
 def in_base64(secret: str) -> set[str]:
@@ -111,7 +111,7 @@ class Masker:
         for value in values:
             kind = type(value)
             if kind is str:
-                if not value.isascii() and _SURROGATE.search(value):
+                if not value.isascii() and re.search(_SURROGATE, value):
                     return False
                 if len(value) >= self._shortest and self._automaton.find_matches_as_indexes(value):
                     return False

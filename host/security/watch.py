@@ -50,8 +50,10 @@ class CallWatch:
         return self._host.folders.project / WATCH_FOLDER / f"{os.urandom(8).hex()}.json"
 
     def _remove_parked(self) -> None:
+        """Those of other hosts too: one that was killed cannot, and one that still runs writes its own again."""
         with suppress(OSError):
-            self._parked.unlink()
+            for path in self._parked.parent.glob("*.idle") if self._written else ():
+                path.unlink()
 
     def _is_stale(self) -> bool:
         return any(stamp(path) != before for path, before in self._stamps.items())
@@ -90,6 +92,7 @@ class CallWatch:
         if self._written == self._text and os.access(self._file, os.F_OK):
             return
         with suppress(OSError):  # `_check` still acts on a change, and only a kill would go unnoticed
+            self._written = ""
             private_folder(self._file.parent)
             with open(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
                 file.write(self._text)

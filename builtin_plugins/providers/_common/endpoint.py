@@ -1,6 +1,6 @@
 """One provider's URL, and the connections to it.
 
-This uses httpcore, the library under httpx, which alone takes half as long to import and to send a request.
+Requests go through httpcore, the library under httpx. That takes half the time, to import and to send.
 """
 
 import ssl

@@ -1,17 +1,21 @@
-"""httpcore's sockets, straight on asyncio. Its own back end, on anyio, takes as long as the rest of a request."""
+"""httpcore's sockets, straight on asyncio. Its own back end, on anyio, takes as long as the rest of a request.
+
+What the event loop keeps gets an empty `Context`. The current one would keep the run that made the request alive.
+"""
 
 import asyncio
 import math
 import os
 import re
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
 
 import httpcore
 from httpcore._utils import is_socket_readable
 
+T = TypeVar("T")
 MAX_BUFFERED = 1 << 20
 NEXT_ADDRESS_SECONDS = 0.25  # until a host's next address is tried beside the first
 
@@ -22,10 +26,10 @@ def _reason(error: Exception) -> str:
     return os.strerror(int(number[1])) if number else getattr(error, "strerror", "") or str(error)
 
 
-@contextmanager
-def _connecting() -> Iterator[None]:
+async def _connect(step: Coroutine[None, None, T], timeout: float | None) -> T:
     try:
-        yield
+        async with asyncio.timeout(timeout):
+            return await asyncio.create_task(step, context=Context())
     except TimeoutError:
         raise httpcore.ConnectTimeout("timed out") from None
     except (OSError, UnicodeError) as error:
@@ -52,11 +56,12 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
             self._transport.pause_reading()
 
     def eof_received(self) -> None:
-        self.connection_lost(None)
+        self._is_closed = True
+        self._changed.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._is_closed, self._error = True, exc
-        self._changed.set()
+        self._transport, self._error = None, exc
+        self.eof_received()
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         """It never waits, so a refusal that comes during an upload is read. A request's head leaves with its body."""
@@ -69,8 +74,8 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if not (self._received or self._is_closed):
             self._changed.clear()
-            self._transport.resume_reading()
-            alarm = asyncio.get_running_loop().call_later(timeout or math.inf, self._changed.set)
+            Context().run(self._transport.resume_reading)
+            alarm = asyncio.get_running_loop().call_later(timeout or math.inf, self._changed.set, context=Context())
             try:
                 await self._changed.wait()
             finally:
@@ -86,16 +91,17 @@ class _Socket(asyncio.Protocol, httpcore.AsyncNetworkStream):
     async def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore.AsyncNetworkStream:
-        loop, plain = asyncio.get_running_loop(), self._transport
-        with _connecting():
-            if self._is_closed:
-                raise ConnectionResetError("the server closed the connection")
-            async with asyncio.timeout(timeout):
-                self._transport = await loop.start_tls(plain, self, ssl_context, server_hostname=server_hostname)
+        if self._is_closed:
+            raise httpcore.ConnectError("the server closed the connection")
+        loop = asyncio.get_running_loop()
+        handshake = loop.start_tls(self._transport, self, ssl_context, server_hostname=server_hostname)
+        secured = await _connect(handshake, timeout)
+        self._transport = self._transport and secured  # unless it was lost meanwhile
         return self
 
     async def aclose(self) -> None:
-        self._transport.abort()
+        if self._transport:
+            self._transport.abort()
 
     def get_extra_info(self, info: str) -> Any:
         """httpcore gives up an idle connection that `is_readable`, as one is that the server has closed."""
@@ -112,7 +118,6 @@ class Sockets(httpcore.AsyncNetworkBackend):
         self, host: str, port: int, timeout: float | None = None, local_address: Any = None, socket_options: Any = None
     ) -> httpcore.AsyncNetworkStream:
         loop = asyncio.get_running_loop()
-        with _connecting():
-            async with asyncio.timeout(timeout):
-                _, socket = await loop.create_connection(_Socket, host, port, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS)
+        opening = loop.create_connection(_Socket, host, port, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS)
+        _, socket = await _connect(opening, timeout)
         return socket

@@ -1,8 +1,7 @@
 """Vendors and model families as data: where each is, and how it departs from the format that it imitates."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from agenthost.hookspecs import Config, ProviderSpec, Setting
@@ -33,8 +32,7 @@ QUIRKS: Setting[tuple[Quirk, ...]] = Setting("quirks", tuple[Quirk, ...], (), on
 Version = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Vendor:
+class Vendor(NamedTuple):
     """A Chat Completions endpoint. The first of `keys` that is set holds its key, and `address` may move it."""
 
     base_url: str

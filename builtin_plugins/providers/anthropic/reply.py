@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from agenthost.builtin_plugins.providers._common.replies import Assembler, count, tool_call, whole_text
@@ -16,10 +15,10 @@ _DELTAS = {  # the field that each carries, and the block that it stands for if 
 }
 
 
-@dataclass
 class _Block:
-    start: Json
-    pieces: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self, start: Json) -> None:
+        self.start = start
+        self.pieces: dict[str, list[str]] = defaultdict(list)
 
     def text(self, key: str) -> str:
         return whole_text([self.start.get(key) or "", *self.pieces[key]])

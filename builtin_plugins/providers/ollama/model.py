@@ -28,7 +28,7 @@ from agenthost.hookspecs import (
 
 PATH = "/api/chat"
 _BAD_FORMAT = re.compile("schema in format|grammar|schema conversion|required for format", re.I)
-# Errors that waiting does not mend, and the next step for each.
+# Errors that waiting does not fix, and the next step for each.
 _ADVICE = {
     r"answered 404: model .* not found": "Download it with `ollama pull {model}`.",
     r"does not support tools": "Choose a model for which `ollama show` lists `tools`.",

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 
 from agenthost.builtin_plugins.providers._common.presets import bearer
 from agenthost.builtin_plugins.providers._common.remote import open_remote
@@ -33,9 +32,8 @@ def _as_responses(spec: ProviderSpec, host: Host) -> OpenModel:
     return open_responses(for_responses(spec), host)
 
 
-@dataclass
 class _Route:
-    needs_responses: bool = False
+    needs_responses = False
 
 
 class _ChatModel(WrapperModel):

@@ -3,20 +3,18 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
-from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.faults import excerpt, provider_fault
 from agenthost.builtin_plugins.providers._common.replies import Assembler, count, tool_call, whole_text
-from agenthost.hookspecs import Json, Part, Reasoning, Stream, Text, Usage
+from agenthost.hookspecs import Json, Part, ProviderFault, Reasoning, Stream, Text, Usage
 
 
-@dataclass
 class _Call:
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: Json | None = None
+    def __init__(self, id: str) -> None:
+        self.id, self.name = id, ""
+        self.arguments: list[str] = []
+        self.extra: Json | None = None
 
     def is_whole(self) -> bool:
         return bool(self.arguments) and not tool_call("", "", "".join(self.arguments)).malformed
@@ -37,7 +35,10 @@ class ChatAssembler(Assembler):
         self.complete = self.complete or bool(self._text or self._calls)
 
     def _take(self, kind: str, event: Json) -> None:
-        usage = event.get("usage")
+        groq = event.get("x_groq") or {}
+        if groq.get("error"):
+            raise ProviderFault(f"The provider gave up on the reply ({excerpt(groq['error'])}).", transient=True)
+        usage = event.get("usage") or groq.get("usage")
         if usage:
             cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
             written = count(usage, "prompt_tokens_details", "cache_write_tokens")
@@ -70,6 +71,10 @@ class ChatAssembler(Assembler):
         self._extra = delta.get("extra_content") or self._extra
         content = delta.get("content") or ""
         if isinstance(content, list):
+            for part in content:
+                if part.get("type") == "thinking":  # Mistral's, which is only shown
+                    pieces = part.get("thinking") or ()
+                    self._show(reasoning="".join(piece.get("text", "") for piece in pieces if isinstance(piece, dict)))
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         refusal = delta.get("refusal")
         if refusal:

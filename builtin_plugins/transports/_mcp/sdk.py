@@ -11,7 +11,7 @@ from agenthost.hookspecs import Host, Link, Phase
 
 def _import(done: Future[None]) -> None:
     try:
-        # The SDK has 300 models of the wire formats, and a client uses a few. Each is now built at its first use.
+        # The SDK has hundreds of models of the wire formats, and a client uses a few. This builds each at first use.
         importlib.import_module("mcp_types._wire_base").WireModel.model_config["defer_build"] = True
         importlib.import_module("mcp")
         done.set_result(None)

@@ -254,7 +254,7 @@ class Session:
         if self.is_new_era:
             await self.client.call_tool(name, arguments, progress_callback=progressed)
             return _reply.get()
-        # In the old era, the SDK's layers above its dispatcher only convert and validate, which triples a call's cost.
+        # In the old era, the SDK's layers above its dispatcher only convert and validate, which doubles a call's cost.
         headers = {MCP_PROTOCOL_VERSION_HEADER: self.client.protocol_version}
         return await self.client.session._dispatcher.send_raw_request(
             "tools/call", {"name": name, "arguments": arguments}, {"on_progress": progressed, "headers": headers}

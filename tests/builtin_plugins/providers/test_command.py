@@ -173,7 +173,9 @@ async def test_an_error_event_before_a_clean_exit_is_retried(project):
         ("while True: os.write(1, b'x' * 2**20)", ProviderFault, "MiB", False),
     ],
 )
-async def test_each_way_to_fail_is_named(project, code, kind, words, transient):
+async def test_each_way_to_fail_is_named(project, code, kind, words, transient, monkeypatch):
+    if code.startswith("while True"):  # it never exits
+        monkeypatch.setattr("agenthost.builtin_plugins.providers.command.model.EXIT_SECONDS", 0.1)
     provide(project, code, extensions=NO_RETRY)
     with pytest.raises(kind, match=words) as caught:
         await ask(project)

@@ -1,5 +1,6 @@
 """Where a request goes, and what goes with it. Every address here is on loopback, or behind a proxy that is."""
 
+import asyncio
 import datetime
 import gzip
 import ipaddress
@@ -7,8 +8,9 @@ import select
 import socket
 import ssl
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
+import anyio
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -116,6 +118,44 @@ async def test_a_proxy_that_is_itself_behind_tls(project, tls_model, monkeypatch
     assert tls_model.seen[0]["path"] == "http://xn--bcher-kva.invalid/a%20b/chat/completions"
 
 
+async def test_https_goes_through_a_proxy_that_is_behind_tls_on_one_connection(project, tls_model, monkeypatch):
+    tunnels, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls_model.ca)
+
+    async def relay(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        tunnels.append(asyncio.current_task())
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        far_reader, far_writer = await asyncio.open_connection(*tls_model.server_address)
+        await asyncio.gather(relay(reader, far_writer), relay(far_reader, writer))
+
+    with closing(await asyncio.start_server(tunnel, "127.0.0.1", ssl=context)) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("SSL_CERT_FILE", tls_model.ca)
+        configure(project, tls_model.say("One.").say("Two."), "openai", {"base_url": "https://model.invalid/v1"})
+        async with open_host(project.config) as host:
+            assert [(await host.run(prompt)).text for prompt in ("go", "long " * 500_000)] == ["One.", "Two."]
+        assert len(await asyncio.gather(*tunnels)) == 1
+
+
+async def test_a_handshake_that_gets_no_answer_can_be_cancelled_and_has_a_deadline(project, model):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        table = {"base_url": f"https://127.0.0.1:{mute.getsockname()[1]}"}
+        configure(project, model, "openai", table, retry={"attempts": 1})
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(Bench().run, project)
+            await anyio.wait_readable(mute)
+            tasks.cancel_scope.cancel()
+        configure(project, model, "openai", table | {"stall_timeout": 0.1}, retry={"attempts": 1})
+        with pytest.raises(ProviderFault, match=r"Cannot connect.*timed out"):
+            await Bench().run(project)
+
+
 async def test_a_compressed_reply_is_read(project, model):
     configure(project, model, "openai")
     reply = b'{"choices": [{"message": {"content": "%s"}}]}' % (b"long " * 1000)
@@ -123,7 +163,10 @@ async def test_a_compressed_reply_is_read(project, model):
     assert (await Bench().run(project)).text == "long " * 1000
 
 
-async def test_a_connection_that_the_server_closed_while_idle_is_not_used(project, model):
+@pytest.mark.parametrize("server", ["model", "tls_model"])
+async def test_a_connection_that_the_server_closed_while_idle_is_not_used(project, server, request, monkeypatch):
+    model = request.getfixturevalue(server)
+    monkeypatch.setenv("SSL_CERT_FILE", getattr(model, "ca", ""))
     accepted, accept = [], model.get_request
     model.get_request = lambda: accepted.append(accept()) or accepted[-1]
     configure(project, model.say("One.").say("Two.").say("Three."), "openai", retry={"attempts": 1})

@@ -331,3 +331,19 @@ def test_a_web_page_is_named(kind):
 def test_plain_text_in_place_of_a_reply_is_shown():
     with pytest.raises(ProviderFault, match="upstream is starting"):
         read("openai", b"upstream is starting\n")
+
+
+def test_groq_gives_the_usage_and_an_early_end_in_a_field_of_its_own():
+    text = {"choices": [{"delta": {"content": "Half"}}]}
+    usage = {"choices": [], "x_groq": {"usage": {"prompt_tokens": 7, "completion_tokens": 2}}}
+    assert read("openai", data(text, usage, "[DONE]")).usage == Usage(7, 2)
+    with pytest.raises(ProviderFault, match="over_capacity") as raised:
+        read("openai", data(text, {"choices": [], "x_groq": {"error": "over_capacity"}}, "[DONE]"))
+    assert raised.value.transient
+
+
+def test_mistrals_thinking_is_shown_and_is_not_the_answer():
+    content = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "Yes."}]
+    shown = Shown()
+    answer = read("openai", data({"choices": [{"delta": {"content": content}}]}, "[DONE]"), shown=shown)
+    assert (answer.message.text, shown.thoughts) == ("Yes.", ["Hm."])

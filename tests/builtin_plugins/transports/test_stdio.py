@@ -87,6 +87,13 @@ async def test_arguments_arrive_unchanged(project):
         assert json.loads((await driver.call("do", code=code, **arguments)).text) == {"code": code, **arguments}
 
 
+async def test_arguments_that_are_too_deep_cost_only_their_call(project):
+    async with driving(project, wayward(project)) as driver:
+        with pytest.raises(Fault, match="nested over"):
+            await driver.call("do", code="say('ran')", x=json.loads("[" * 300 + "]" * 300))
+        assert (await driver.call("do", code="say('ran')", x="[" * 300)).text == "ran"
+
+
 async def test_half_a_surrogate_pair_in_an_argument_is_replaced(project):
     async with driving(project, wayward(project)) as driver:
         assert (await driver.call("do", code="say(params['arguments']['x'])", x="a\ud83d")).text == "a\ufffd"

@@ -66,8 +66,9 @@ def test_by_any_path_or_link(project, model, commands):
     assert CHANGED in project.run("tools", code=2).stderr
 
 
-def test_killing_the_host_hides_nothing(project, model):
-    run_shell(project, model, f"{LIFT}; mv lifted agent.toml; kill -9 $PPID", code=-9)
+@pytest.mark.parametrize("before", [[], ["true"]])
+def test_killing_the_host_hides_nothing(project, model, before):
+    run_shell(project, model, *before, f"{LIFT}; mv lifted agent.toml; kill -9 $PPID", code=-9)
     assert CHANGED in project.run("tools", code=2).stderr
 
 
