@@ -29,10 +29,14 @@ class Locked:
     def read(self) -> None:
         self.pins = records.read_pins(self._host.config)
         self.copies = pinned_copies(self._host)
+        self._wanted: dict[str, Wanted | None] = {}
 
     def tree_for(self, entry: PluginEntry, spec: ServerSpec) -> tuple[Wanted, TreePin] | None:
         """Only if it was made for this very command line."""
-        wanted = _wanted(self._host, entry, spec)
+        key = entry.server_key(spec)
+        wanted = self._wanted.get(key)
+        if not (wanted and wanted.spec is spec):
+            wanted = self._wanted[key] = _wanted(self._host, entry, spec)
         if wanted and wanted.is_met_by(self.pins.get(wanted.key)):
             return wanted, self.pins[wanted.key]
         return None

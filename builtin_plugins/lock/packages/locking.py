@@ -197,7 +197,7 @@ class Plan:
             if tree is None:
                 lines.append(f"{key}: its packages are no longer pinned")
             elif old is None or old.pin.installer != tree.pin.installer:
-                first = f"{tree.pin.request[0]} is {tree.pin.version}, in " if tree.pin.version else ""
+                first = f"{tree.pin.title}, in " if tree.pin.version else ""
                 lines.append(f"{key}: {first}a tree of {counted(len(_versions(tree)), 'package')}")
             else:
                 lines += [f"{key}: its packages change", *(f"  {line}" for line in _moves(old, tree))]

@@ -37,6 +37,11 @@ class TreePin(NamedTuple):
     python: str = ""  # the Pythons that it was resolved for
     scripts: list[str] = []  # noqa: RUF012 - the packages whose install scripts the user agreed to
 
+    @property
+    def title(self) -> str:
+        """The first package, with its version."""
+        return self.request[0] if self.version in self.request[0] else f"{self.request[0]} {self.version}"
+
     def table(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value}
 
@@ -110,7 +115,8 @@ def _folder(config: Config, key: str, lock: Path | None = None) -> Path:
 
 
 def load(config: Config, key: str, pin: TreePin) -> Tree:
-    lock = lock_path(config, owner_of(key) if key in _own(config) else "")
+    is_own = config.is_personal(owner_of(key)) and key in _own(config)
+    lock = lock_path(config, owner_of(key) if is_own else "")
     place = lock.with_suffix(".packages").name
     try:
         folder = _folder(config, key, lock)

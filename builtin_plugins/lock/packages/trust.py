@@ -8,8 +8,7 @@ from agenthost.hookspecs import Config, Permission
 
 def permissions(config: Config) -> Iterator[Permission]:
     for key, pin in read_pins(config).items():
-        version = f" at {pin.version}" if pin.version else ""
-        lines = [f"runs {pin.request[0]}{version} from the locked tree {pin.digest[:19]}"]
+        lines = [f"runs {pin.title} from the locked tree {pin.digest[:19]}"]
         if pin.scripts == [BUILDS]:
             lines.append("builds its packages from source, with all of your rights")
         elif pin.scripts:

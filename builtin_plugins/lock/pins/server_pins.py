@@ -41,7 +41,8 @@ class Pinned(NamedTuple):
         """What the server offered when it was locked. None if the lock does not say, or was edited out of shape."""
         if not self.tools.get(key) or key not in self.servers:
             return None
-        record, definitions = decoded(self.servers[key]), decoded(self.tools[key])
+        record = decoded(self.servers[key])
+        definitions = {decoded(name): decoded(definition) for name, definition in self.tools[key].items()}
         withheld, instructions = record.get("withheld", {}), record.get("instructions", "")
         if not (isinstance(withheld, dict) and isinstance(instructions, str) and all(map(_fits, definitions.values()))):
             return None

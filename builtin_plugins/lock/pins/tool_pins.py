@@ -37,14 +37,20 @@ def encoded(value: Any, ordered: bool = False) -> Any:
     return "<null>" if value is None else value
 
 
-def decoded(value: Any) -> Any:
+def _decoded(value: Any) -> Any:
+    if value == "<null>":
+        return None
     if isinstance(value, str):
-        if "<" not in value:
-            return value
-        return None if value == "<null>" else _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
+        return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, dict):
-        return {decoded(key) if "<" in key else key: decoded(item) for key, item in value.items()}
-    return list(map(decoded, value)) if isinstance(value, list) else value
+        return {_decoded(key): _decoded(item) for key, item in value.items()}
+    return list(map(_decoded, value)) if isinstance(value, list) else value
+
+
+def decoded(value: Any) -> Any:
+    """A new copy. Most definitions have nothing spelled out, and need no walk through their schemas."""
+    text = json.dumps(value, default=str)
+    return _decoded(json.loads(text)) if "<U+" in text or "<null>" in text else json.loads(text)
 
 
 def pinned_name(name: str) -> str:
