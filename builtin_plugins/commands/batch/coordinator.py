@@ -2,12 +2,13 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import anyio
 from dbos import DBOS
 
-from agenthost.builtin_plugins.commands.batch.database import Database, patiently
+from agenthost.builtin_plugins.commands.batch.database import Database
 from agenthost.builtin_plugins.commands.batch.index import RowIndex
 from agenthost.builtin_plugins.commands.batch.output import Output
 from agenthost.builtin_plugins.commands.batch.peers import Peers
@@ -23,7 +24,7 @@ from agenthost.host import CommandLine
 
 POLL_SECONDS = 0.2
 RESCUE_SECONDS = 1
-QUEUED_FOR_EACH_SLOT = 6  # rows that are queued ahead, so that no worker waits for the next poll
+QUEUED_AHEAD = 40  # rows for each worker, so that none waits for the next poll
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -84,12 +85,12 @@ class Coordinator:
         while True:
             await anyio.sleep(RESCUE_SECONDS)
             if peers.dead:
-                await patiently(self._rescue, peers.dead)
+                await self.database.retrying(self._rescue, peers.dead)
 
     async def _run_rows(self) -> None:
         waiting, throttle = self.index.waiting(), self.throttle
         while self.output.done < self.index.count and not (throttle.is_exhausted or throttle.refusal):
-            room = QUEUED_FOR_EACH_SLOT * self.plan.concurrency * throttle.workers - len(self._queued)
+            room = (self.plan.concurrency + QUEUED_AHEAD) * throttle.workers - len(self._queued)
             await self._feed(list(itertools.islice(waiting, max(0, room))))
             if not await self._collect() and self._queued:
                 await anyio.sleep(POLL_SECONDS)
@@ -106,7 +107,7 @@ class Coordinator:
             for name in masked:
                 self.host.warn(f"a row held the value of {name}, which was masked.")
         if prompts:
-            await patiently(self._enqueue, prompts)
+            await self.database.retrying(self._enqueue, prompts)
             DBOS.wake_queue(self.plan.id)
 
     def _enqueue(self, prompts: dict[str, str]) -> None:
@@ -122,10 +123,11 @@ class Coordinator:
 
     async def _collect(self) -> bool:
         """Whether so many rows had ended that the workers may run out."""
-        ids, client = list(self._queued), self.database.client
+        ids = list(self._queued)
         if not ids:
             return False
-        ended = await patiently(lambda: client.list_workflows(workflow_ids=ids, status=_ENDED, load_input=False))
+        query = partial(self.database.client.list_workflows, workflow_ids=ids, status=_ENDED, load_input=False)
+        ended = await self.database.retrying(query)
         for workflow in sorted(ended, key=lambda each: self._queued[each.workflow_id].number):
             self._write(self._queued.pop(workflow.workflow_id), _result(workflow))
         return len(ended) > len(ids) / 2

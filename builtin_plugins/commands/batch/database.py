@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,14 +39,6 @@ _WORKERS = sql.Table(
 
 class Unreachable(Fault):
     pass
-
-
-async def patiently(function: Callable[..., T], *arguments: Any) -> T:
-    """Calls it in a thread, and again for as long as the database is down."""
-    while True:
-        with suppress(Unreachable, sql.exc.DBAPIError):
-            return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
-        await anyio.sleep(1)
 
 
 @dataclass(frozen=True)
@@ -112,6 +104,18 @@ class Database:
         cause = one_line(str(error).partition("\n")[0], 300)
         return Unreachable(f"The queue {self._name} cannot be used: {cause}. Check the database.")
 
+    async def retrying(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls it in a thread, and again for as long as the database is down."""
+        with self.explaining():
+            while True:
+                try:
+                    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+                except sql.exc.DBAPIError as error:
+                    is_outage = error.connection_invalidated or isinstance(error, sql.exc.OperationalError)
+                    if self.is_local or not is_outage:
+                        raise
+                await anyio.sleep(1)
+
     def announce(self, plan: Plan, begun_in: Path | None) -> None:
         text = json.dumps(asdict(plan))
         with self._transaction() as connection:
@@ -130,7 +134,7 @@ class Database:
     def enqueue(self, batch: str, prompts: dict[str, str]) -> None:
         """`prompts` are by the id of their workflow."""
         options: Any = {"workflow_name": WORKFLOW, "queue_name": batch, "app_version": VERSION}
-        with self._transaction() as connection:
+        with self._engine.begin() as connection:
             for id, prompt in prompts.items():
                 self.client.enqueue_in_transaction(connection, options | {"workflow_id": id}, id, prompt)
 

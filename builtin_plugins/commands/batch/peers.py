@@ -19,6 +19,7 @@ class Peers:
         self._beat = time.time_ns() // 1000  # unlike that of the process that had this id before
         self._own_beats = 0  # the clock for the others' silence, which stands while the database is down
         self._heard: dict[str, tuple[int, int]] = {}  # each one's beat, and our clock when it last changed
+        self._seen_beating: set[str] = set()  # the others may have died long ago
         self._exchanging = anyio.Lock()
         self._session = plan.session
         self.outage = ""  # why the database cannot be used, if it cannot
@@ -55,8 +56,9 @@ class Peers:
                 if heard is None or heard[0] != other.beat:
                     self._heard[other.id] = other.beat, self._own_beats
                 if heard and heard[0] != other.beat:
+                    self._seen_beating.add(other.id)
                     throttle.others_paused_until = max(throttle.others_paused_until, time.monotonic() + other.pause)
-            throttle.workers = 1 + len(self._heard) - len(self.dead)
+            throttle.workers = 1 + len(self._seen_beating.difference(self.dead))
 
     async def keep_beating(self) -> None:
         while True:

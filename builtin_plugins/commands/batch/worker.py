@@ -11,7 +11,7 @@ from anyio.from_thread import BlockingPortal
 from dbos import DBOS
 
 from agenthost.builtin_plugins.commands.batch.connections import Connections
-from agenthost.builtin_plugins.commands.batch.database import APPLICATION, VERSION, WORKFLOW, Database, patiently
+from agenthost.builtin_plugins.commands.batch.database import APPLICATION, VERSION, WORKFLOW, Database
 from agenthost.builtin_plugins.commands.batch.durability import recording
 from agenthost.builtin_plugins.commands.batch.journal import RESULT, Checkpoint, Journal
 from agenthost.builtin_plugins.commands.batch.peers import Peers
@@ -109,5 +109,5 @@ class Worker:
             is_busy = self._throttle.is_busy or any(journal.is_saving for journal in self._journals)
             idle_ticks = 0 if is_busy else idle_ticks + 1
         if self._last_ended:
-            while await patiently(self._database.pending, [self._id], list(self._last_ended)):
+            while await self._database.retrying(self._database.pending, [self._id], list(self._last_ended)):
                 await anyio.sleep(TICK_SECONDS)
