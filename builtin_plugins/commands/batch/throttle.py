@@ -105,8 +105,8 @@ class Throttle:
                 refused_since = refused_since or now
                 if now - refused_since + wait <= MAX_REFUSED_SECONDS:
                     self._slow_down(wait)
-                elif self._succeeded_at > refused_since:
-                    raise ProviderFault(f"{fault} It refused this request for an hour, and took others.") from None
+                elif self._succeeded_at > refused_since + MAX_REFUSED_SECONDS / 2:  # so the limit is on this one alone
+                    raise ProviderFault(f"{fault} It kept refusing this request while it took others.") from None
                 else:
                     self.refusal, self.is_stopping = f"{fault} This rate limit lasts for more than an hour.", True
             finally:
