@@ -1,4 +1,4 @@
-"""A plugin's files: writing them within limits, and their digest."""
+"""A folder of somebody else's files: writing them within limits, their digest, and deleting them."""
 
 import hashlib
 import json

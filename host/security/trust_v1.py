@@ -138,5 +138,7 @@ def upgraded(host: Project, accepted: dict[str, str], salt: str, today: dict[str
         name = "[marketplaces]" if subject.startswith("marketplace ") else subject
         unchanged[name] = unchanged.get(name, True) and now.get(subject) == accepted.get(subject)
     # Version 1 ran no hooks. They stay off until they are seen, and so are no reason to ask again.
-    unchanged |= {subject: True for subject in today if subject.startswith(HOOKS_OF) and ", with " not in subject}
+    # Nor did it list a plugin's dependencies, which it installed as agent.lock said.
+    unlisted = (subject for subject in today if subject.startswith((HOOKS_OF, "dependencies of ")))
+    unchanged |= {subject: True for subject in unlisted if ", with " not in subject}
     return {subject: today.get(subject, "") if same else "" for subject, same in unchanged.items()}

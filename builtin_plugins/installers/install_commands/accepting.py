@@ -65,23 +65,23 @@ async def accept(
     *,
     yes: bool,
     dependencies: bool | None,
-    enable: bool,
+    is_update: bool,
     allow_scripts: bool = False,
     sandbox: bool = False,
 ) -> None:
-    """`dependencies` is None where the person is to be asked. Without `enable`, this is an update."""
+    """`dependencies` is None where the person is to be asked."""
     name = draft.entry.id
     table, old, pins = host.config.plugins.get(name), host.plugins.get(name), Pins(host.config)
     old_pin = pins.get(name, table.source if table else None)
-    foreign = _comes_from_elsewhere(host, draft, old, old_pin)
-    moved = pins.tables.get(name, {}).get("origin") not in (None, draft.pin.origin)
-    entry = without_config(draft.entry) if foreign else draft.entry
+    is_from_elsewhere = _comes_from_elsewhere(host, draft, old, old_pin)
+    has_other_pin = pins.tables.get(name, {}).get("origin") not in (None, draft.pin.origin)
+    entry = without_config(draft.entry) if is_from_elsewhere else draft.entry
     show_review(host, draft, entry, old, old_pin)
-    if foreign:
+    if is_from_elsewhere:
         notice(f"It replaces a `{name}` from somewhere else, and gets none of that one's config, secrets or data.")
-    elif moved:  # by an edit to agent.toml, which keeps the config that it has
+    elif has_other_pin:  # by an edit to agent.toml, which keeps the config that it has
         notice(f"The `{name}` in agent.lock came from somewhere else. That one's passwords and data are not passed on.")
-    if (foreign or moved) and any(entry.data.parent.glob(f"{name}-*/*")):
+    if (is_from_elsewhere or has_other_pin) and any(entry.data.parent.glob(f"{name}-*/*")):
         notice(f"The old data stays under {entry.data.parent}.")
     npm = f"`{' '.join(NPM_INSTALL)}`, which runs install scripts with your rights"
     if draft.has_package and dependencies is not False:
@@ -91,22 +91,22 @@ async def accept(
     if grants is not None:
         show_lines([f"It would get sandbox = {inline(grants)}"])
     plan = Plan(host, allow_scripts=allow_scripts, may_ask=not yes)
-    if not enable:  # the versions that move are part of the review
+    if is_update:  # the versions that move are part of the review
         await plan.resolve(entry, newest=True)
         await draft.plan_dependencies(plan, dependencies is not False, newest=True)
         plan.require_success()
         show_lines(plan.lines())
-    if not await agreed(host, f"{'Add' if enable else 'Update'} {name}?", yes):
+    if not await agreed(host, f"{'Update' if is_update else 'Add'} {name}?", yes):
         raise Fault("it was not accepted, so nothing was changed.")
     if dependencies is None:
         dependencies = draft.has_package and await agreed(host, "Install its dependencies?", yes)
     answers = {} if yes else await config_values.ask_missing(host, entry)
-    if enable:
+    if not is_update:
         await plan.resolve(_with_config(entry, answers))
-    if enable or not dependencies:
+    if not is_update or not dependencies:
         await draft.plan_dependencies(plan, dependencies, newest=False)
     await plan.install()
-    if not enable:
+    if is_update:
         plan.require_success()
     await draft.finish(host, dependencies, confined=sandbox)
     if grants is not None and answers:  # such as the folder that it serves
@@ -118,17 +118,17 @@ async def accept(
 
     def edit(document: Any) -> None:
         declared = source_in(document, name)
-        overtaken = declared != (table.source if table else None)  # by another command, since the review
-        if overtaken and not enable:
+        was_edited = declared != (table.source if table else None)  # by another command, since the review
+        if was_edited and is_update:
             raise Fault("another command has just changed its source. Nothing was changed; run this one again.")
         if declared != draft.source:
             put(document, ("plugins", name, "source"), draft.source)
-        is_replaced = declared != draft.source if overtaken else foreign
+        is_replaced = declared != draft.source if was_edited else is_from_elsewhere
         if is_replaced:
             loaded = (setting.key for setting in host.declared_settings if setting.credentials)
             for key in {*credential_keys(draft.entry.settings), *loaded}:
                 drop(document, ("plugins", name, key))
-        if enable and "enabled" in document["plugins"][name]:
+        if not is_update and "enabled" in document["plugins"][name]:
             put(document, ("plugins", name, "enabled"), True)
         for variable in new_variables(entry):
             put(document, ("plugins", name, "env", variable), {"env": variable})
@@ -139,14 +139,14 @@ async def accept(
 
     switch(host, name, draft.source, draft.pin, edit)
     accept_hooks(host, draft.entry)
-    show_lines(plan.lines() if enable else [])
+    show_lines([] if is_update else plan.lines())
     plan.save()
     plan.warn_of_failures()
-    if replaced and not foreign:
+    if replaced and not is_from_elsewhere:
         inventory.report_left_behind(replaced, draft.folder)
-    if foreign and old:
+    if is_from_elsewhere and old:
         config_values.forget_secrets(host, old)
-    notice(f"{'Added' if enable else 'Updated'} {name} in {host.config.file_of('plugins', name, 'source')}")
+    notice(f"{'Updated' if is_update else 'Added'} {name} in {host.config.file_of('plugins', name, 'source')}")
     _show_next_steps(host, entry, set(answers))
     remind_of_tool_pins(pins, name, bool(entry.plugin.servers))
 

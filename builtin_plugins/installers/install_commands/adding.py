@@ -82,7 +82,7 @@ async def add(
                 draft,
                 yes=yes,
                 dependencies=dependencies,
-                enable=True,
+                is_update=False,
                 allow_scripts=allow_scripts,
                 sandbox=sandbox,
             )

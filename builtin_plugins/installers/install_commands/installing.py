@@ -111,7 +111,7 @@ async def update(cli: CommandLine, name: str | None, yes: bool, no_deps: bool, a
                     notice(f"{name} is up to date.")
             else:
                 chosen = False if no_deps else old.dependencies if old else None
-                await accept(host, draft, yes=yes, dependencies=chosen, enable=False, allow_scripts=allow_scripts)
+                await accept(host, draft, yes=yes, dependencies=chosen, is_update=True, allow_scripts=allow_scripts)
 
         if not names:
             notice("No plugin has a `source`, and no server has packages to lock, so there is nothing to update.")

@@ -1,6 +1,6 @@
 """Finds the installed copies that agent.lock pins, and checks them under --locked and --refresh."""
 
-from agenthost.hookspecs import Candidate, Config, Host, LockEnforced, Project, hookimpl
+from agenthost.hookspecs import Candidate, Config, Host, LockEnforced, Permission, Project, hookimpl
 
 
 @hookimpl
@@ -10,6 +10,15 @@ def discover(config: Config, host: Project) -> list[Candidate] | None:
     from agenthost.builtin_plugins.lock.store.copies import pinned_copies
 
     return [copy.candidate for copy in pinned_copies(host).values()]
+
+
+@hookimpl
+def list_permissions(host: Project) -> list[Permission] | None:
+    if not any(table.source for table in host.config.plugins.values()):
+        return None
+    from agenthost.builtin_plugins.lock.store.plugin_pins import permissions
+
+    return list(permissions(host.config))
 
 
 @hookimpl(tryfirst=True)  # a wrong plugin is the cause of its wrong tools, so it is named first

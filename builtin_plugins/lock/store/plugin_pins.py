@@ -1,13 +1,13 @@
 """The `plugins` table of agent.lock."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.support.addresses import without_tokens
 from agenthost.builtin_plugins.support.lockfile import BY_OWNER, damaged, read_lock
-from agenthost.hookspecs import Config
+from agenthost.hookspecs import Config, Permission
 from agenthost.host import short_hash
 
 _TYPES = {"source": str, "origin": str, "version": str, "digest": str, "resolved": dict, "dependencies": bool}
@@ -61,3 +61,14 @@ class Pins:
         ):
             raise damaged(self._config, f"`plugins.{name}` is not a usable pin")
         return Pin(**known)
+
+
+def permissions(config: Config) -> Iterator[Permission]:
+    """`sync` runs npm as the pin says, and so runs a plugin's code before trust has seen its files."""
+    pins = Pins(config)
+    for name, source in declared_sources(config).items():
+        pin = pins.get(name, source)
+        if pin and pin.dependencies is not None:
+            place = f"in the content {pin.digest[:19]}" if pin.digest else "in its folder"
+            line = f"`sync` runs npm and its install scripts {place}" if pin.dependencies else "npm is not run"
+            yield Permission(f"dependencies of {name}", [line], pin.dependencies and [pin.digest])

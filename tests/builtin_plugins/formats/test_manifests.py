@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -104,3 +106,12 @@ def test_no_content_gets_past_the_checks_as_an_exception(project, format, fields
         servers = {"a": {"type": "stdio", "command": "a"} | server, "b": {"type": "sse", "url": "https://a"} | server}
         project.write(f"demo/{name}", {"$schema": MCP_SCHEMA, "mcpServers": servers})
     assert inspect(project).format == format  # an exception would leave it unknown
+
+
+def test_no_format_imports_pydantic():
+    """It would add a fifth to the time of a run's first request."""
+    formats = ("agent_plugins", "spektral", "claude", "mcpb")
+    imports = "".join(f"import agenthost.builtin_plugins.formats.{name}.manifest\n" for name in formats)
+    subprocess.run(
+        [sys.executable, "-P", "-c", f"{imports}import sys\nassert 'pydantic' not in sys.modules"], check=True
+    )

@@ -104,3 +104,14 @@ def test_npm_is_not_run_for_a_package_json_with_no_dependencies(project):
     done = project.run("add", write_zip(project.dir / "echo.zip", plugin_files(**{"package.json": manifest})), "--yes")
     assert "npm install" not in done.stderr and not (folder_of(project) / "seen.json").exists()
     assert "dependencies" not in pins(project)["echo"]
+
+
+def test_a_changed_lock_sets_off_no_install_script_in_a_trusted_project(project):
+    project.run("add", write_zip(project.dir / "echo.zip", package()), "--yes", "--no-deps")
+    project.run("trust", "--yes", trusted=False)
+    lock = project.dir / "agent.lock"
+    lock.write_text(lock.read_text().replace("dependencies = false", "dependencies = true"))
+    assert "dependencies of echo (changed)" in project.run("sync", trusted=False, code=2).stderr
+    lock.unlink()  # `sync` would pin it anew, with its dependencies
+    assert "dependencies of echo (removed)" in project.run("sync", trusted=False, code=2).stderr
+    assert not list(project.state.glob("**/seen.json"))
