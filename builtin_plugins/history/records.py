@@ -77,10 +77,10 @@ def load(path: Path, id: str) -> Conversation:
     """Results are stored one by one as their calls end. Here each call gets its own, or one that says it has none."""
     conversation = Conversation(id)
     turns: list[tuple[Message, dict[str, ToolResult]]] = []
-    notes: dict[int, Json] = {}  # by the number of turns so far. They are the last message's
+    notes: dict[tuple[int, bool], Json] = {}  # by the number of turns so far, and whether they are its results'
     for record in read(path):
         if "notes" in record:
-            notes[len(turns)] = record["notes"]
+            notes[len(turns), record.get("role") == "tool"] = record["notes"]
             conversation.usage += record["usage"]
         elif "message" in record:
             turns.append((record["message"], {}))
@@ -88,11 +88,9 @@ def load(path: Path, id: str) -> Conversation:
         elif "result" in record and turns:
             turns[-1][1][record["result"].call_id] = record["result"]
     for count, (message, finished) in enumerate(turns, 1):
-        conversation.messages.append(message)
+        conversation.messages.append(replace(message, notes=notes.get((count, False), message.notes)))
         calls = message.calls
         if calls:
             results = (finished.get(call.id) or ToolResult.of(call, UNKNOWN_OUTCOME, is_error=True) for call in calls)
-            conversation.messages.append(Message("tool", tuple(results)))
-        if count in notes:
-            conversation.messages[-1] = replace(conversation.messages[-1], notes=notes[count])
+            conversation.messages.append(Message("tool", tuple(results), notes=notes.get((count, True))))
     return conversation

@@ -172,7 +172,7 @@ class FileStore(ConversationStore):
             self._append(conversation, message=data, **records.spent(usage), **beside)
 
     def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
-        self._append(conversation, notes=message.notes, **records.spent(usage))
+        self._append(conversation, notes=message.notes, role=message.role, **records.spent(usage))
 
     def add_result(self, conversation: Conversation, result: ToolResult) -> None:
         self._append(conversation, result=encode_part(result))
