@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from agenthost.builtin_plugins.middleware._indirect import CALL, real_call
 from agenthost.builtin_plugins.support.claude_tools import NAMES
 from agenthost.hookspecs import Tool, ToolCall
 
@@ -37,6 +38,9 @@ def meant_by(name: str, tools: Mapping[str, Tool]) -> list[Tool]:
 
 
 def renamed(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
+    # It was written as text, spelled another way, or remembered from a request that offered it.
+    if CALL.name in call.name and meant_by(call.name, {CALL.name: CALL}) and not (call.opaque or call.malformed):
+        call = real_call(call)
     if any(call.name in tool.other_names[:1] for tool in tools.values()):
         return call
     meant = meant_by(call.name, tools)

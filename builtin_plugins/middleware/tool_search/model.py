@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from agenthost.builtin_plugins.middleware.tool_search import indirect
+from agenthost.builtin_plugins.middleware._indirect import unwrapped
 from agenthost.builtin_plugins.middleware.tool_search.division import Division
 from agenthost.builtin_plugins.middleware.tool_search.prompt import NOTES, Prompt
 from agenthost.hookspecs import Host, Model, Reply, Request, Stream, Tool, WrapperModel
@@ -44,7 +44,7 @@ class SearchingModel(WrapperModel):
         prompt.cached_tokens = max(prompt.cached_tokens, reply.usage.cache_read_tokens)
         message = reply.message
         if prompt.is_indirect:
-            message, positions = indirect.unwrapped(message)
+            message, positions = unwrapped(message)
             addition = addition._replace(wrapped=positions)
         if not any(addition):
             return reply if message is reply.message else replace(reply, message=message)

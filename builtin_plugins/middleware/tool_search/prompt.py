@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.middleware._following import Follower
+from agenthost.builtin_plugins.middleware._indirect import CALL, described, wrapped
 from agenthost.builtin_plugins.middleware.tool_search.division import INDEX_HEADING, Division
 from agenthost.builtin_plugins.middleware.tool_search.finding import RESULTS, SEARCH
-from agenthost.builtin_plugins.middleware.tool_search.indirect import CALL, described, wrapped
 from agenthost.hookspecs import Message, ModelLimits, Request, Text, Tool, ToolCall, ToolResult
 
 NOTES = "tool-search"

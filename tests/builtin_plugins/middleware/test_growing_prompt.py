@@ -240,3 +240,27 @@ async def test_with_a_small_cache_or_on_request_found_tools_are_listed(project, 
     model.say("Done.")
     await Tools().run(project)
     assert model.offered() == ["tools__search", "a__fig", "a__pear"]
+
+
+@pytest.mark.parametrize("kind", DEFERRING)
+def test_a_search_before_a_sub_agent_is_sent_the_same_after_resuming(project, model, kind):
+    agents = {"helper": {"description": "Helps.", "instructions": "Help."}}
+    set_up(project, model, kind, agents=agents, servers={"a": server(project, "fig")}, tools={"search": "always"})
+    for calls in ([search("fig")], [("agents__run", {"agent": "helper", "prompt": "Help."})]):
+        model.send(reply(kind, calls=calls))
+    for text in ("Helped.", "One.", "Two."):
+        model.send(reply(kind, text))
+    project.run("run", "Go.")
+    project.run("run", "--continue", "More.")
+    assert only_grows(model.requests[-2:])
+
+
+def test_a_wrapped_call_in_another_form_is_repaired_and_judged_as_the_real_one(project, model):
+    set_up(project, model, "openai", servers={"s": plain_server()}, tools={"deny": ["s__echo(text=no)"]})
+    as_text = {"name": "tools__call", "arguments": {"name": "s__echo", "arguments": {"text": "one"}}}
+    model.say(f"<tool_call>{json.dumps(as_text)}</tool_call>")
+    model.call("functions.tools__call", {"name": "echo", "arguments": '{"text": "two"}'})
+    model.call(*through("s__echo", {"text": "no"})).say("Done.")
+    project.run("run", "Go.")
+    *results, denied = model.results()
+    assert results == ["one", "two"] and "`tools.deny`" in denied

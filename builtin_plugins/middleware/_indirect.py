@@ -31,7 +31,7 @@ def described(tools: Iterable[Tool]) -> str:
     return "\n".join([f"Call these tools through {CALL.name}:", *lines]) if lines else ""
 
 
-def _real_call(call: ToolCall) -> ToolCall:
+def real_call(call: ToolCall) -> ToolCall:
     name, arguments = call.arguments.get("name"), call.arguments.get("arguments") or {}
     if not (name and isinstance(name, str)) or call.arguments.keys() - {"name", "arguments"}:
         return replace(call, malformed="give only `name` and `arguments`, which holds all the tool's own arguments.")
@@ -56,7 +56,7 @@ def unwrapped(message: Message) -> tuple[Message, list[int]]:
     made = message.calls
     if not any(call.name == CALL.name for call in made):
         return message, []
-    real = [_real_call(call) if call.name == CALL.name and not call.malformed else call for call in made]
+    real = [real_call(call) if call.name == CALL.name and not call.malformed else call for call in made]
     return _with_calls(message, real), [at for at, call in enumerate(real) if call.name != made[at].name]
 
 
