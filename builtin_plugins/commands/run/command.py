@@ -87,7 +87,7 @@ async def run(
                 "`agenthost history` lists them, and --continue takes the latest."
             )
         async with lines.open(**options) as host:
-            outcome |= await _answer(host, conversation_for, prompt or "", attach, schema)
+            outcome |= await _answer(host, conversation_for, prompt or "", attach, schema, latest or bool(resume))
         code = 0
         del outcome["error"]
     except Exception as error:
@@ -128,10 +128,13 @@ async def _answer(
     prompt: str,
     attach: Sequence[Path],
     schema: Path | None,
+    is_resumed: bool,
 ) -> Json:
     attached = [attachment(path) for path in attach]
     pieces = [_prompt_part(host, prompt), Text(await piped_text()), *attached]
     if not user_message(pieces).parts:
+        if is_resumed and not schema:
+            return {"text": (await host.run(None, await conversation_for(host))).text}
         raise UsageFault("There is no prompt. Give one as an argument, or pipe it in. A chat needs a terminal.")
     answer_schema = None
     if schema:

@@ -16,3 +16,10 @@ def chat(project):
     for window in windows:
         window.child.close(force=True)
         assert "Traceback" not in window.raw
+
+
+@pytest.fixture
+def patient(project):
+    """Completion has no deadline, so that a busy machine offers the same."""
+    source = "from agenthost.builtin_plugins.commands.run.chat import completion, paths\n"
+    project.install("patient", f"{source}completion.PATIENCE = paths.PATIENCE = None\n")

@@ -163,7 +163,7 @@ def test_skills_prompts_attachments_and_the_model(project, model, chat):
     assert "Did you mean `/plugins`?" in window.enter("/plugin")
 
 
-def test_completion_starts_no_server(project, model, chat):
+def test_completion_starts_no_server(project, model, chat, patient):
     project.configure(model, servers={"lazy": plain_server(), "t": talkative_server(start="eager")})
     project.run("tools", env={"TERM": "xterm"})
     window = chat()

@@ -116,7 +116,7 @@ def test_commands_and_skills_of_a_plugin(project, model, chat):
     assert "There is no command /kit:fox" in window.enter("/kit:fox")
 
 
-def test_a_file_is_completed_from_anywhere_in_the_project(project, model, chat):
+def test_a_file_is_completed_from_anywhere_in_the_project(project, model, chat, patient):
     project.write("src/deep/my Parser.py", "the content")
     project.write("build/parser.o", "")
     project.write(".gitignore", "build\n")

@@ -239,3 +239,14 @@ def test_a_closed_standard_error_is_no_obstacle(project, model):
     project.configure(model.say("ok"))
     command = ["sh", "-c", '"$@" 2>&-', "sh", *project.command(["run", "go"], trusted=True)]
     assert subprocess.run(command, cwd=project.dir, env=project.env, input=b"", capture_output=True).stdout == b"ok\n"
+
+
+def test_continue_with_no_prompt_makes_the_calls_that_were_waiting(project, model):
+    journal = project.dir / "journal"
+    project.configure(model, servers={"s": plain_server("--journal", journal)})
+    model.calls(("s__echo", {"text": "a"}), ("s__write", {"path": str(project.dir / "b")})).say("Done.")
+    project.run("run", "Go.", code=4)
+    project.run("run", "--continue", code=4)
+    assert project.run("run", "--continue", "--yes").stdout == "Done.\n"
+    assert [line for line in journal.read_text().splitlines() if line != "start"] == ["call echo", "call write"]
+    assert "nothing left to answer" in project.run("run", "--continue", code=2).stderr
