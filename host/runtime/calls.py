@@ -54,8 +54,9 @@ async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], o
         run.emit(CallStarted(call))
         result = await _route(run, call)
     except Exception as error:
-        result = run.host.secrets.mask(ToolResult.of(call, explain(error), is_error=True))
         cause = root_cause(error)
+        text = "\n".join([explain(cause), *getattr(cause, "__notes__", ())])
+        result = run.host.secrets.mask(ToolResult.of(call, text, is_error=True))
         if isinstance(cause, StopRun):
             raise cause from None
     finally:

@@ -1,12 +1,14 @@
 """Running one sub-agent, in a conversation of its own, for a call of agents__run."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import anyio
 
 from agenthost.builtin_plugins.support.agent_models import ALIASES, model_for
 from agenthost.builtin_plugins.support.lineage import agents_of, child_id, root_run
+from agenthost.builtin_plugins.support.wording import call_text
 from agenthost.builtin_plugins.tools.agents.instructions import instructions_for
 from agenthost.builtin_plugins.tools.agents.tool_lists import at_work, usable
 from agenthost.hookspecs import (
@@ -84,6 +86,18 @@ async def _tools_for(host: Host, run: Run, agent: SubAgent, call: ToolCall) -> l
     return [name for name in names if not (is_deepest and name == call.name)]
 
 
+async def _changes_made(run: Run, conversation: Conversation) -> str:
+    """What an agent that ended early has done, so that its parent does not have it done twice."""
+    read_only = {name for name, tool in (await run.tools()).items() if tool.read_only}
+    made = [
+        f"\n- {call_text(call)}"
+        for reply, results in pairwise(conversation.messages)
+        for call, result in zip(reply.calls, results.parts, strict=False)
+        if call.name not in read_only and isinstance(result, ToolResult) and not result.is_error
+    ]
+    return f"\nThese calls of it had already run:{''.join(made)}" if made else ""
+
+
 async def run_agent(host: Host, run: Run, call: ToolCall) -> ToolResult:
     agent, prompt = _named(host, call)
     conversation = Conversation(child_id(run.conversation.id, agent.name))
@@ -100,11 +114,13 @@ async def run_agent(host: Host, run: Run, call: ToolCall) -> ToolResult:
                 max_turns=agent.max_turns if agent.path == host.config.path else min(agent.max_turns or limit, limit),
                 person=run.person if run.conversation.id else None,  # a client of `serve` answers for its own calls
             )
-    except StopRun:
+    except StopRun as stop:
+        stop.add_note(f"That stopped the agent `{agent.name}`.{await _changes_made(run, conversation)}")
         raise
     except Fault as fault:
         partial = f"\nIts last words:\n{fault.text}" if isinstance(fault, Incomplete) and fault.text else ""
-        raise Fault(f"The agent `{agent.name}` did not finish: {fault}{partial}") from None
+        changes = await _changes_made(run, conversation)
+        raise Fault(f"The agent `{agent.name}` did not finish: {fault}{changes}{partial}") from None
     finally:
         del host.shared(at_work)[conversation.id]
         if run.conversation.messages and (conversation.usage != Usage() or conversation.usage.cost_usd is None):

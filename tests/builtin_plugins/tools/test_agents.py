@@ -248,3 +248,17 @@ async def test_one_entry_may_name_several_agents(project, model):
     await run(project)
     allowed, refused = model.results(4)
     assert allowed == "Fine." and "has only these tools" in refused
+
+
+@pytest.mark.parametrize("needs_approval", [True, False])
+def test_the_parent_is_told_what_an_agent_that_ended_early_has_done(project, model, needs_approval):
+    project.configure(model, agents=HELPER, shell={"enabled": True}, tools={"allow": ["shell__run(echo *)"]})
+    model.calls(task()).calls(shell("echo sent"))
+    if needs_approval:
+        model.calls(shell("rm x")).say("Done.")
+        project.run("run", "Go.", code=4)
+        project.run("run", "--continue")
+    else:
+        model.send(b'{"error": {"message": "no"}}', 403).say("Done.")
+        project.run("run", "Go.")
+    assert model.results()[0].endswith('had already run:\n- shell__run {"command": "echo sent"}')
