@@ -128,7 +128,7 @@ class Player(Recorder):
 
     async def reply(self, track: Track, model: Model, request: Request, stream: Stream) -> Reply:
         trial, recorded = track.trial, track.recorded_turn(track.number)
-        if recorded.stop is None:
+        if recorded.stop is None and not recorded.failed:
             asked = "".join(f"\n+ {one_line(content.text)}" for content in track.turn.user)
             trial.stop_as_stale(f"The model{track.where} would be sent request {track.number}, which is new.{asked}")
         head, messages = await self._head_changes(track, recorded), list(self._message_changes(track, recorded))
@@ -139,6 +139,8 @@ class Player(Recorder):
         usages = [self._charge(spent) for spent in recorded.requests]
         if recorded.summary:
             self._host.emit(Compacted(0, 0, recorded.summary, Usage()))
+        if recorded.stop is None:
+            raise Fault("The request failed when it was recorded.")
         parts: list[Part] = []
         if recorded.reasoning:
             stream.reasoning(recorded.reasoning)
@@ -181,7 +183,12 @@ class Player(Recorder):
     async def result(self, step: Step, handler: Handler, tool: Tool, call: ToolCall) -> ToolResult:
         trial, recorded = step.track.trial, step.recorded
         if self._is_computed(tool, call):
-            return await handler(call)
+            try:
+                return await handler(call)
+            except Fault:
+                if recorded and recorded.result and step.call.conversation and step.call.conversation.turns[-1].failed:
+                    raise Fault(recorded.result.text) from None  # it has the provider's words
+                raise
         if recorded and recorded.sent and not recorded.result and MASK in json_text(call.arguments):
             raise Fault(recorded.sent.text)  # the host kept a mask from being written, and a replay has no secret
         if recorded is None or recorded.result is None:

@@ -14,6 +14,7 @@ from agenthost.hookspecs import (
     Config,
     Denied,
     Event,
+    Fault,
     Handler,
     Host,
     Json,
@@ -68,7 +69,11 @@ class _NotingModel(WrapperModel):
         if track is None or request.run is None:
             return await self.inner.reply(request, stream)
         track.note_request(request, request.run.model or "")
-        reply = await self._recorder.reply(track, self.inner, request, stream)
+        try:
+            reply = await self._recorder.reply(track, self.inner, request, stream)
+        except Fault as fault:
+            track.turn.failed = not isinstance(fault, StopRun)
+            raise
         track.note_reply(reply)
         return reply
 

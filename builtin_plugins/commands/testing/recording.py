@@ -97,7 +97,7 @@ class Spending(Record):
 
 
 class Turn(Record):
-    """One request and its reply. A conversation's last turn has no `stop` if only hooks ran in it."""
+    """One request and its reply. A conversation's last turn has no `stop` if it failed, or if only hooks ran in it."""
 
     hooks: list[HookRun] = Field(default_factory=list)
     inline: list[Call] = Field(default_factory=list)  # calls that the model did not make, such as a command's
@@ -111,6 +111,7 @@ class Turn(Record):
     calls: list[Call] = Field(default_factory=list)
     stop: Literal["end", "length", "refused"] | None = None
     detail: str = ""
+    failed: bool = False  # the request got no reply, which ends a sub-agent and not the case
     requests: list[Spending] = Field(default_factory=list)
 
 

@@ -128,7 +128,7 @@ class Track:
     def note_reply(self, reply: Reply) -> None:
         turn, message = self.turn, reply.message
         turn.reasoning = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
-        turn.text, turn.stop, turn.detail = message.text, reply.stop, reply.detail
+        turn.text, turn.stop, turn.detail, turn.failed = message.text, reply.stop, reply.detail, False
         turn.calls = [
             Call(name=call.name, arguments=call.arguments, malformed=call.malformed) for call in message.calls
         ]

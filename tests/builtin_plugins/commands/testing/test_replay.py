@@ -270,3 +270,18 @@ def test_a_failed_recording_keeps_the_old_one(team, answer):
         team.model.say(answer)
     assert "the old recording is kept" in team.record(code=1)
     assert team.recording().read_bytes() == old
+
+
+@pytest.mark.parametrize("status", [400, 404])  # the second is tried on the fallback too
+def test_a_sub_agent_whose_model_fails_is_replayed(team, model, status):
+    helper = {"description": "Helps.", "instructions": "Help."}
+    team.configure(agent={"fallback": ["scripted/other"]}, agents={"helper": helper})
+    team.case()
+    model.call("agents__run", {"agent": "helper", "prompt": "Echo."}).call("plain__echo", {"text": "a"})
+    for _ in range(1 + (status == 404)):
+        model.send(b'{"error": {"message": "no such thing"}}', status)
+    model.say("Done.")
+    team.record()
+    assert "no such thing" in team.recording().read_text() and "1 passed" in team.test()
+    team.configure(agents={"helper": helper | {"instructions": "Assist."}})
+    assert "+ Assist." in team.test(code=1)
