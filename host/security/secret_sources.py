@@ -104,20 +104,16 @@ def _env_files_under(root: Path) -> Iterator[Path]:
 
 
 class EnvFiles:
-    """The project's .env files. Those in subfolders are looked for only once a tool has run."""
+    """The project's .env files. Subfolders are searched at the start, since a prompt may quote a file in one."""
 
     def __init__(self, host: Project) -> None:
         self._host = host
-        self._searched = False
-        self._stamps: dict[Path, Stamp] = dict.fromkeys({host.config.project, host.config.cwd.resolve()})
+        paths = host.config.project, host.config.cwd.resolve(), *_env_files_under(host.config.project)
+        self._stamps: dict[Path, Stamp] = dict.fromkeys(paths)
 
     def after_call(self, call: ToolCall) -> None:
         """Before its result is masked: it may show a file that is new, or has new values."""
         project = self._host.config.project
-        if not self._searched:
-            self._searched = True
-            for path in _env_files_under(project):
-                self._stamps.setdefault(path, None)
         for text in (str(leaf) for _, leaf, _ in _leaves("", call.arguments)):
             if len(text) >= 4096 or not (".env" in text.lower() or ".dev.vars" in text.lower()):
                 continue

@@ -88,6 +88,14 @@ def test_the_values_of_an_env_file_reach_nobody(project, model, name):
     assert all(line in model.results()[0] for line in lines[-3:])
 
 
+def test_a_subfolders_env_file_is_known_before_the_first_prompt(project, model):
+    file = project.write("api/.env", f"API_KEY={SECRET}")
+    project.configure(model.say("done"))
+    project.run("run", "--attach", file, input=file.read_text())
+    sent = json.dumps(model.requests)
+    assert SECRET not in sent and sent.count("API_KEY=[masked]") == 2
+
+
 def test_an_env_file_that_a_search_comes_upon_or_a_call_makes(project, model):
     project.write("a/b/.env", f"API_KEY={SECRET}")
     model.call("shell__run", {"command": "grep -r API_KEY a"})
