@@ -78,6 +78,9 @@ def _no_constant(name: str) -> None:
 def read_outcome(plugin: str, event: str, status: int, output: str, errors: str) -> Outcome:
     blank = Outcome(plugin, event)
     said, problem = None, ""
+    if event == "PreToolUse" and not output.lstrip().startswith("{"):  # a line of logging must not hide a refusal
+        answer = "{" + output.partition("\n{")[2]
+        output = answer if 'decision"' in answer.lower() else output
     if output.lstrip().startswith("{"):
         try:
             said = _from_json(blank, json.loads(output, parse_constant=_no_constant))

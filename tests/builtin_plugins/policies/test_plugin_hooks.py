@@ -403,3 +403,9 @@ async def test_a_hooks_question_shows_the_diff_and_takes_a_reason(project, model
     result, _ = await call(project, ToolCall("1", "workspace__write", {"path": "a", "content": "new\n"}), person=person)
     assert "\n  +new\n" in person.questions[0] and "it is risky" in person.questions[0]
     assert "said: use make" in result.text
+
+
+async def test_a_refusal_counts_after_a_line_of_logging(project, model):
+    configure(project, model, ("PreToolUse", f"print('Checking {{x}}')\n{decides('deny', 'not there')}"))
+    result, _ = await call(project)
+    assert "not there" in result.text and not (project.dir / "made").exists()
