@@ -64,6 +64,8 @@ def plan(call: ToolCall, run: Run, host: Host) -> Change:
     arguments, root = checked_arguments(call), workspace_root(host.config)
     path = locate(root, arguments["path"])
     name = path.relative_to(root).as_posix()
+    if arguments["path"].endswith("/"):
+        raise Fault(f"{name}/ names a folder. Give a file's path, and its folders are made too.")
     before, seen = load(path, name), seen_by(run).get(name)
     if before is not None and seen not in (None, digest(before)):
         raise Fault(f"{name} has changed since it was read. Read it again first.")

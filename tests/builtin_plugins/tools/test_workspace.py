@@ -298,3 +298,9 @@ async def test_turning_it_on_takes_effect_at_a_reload_and_an_empty_agents_md_hid
         await host.reload()
         await host.run("Hi.")
     assert ["Use tabs." in str(request) for request in model.requests] == [False, True]
+
+
+def test_a_write_to_a_folders_path_makes_no_file(project):
+    project.configure(workspace={"enabled": True})
+    done = project.run("call", "workspace__write", '{"path": "src/", "content": ""}', code=1)
+    assert "names a folder" in done.stdout + done.stderr and not (project.dir / "src").exists()
