@@ -19,6 +19,20 @@ NAMES = {
     "skills__read": ("Skill",),
     "skills__search": ("Skill",),
 }
+# Our names for a tool's arguments, each with Claude Code's.
+_ARGUMENTS = {
+    "workspace__read": {"path": "file_path"},
+    "workspace__write": {"path": "file_path"},
+    "workspace__edit": {"path": "file_path", "old": "old_string", "new": "new_string"},
+    "workspace__grep": {"ignore_case": "-i"},
+    "agents__run": {"agent": "subagent_type"},
+    "skills__load": {"name": "skill", "arguments": "args"},
+    "skills__read": {"name": "skill"},
+}
+
+
+def claude_arguments(tool: Tool) -> dict[str, str]:
+    return {} if tool.plugin else _ARGUMENTS.get(tool.name, {})
 
 
 def server_name(host: Host, tool: Tool) -> str:

@@ -19,10 +19,10 @@ def route_call(tool: Tool, run: Run) -> Generator[None, Handler | None, Handler 
     handler = yield
     if handler is None or not run.conversation.id:  # a person's or a client's call is taken at its word
         return handler
-    from agenthost.builtin_plugins.middleware.repairs.arguments import repaired
+    from agenthost.builtin_plugins.middleware.repairs.arguments import repaired, with_own_keys
 
     async def run_repaired(call: ToolCall) -> ToolResult:
-        arguments = repaired(call.arguments, tool.input_schema)
+        arguments = repaired(with_own_keys(call.arguments, tool), tool.input_schema)
         if arguments is not call.arguments:
             run.emit(Log("repairs", f"The arguments of {tool.name} were converted to fit its schema."))
             call = replace(call, arguments=arguments)

@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from agenthost.hookspecs import Json
+from agenthost.builtin_plugins.support.claude_tools import claude_arguments
+from agenthost.hookspecs import Json, Tool
 
 MAX_STEPS = 200  # in expanding one value's schema, which may refer to itself
 MAX_DEPTH = 32
@@ -241,3 +242,11 @@ def repaired(arguments: Json, schema: Json) -> Json:
         return arguments
     result = _Repair(schema).fit(_unwrapped(arguments, schema), [schema])[0]
     return result if isinstance(result, dict) else arguments
+
+
+def with_own_keys(arguments: Json, tool: Tool) -> Json:
+    """Published commands tell the model Claude Code's names for a built-in tool's arguments, such as `file_path`."""
+    ours = {theirs: own for own, theirs in claude_arguments(tool).items() if own not in arguments}
+    if ours.keys().isdisjoint(arguments):
+        return arguments
+    return {ours.get(key, key): value for key, value in arguments.items()}

@@ -7,6 +7,8 @@ from agenthost.hookspecs import Log, Message, Reply, Request, Run, Stream, ToolC
 
 _SIGNS_OF_A_CALL = (
     "tool_call",
+    "tool_code",
+    "action input",
     "tool_use",
     "toolcall",
     "tool▁call",
@@ -35,12 +37,12 @@ async def _with_calls(message: Message, request: Request, run: Run) -> Message:
     text = "" if message.calls else message.text.lower()
     if not (any(sign in text for sign in _SIGNS_OF_A_CALL) or text.rstrip().endswith((")", ")]"))):
         return message
-    from agenthost.builtin_plugins.middleware.repairs.text_calls import is_fenced_call, with_calls
+    from agenthost.builtin_plugins.middleware.repairs.text_calls import ends_in_call, with_calls
 
     tools = await run.tools()
-    if request.answer_schema is None and is_fenced_call(message.text, tools):
-        run.warn("the answer is a tool call in a code block, which did not run. Try a model that can call tools.")
     repaired = with_calls(message, tools, may_be_json=request.answer_schema is not None)
+    if repaired is message and request.answer_schema is None and ends_in_call(message.text, tools):
+        run.warn("the answer ends with a tool call as text, which did not run. Try a model that can call tools.")
     if repaired is not message and not request.tools:
         run.warn("the model wrote a tool call as its answer, but this run has no tools. See `agenthost tools`.")
         return message

@@ -35,6 +35,9 @@ _NAME_THEN_JSON = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)(?:\[ARGS\])?)\s
 _ELEMENT = re.compile(r'<(function|invoke)(?:=| name=")([\w.-]+)"?>(?!\s*\{)(.*?)</\1>', re.DOTALL)
 _PARAMETER = re.compile(r'\s*<parameter(?:=| name=")([^">\n]+)"?>\n?(.*?)\n?</parameter>\s*', re.DOTALL)
 _PYTHONIC = re.compile(r"\[?([\w-]+)\((?:\w+=.*)?\)\]?", re.DOTALL)
+_NAMED_IN_CALL = re.compile(
+    r'"name": ?"([\w-]+)",\s*"(?:arg|param|input)|^(?:print\()?([\w-]+)\(|^Action: ([\w-]+)$', re.MULTILINE
+)
 _ADVICE = (
     "it was written as text in your answer, where the host cannot run it. Make the call through the tool-calling "
     "interface. If you only meant to show it, put it in a code block."
@@ -124,10 +127,10 @@ def _bare_calls(text: str, tools: Mapping[str, Tool]) -> list[ToolCall]:
     return calls if all(call.name in tools for call in calls) else []
 
 
-def is_fenced_call(text: str, tools: Mapping[str, Tool]) -> bool:
-    """Whether the text is only a code block with a call, which may have been meant to run or to be read."""
-    fenced = re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
-    return bool(fenced and _bare_calls(fenced[1].strip(), tools))
+def ends_in_call(text: str, tools: Mapping[str, Tool]) -> bool:
+    """Whether it ends with a tool's call in any notation, which may have been meant to run or to be read."""
+    names = ("".join(groups) for groups in _NAMED_IN_CALL.findall(text))
+    return text.rstrip().endswith(("}", "]", ")", ">", "```")) and any(name in tools for name in names)
 
 
 def with_calls(message: Message, tools: Mapping[str, Tool], *, may_be_json: bool) -> Message:

@@ -4,27 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from agenthost.builtin_plugins.support.claude_tools import claude_arguments
 from agenthost.hookspecs import Json, Tool, ToolResult
-
-# Our names for a tool's arguments, each with Claude Code's.
-_ARGUMENTS = {
-    "workspace__read": {"path": "file_path"},
-    "workspace__write": {"path": "file_path"},
-    "workspace__edit": {"path": "file_path", "old": "old_string", "new": "new_string"},
-    "workspace__grep": {"ignore_case": "-i"},
-    "agents__run": {"agent": "subagent_type"},
-    "skills__load": {"name": "skill", "arguments": "args"},
-    "skills__read": {"name": "skill"},
-}
-
-
-def _renames(tool: Tool) -> dict[str, str]:
-    return {} if tool.plugin else _ARGUMENTS.get(tool.name, {})
 
 
 def tool_input(tool: Tool, arguments: Json, folder: Path) -> Json:
     """A file's path is absolute, with its links followed, so that no other spelling of it gets past a hook."""
-    renames = _renames(tool)
+    renames = claude_arguments(tool)
     # An argument under Claude Code's name, which the tool would ignore, must not pass for the one that it uses.
     shaped = {renames.get(key, key): value for key, value in arguments.items() if key not in renames.values()}
     path = shaped.get("file_path")
@@ -35,7 +21,7 @@ def tool_input(tool: Tool, arguments: Json, folder: Path) -> Json:
 
 def changed_arguments(tool: Tool, arguments: Json, shown: Json, changed: Json) -> Json:
     """From a hook's `updatedInput`. What it left as it was `shown` keeps its value, which may have been masked."""
-    ours = {theirs: own for own, theirs in _renames(tool).items()}
+    ours = {theirs: own for own, theirs in claude_arguments(tool).items()}
     return {
         ours.get(key, key): arguments[ours.get(key, key)] if key in shown and shown[key] == value else value
         for key, value in changed.items()

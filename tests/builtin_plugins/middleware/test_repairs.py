@@ -240,3 +240,31 @@ def test_thinking_tags_however_the_stream_splits_them(size):
 def test_thinking_that_lacks_a_tag():
     assert without_thinking(Reply(Message("assistant", (Text("<think>So"),)), "length")).message.text == ""
     assert without_thinking(Reply(Message("assistant", (Text("So.\n</think>\n\nYes."),)))).message.text == "Yes."
+
+
+@pytest.mark.anyio
+async def test_an_answer_that_ends_with_a_call_in_any_notation_is_no_quiet_success(project, model):
+    call = '{"name": "shell__run", "arguments": {"command": "ls"}}'
+    calls = [
+        f"I will look.\n{call}",
+        f"<tools>{call}</tools>",
+        f'{{"tool_calls": [{{"function": {call}}}]}}',
+        '```tool_code\nshell__run(command="ls")\n```',
+        'Action: shell__run\nAction Input: {"command": "ls"}',
+    ]
+    project.configure(model, shell={"enabled": True})
+    async with project.open() as host:
+        for text in (*calls, "I used shell__run(ls)", call.replace("shell__run", "Ann")):
+            events = []
+            model.say(text)
+            assert (await host.run("Go.", listener=events.append)).text == text
+            assert ("did not run" in str(events)) == (text in calls)
+
+
+def test_claude_codes_keys_are_renamed_before_the_rules_see_them(project, model):
+    files = [project.write(name, "old") for name in ("a.txt", "b.txt")]
+    project.configure(model, workspace={"enabled": True}, tools={"deny": ["workspace__edit(b.txt)"]})
+    model.calls(*(("Edit", {"file_path": str(file), "old_string": "old", "new_string": "new"}) for file in files))
+    model.say("Done.")
+    project.run("run", "Go.", "--yes")
+    assert [file.read_text() for file in files] == ["new", "old"] and "`tools.deny`" in model.results()[1]
