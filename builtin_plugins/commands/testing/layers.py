@@ -1,8 +1,10 @@
 """The agent under test is the team's. One person's files lend it only credentials and approvals."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agenthost.builtin_plugins.support.workspace_paths import workspace_root
 from agenthost.hookspecs import Config, Json
 from agenthost.host import load_config
 
@@ -30,4 +32,5 @@ def _selected(files: dict[str, Json], *, lend: bool) -> dict[str, Json]:
 
 def team_config(path: Path, *, lend: bool) -> Config:
     """It counts as trusted, so the caller asks for trust before anything is started."""
-    return load_config(path, select=partial(_selected, lend=lend))
+    config = load_config(path, select=partial(_selected, lend=lend))
+    return replace(config, cwd=workspace_root(config))  # so that a prompt's `@file` is the same from any folder

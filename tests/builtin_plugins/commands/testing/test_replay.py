@@ -285,3 +285,15 @@ def test_a_sub_agent_whose_model_fails_is_replayed(team, model, status):
     assert "no such thing" in team.recording().read_text() and "1 passed" in team.test()
     team.configure(agents={"helper": helper | {"instructions": "Assist."}})
     assert "+ Assist." in team.test(code=1)
+
+
+def test_a_prompts_file_is_the_projects_from_any_folder(team, model):
+    team.project.write("notes.txt", "The notes.")
+    team.project.write(".agents/commands/read.md", "Read it.")
+    team.configure(workspace={"enabled": True})
+    team.case(prompt="/read @notes.txt")
+    model.say("Done.")
+    team.record()
+    assert "The notes." in team.recording().read_text()
+    team.project.dir /= "evals"
+    assert "1 passed" in team.test("-c", team.project.config, trusted=False)
