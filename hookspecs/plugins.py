@@ -20,6 +20,11 @@ class Diagnostic:
     conversation: str = field(default="", compare=False)
     unsafe: bool = False  # a warning that stays one for an installed plugin, whose cosmetic faults become notes
 
+    @property
+    def label(self) -> str:
+        """Its level, as a person reads it."""
+        return "note" if self.level == "info" else self.level
+
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.plugin, self.path, self.message)))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.wording import counted
 from agenthost.hookspecs import (
     Host,
     Model,

@@ -13,8 +13,3 @@ def remarks(plugin: Plugin) -> list[Diagnostic]:
         message = "it gives nothing here: no skill, command, agent, hook, server or provider loads."
         found.append(Diagnostic("warning", message, plugin=plugin.id))
     return found
-
-
-def level_name(diagnostic: Diagnostic) -> str:
-    """As a person reads it."""
-    return "note" if diagnostic.level == "info" else diagnostic.level

@@ -1,8 +1,10 @@
-"""Reading PROVIDER/MODEL with no key, and without opening the model."""
+"""Which models a run may come to use, known with no key and without opening any."""
 
 from dataclasses import replace
 
-from agenthost.hookspecs import Project, ProviderSpec
+from agenthost.hookspecs import Host, Project, ProviderSpec, Setting, SubAgent
+
+ALIASES: Setting[dict[str, str]] = Setting("aliases", dict[str, str], {}, on=("agent",))
 
 
 def declared_model(host: Project, name: str | None) -> ProviderSpec | None:
@@ -13,3 +15,21 @@ def declared_model(host: Project, name: str | None) -> ProviderSpec | None:
         return None
     model = model or spec.default_model or next(iter(spec.models), "")
     return replace(spec, model=model) if model else None
+
+
+def model_for(host: Host, agent: SubAgent, parent_model: str | None) -> str | None:
+    """An agent's file may choose a model, but only from a provider that the user chose."""
+    aliases = ALIASES.get(host.config)
+    if agent.model in aliases:
+        return aliases[agent.model]
+    provider, slash, _ = agent.model.partition("/")
+    chosen = (parent_model or "", *host.config.agent.fallback, *aliases.values())
+    is_allowed = agent.path == host.config.path or provider in (model.partition("/")[0] for model in chosen)
+    return agent.model if slash and is_allowed else parent_model
+
+
+def reachable_models(host: Host, first: str | None) -> list[ProviderSpec]:
+    """`first`, the fallbacks and the sub-agents' models. One with no provider or no name can send no request."""
+    of_agents = (model_for(host, agent, first) for agent in host.agents.values())
+    specs = (declared_model(host, name) for name in (first, *host.config.agent.fallback, *of_agents))
+    return list({(spec.name, spec.model): spec for spec in specs if spec}.values())

@@ -1,10 +1,14 @@
-"""Calls, durations and token counts, in the same words wherever they are shown."""
+"""Counts, calls, durations and costs, in the same words wherever they are shown."""
 
 import json
 
 from agenthost.hookspecs import CallProgress, Media, ToolCall, ToolResult, Usage
 
 PREVIEW = 200
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def one_line(text: str, limit: int = PREVIEW) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.support.bundles import SUFFIXES
-from agenthost.builtin_plugins.support.contents import level_name, remarks
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.origins import directory_origin
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.tables import json_option
@@ -21,7 +21,7 @@ _PARTS = ("skills", "commands", "agents", "servers", "providers")
 
 def describe(diagnostic: Diagnostic, plugin: Path) -> str:
     """With the file's path as it would be typed here."""
-    return f"{level_name(diagnostic)}: {plugin / diagnostic.path}: {diagnostic.message}"
+    return f"{diagnostic.label}: {plugin / diagnostic.path}: {diagnostic.message}"
 
 
 def warn_of_missing_scripts(inspection: Inspection) -> None:

@@ -10,7 +10,7 @@ from typing import TypedDict
 from agenthost.builtin_plugins.commands.run.inputs import read_file
 from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
 from agenthost.builtin_plugins.support.lockfile import read_lock
-from agenthost.builtin_plugins.support.reachable_models import reachable_models
+from agenthost.builtin_plugins.support.model_names import reachable_models
 from agenthost.hookspecs import Host, Json, Usage, UsageFault
 
 

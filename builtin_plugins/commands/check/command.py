@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-from agenthost.builtin_plugins.support.contents import level_name, remarks
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.model_names import declared_model
-from agenthost.builtin_plugins.support.plurals import counted
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.builtin_plugins.support.tokens import text_tokens
-from agenthost.builtin_plugins.support.wording import cost_text
+from agenthost.builtin_plugins.support.wording import cost_text, counted
 from agenthost.hookspecs import Diagnostic, Event, Fault, Host, Json, ServerSpec, Tool, Usage, UsageFault
 from agenthost.host import CommandLine, echo, echo_json, host_command, nearest, notice
 
@@ -113,7 +112,7 @@ def _print(plugins: list[Json], findings: list[Diagnostic]) -> None:
     if rows:
         echo_table(("PLUGIN", "STATE", "TOOLS", "SKILLS", "TOKENS (ESTIMATED)", "COST A REQUEST"), rows, "")
     for item in findings:
-        notice(f"{level_name(item)}: {item}")
+        notice(f"{item.label}: {item}")
 
 
 @click.command("check")

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import click
 
 from agenthost.builtin_plugins.support.addresses import shown
-from agenthost.builtin_plugins.support.contents import level_name, remarks
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.tables import echo_table, json_option
 from agenthost.hookspecs import Diagnostic, Host, Json, PluginEntry, ProviderSpec
 from agenthost.host import CommandLine, echo_json, host_command, notice
@@ -41,7 +41,7 @@ async def list_plugins(cli: CommandLine, as_json: bool) -> None:
         _emit_diagnostics(host)
         entries = sorted((entry for entry in host.plugins.values() if not entry.bare), key=lambda entry: entry.id)
         for remark in (remark for entry in entries if entry.enabled for remark in remarks(entry.plugin)):
-            notice(f"{level_name(remark)}: {remark}")
+            notice(f"{remark.label}: {remark}")
         absent = dict(_absent(host))
         for name in (name for name, state in absent.items() if state == "not installed"):
             host.emit(Diagnostic("warning", "it is not installed. Run `agenthost sync`.", plugin=name))

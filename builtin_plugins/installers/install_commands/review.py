@@ -10,7 +10,7 @@ from agenthost.builtin_plugins.lock.store import inventory
 from agenthost.builtin_plugins.lock.store.plugin_pins import Pin
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.addresses import shown
-from agenthost.builtin_plugins.support.contents import level_name, remarks
+from agenthost.builtin_plugins.support.contents import remarks
 from agenthost.builtin_plugins.support.files import read_text
 from agenthost.hookspecs import Fault, Host, PluginEntry, Reference, RunSettings, declared_values
 from agenthost.host import notice, visible
@@ -72,7 +72,7 @@ def show_review(host: Host, draft: Draft, entry: PluginEntry, old: PluginEntry |
     if optional:
         lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
     found = (*draft.diagnostics, *remarks(plugin))
-    show_lines(lines + [f"{level_name(item)}: {item}" for item in found])
+    show_lines(lines + [f"{item.label}: {item}" for item in found])
 
 
 def _pin_changes(old: Pin, new: Pin) -> Iterator[str]:

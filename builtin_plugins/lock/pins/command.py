@@ -14,7 +14,7 @@ from agenthost.builtin_plugins.lock.pins.server_pins import Pinned
 from agenthost.builtin_plugins.lock.pins.settings import PIN
 from agenthost.builtin_plugins.lock.store.hook_pins import lock_hooks
 from agenthost.builtin_plugins.support.lockfile import is_set_locally, lock_path, owner_of, read_lock, write_lock
-from agenthost.builtin_plugins.support.plurals import counted
+from agenthost.builtin_plugins.support.wording import counted
 from agenthost.hookspecs import Fault, Host, Server, ServerSpec, hookimpl
 from agenthost.host import CommandLine, echo, host_command, notice, visible, visible_json
 

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from agenthost.builtin_plugins.support.agent_models import ALIASES, model_for
 from agenthost.builtin_plugins.support.lineage import agents_of, child_id, root_run
+from agenthost.builtin_plugins.support.model_names import ALIASES, model_for
 from agenthost.builtin_plugins.support.wording import call_text
 from agenthost.builtin_plugins.tools.agents.instructions import instructions_for
 from agenthost.builtin_plugins.tools.agents.tool_lists import at_work, usable

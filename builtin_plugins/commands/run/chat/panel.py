@@ -8,8 +8,7 @@ from rich.text import Text
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
 from agenthost.builtin_plugins.commands.run.chat.styling import styled
 from agenthost.builtin_plugins.support.config_edits import set_enabled
-from agenthost.builtin_plugins.support.plurals import counted
-from agenthost.builtin_plugins.support.wording import one_line
+from agenthost.builtin_plugins.support.wording import counted, one_line
 from agenthost.hookspecs import Fault, PluginEntry, Server
 from agenthost.host import nearest
 

@@ -11,8 +11,7 @@ from agenthost.builtin_plugins.commands.run.chat.screen import Screen
 from agenthost.builtin_plugins.commands.run.chat.slash import handle
 from agenthost.builtin_plugins.commands.run.chat.state import Chat
 from agenthost.builtin_plugins.commands.run.chat.styling import styled
-from agenthost.builtin_plugins.support.plurals import counted
-from agenthost.builtin_plugins.support.wording import one_line, usage_text
+from agenthost.builtin_plugins.support.wording import counted, one_line, usage_text
 from agenthost.hookspecs import Conversation, Host, Interrupted, Media, Text
 from agenthost.host import CommandLine, echo, explain
 
