@@ -83,6 +83,7 @@ from agenthost.hookspecs.plugins import (
     Report,
     ServerSpec,
 )
+from agenthost.hookspecs.records import frozen
 from agenthost.hookspecs.run import (
     ApprovalRequest,
     ConversationStore,
@@ -220,6 +221,7 @@ __all__ = [
     "encode_message",
     "encode_part",
     "find_named",
+    "frozen",
     "hookimpl",
     "wrap_model",
 ]

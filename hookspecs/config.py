@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from agenthost.hookspecs.frozen import frozen
+from agenthost.hookspecs.records import frozen
 
 T = TypeVar("T")
 LOCAL_NAME = "agent.local.toml"

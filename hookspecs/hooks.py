@@ -17,11 +17,11 @@ import pluggy
 from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting
 from agenthost.hookspecs.events import Event
-from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.host import Host, Project
 from agenthost.hookspecs.messages import Message, ToolCall, Usage
 from agenthost.hookspecs.models import OpenModel
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Permission, Plugin, ProviderSpec, Report, ServerSpec
+from agenthost.hookspecs.records import frozen
 from agenthost.hookspecs.run import ConversationStore, Run
 from agenthost.hookspecs.sources import SourceRequest, Staged
 from agenthost.hookspecs.tools import Connection, Handler, Link, Preview, Tool

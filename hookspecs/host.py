@@ -11,9 +11,9 @@ import pluggy
 from agenthost.hookspecs.components import PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import Config, Setting, Value
 from agenthost.hookspecs.events import Event
-from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Answer, Conversation, Json, Media, Message, Text, ToolCall, ToolResult
 from agenthost.hookspecs.plugins import Candidate, Diagnostic, Inspection, PluginEntry, ProviderSpec, ServerSpec
+from agenthost.hookspecs.records import frozen
 from agenthost.hookspecs.run import ConversationStore, Listener, Person, Run
 from agenthost.hookspecs.tools import Connection, ServerDetails, Tool
 

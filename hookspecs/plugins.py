@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from agenthost.hookspecs.components import PluginHook, PromptCommand, Skill, SubAgent
 from agenthost.hookspecs.config import PluginSettings, Reference, RunSettings, Scalar, Value
-from agenthost.hookspecs.frozen import frozen
+from agenthost.hookspecs.records import frozen
 
 
 @frozen

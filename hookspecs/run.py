@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any, Protocol, Self, TypeVar
 
 from agenthost.hookspecs.events import Event
-from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Conversation, Message, ToolCall, ToolResult, Usage
+from agenthost.hookspecs.records import frozen
 from agenthost.hookspecs.tools import Tool
 
 T = TypeVar("T")

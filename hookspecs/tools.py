@@ -6,8 +6,8 @@ from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from agenthost.hookspecs.frozen import frozen
 from agenthost.hookspecs.messages import Json, Media, Message, Text, ToolCall, ToolResult
+from agenthost.hookspecs.records import frozen
 
 
 @frozen

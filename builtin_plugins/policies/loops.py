@@ -4,7 +4,7 @@ It looks at the turns since the latest prompt. Calls that only read may repeat, 
 """
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from agenthost.hookspecs import (
@@ -19,6 +19,7 @@ from agenthost.hookspecs import (
     Tool,
     ToolCall,
     ToolResult,
+    frozen,
     hookimpl,
 )
 
@@ -30,7 +31,7 @@ _WARNING = Text(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopSettings(Table):
     """`[extensions.loops]`. The run stops when the same calls have given the same results `max_repeats` times."""
 

@@ -1,7 +1,7 @@
 """The classes that agent.toml is validated against: the kernel's tables, with the keys that extensions declare."""
 
 import functools
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import field, make_dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,17 +16,18 @@ from agenthost.hookspecs import (
     ServerSettings,
     Setting,
     Table,
+    frozen,
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class TextFile(Table):
     """A file that holds the text."""
 
     file: str = field(metadata={"min_length": 1})
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentTable(AgentSettings):
     """The model, its instructions and the limits of a run."""
 

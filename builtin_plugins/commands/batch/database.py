@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from dbos import DBOS, DBOSClient
 from agenthost.builtin_plugins.commands.batch.plan import Plan
 from agenthost.builtin_plugins.commands.batch.serializer import JsonSerializer
 from agenthost.builtin_plugins.support.wording import one_line
-from agenthost.hookspecs import Fault, Host, UsageFault
+from agenthost.hookspecs import Fault, Host, UsageFault, frozen
 
 T = TypeVar("T")
 APPLICATION, WORKFLOW = "agenthost", "row"
@@ -41,7 +41,7 @@ class Unreachable(Fault):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Heartbeat:
     id: str
     beat: int  # a count, so that the machines' clocks need not agree

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from agenthost.builtin_plugins.commands.batch.journal import Journal, encode_usage
@@ -37,13 +37,14 @@ from agenthost.hookspecs import (
     decode_part,
     encode_message,
     encode_part,
+    frozen,
     hookimpl,
     wrap_model,
 )
 from agenthost.host import MaskGuard, explain, root_cause
 
 
-@dataclass(frozen=True)
+@frozen
 class _Scope:
     journal: Journal
     call: str  # the call within which this runs, as a sub-agent does

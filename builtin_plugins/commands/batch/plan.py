@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,7 +11,7 @@ from agenthost.builtin_plugins.commands.run.inputs import read_file
 from agenthost.builtin_plugins.commands.run.schema import AnswerSchema
 from agenthost.builtin_plugins.support.lockfile import read_lock
 from agenthost.builtin_plugins.support.model_names import reachable_models
-from agenthost.hookspecs import Host, Json, Usage, UsageFault
+from agenthost.hookspecs import Host, Json, Usage, UsageFault, frozen
 
 
 class SchemaFile(TypedDict):
@@ -19,7 +19,7 @@ class SchemaFile(TypedDict):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     id: str  # the batch's, which is also the name of its queue and of its coordinator as a worker
     agent: Json

@@ -6,13 +6,12 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from agenthost.builtin_plugins.commands.run.inputs import MAX_BYTES
 from agenthost.builtin_plugins.support.wording import one_line
-from agenthost.hookspecs import UsageFault
+from agenthost.hookspecs import UsageFault, frozen
 from agenthost.host import explain
 
 TITLE_LINES = 20  # that may stand above a CSV file's header
@@ -24,7 +23,7 @@ Line = tuple[int, str]
 Record = tuple[int, Mapping[str, Any], str]  # its first line, its fields, and what is wrong with it
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     number: int
     line: int

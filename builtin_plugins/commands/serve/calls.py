@@ -26,6 +26,7 @@ from agenthost.hookspecs import (
     StopRun,
     ToolCall,
     ToolResult,
+    frozen,
     hookimpl,
 )
 
@@ -41,7 +42,7 @@ class _AskFirst(StopRun):
         self.result = result
 
 
-@dataclass(frozen=True)
+@frozen
 class _Request:
     context: ServerRequestContext
     params: types.CallToolRequestParams

@@ -1,13 +1,13 @@
 """Finding and reading cases."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agenthost.builtin_plugins.commands.testing.patterns import Pattern
 from agenthost.builtin_plugins.support.files import read_text
-from agenthost.hookspecs import Fault, Table, UsageFault
+from agenthost.hookspecs import Fault, Table, UsageFault, frozen
 from agenthost.host import load_toml, validate_table
 
 if TYPE_CHECKING:
@@ -19,13 +19,13 @@ RECORDING_SUFFIX = ".recording.json"
 _EXAMPLE = 'prompt = "Say hello."\n\n[expect]\ncontains = ["hello"]'
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpectedCall(Table):
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Expect(Table):
     contains: tuple[str, ...] = ()
     matches: tuple[str, ...] = ()
@@ -35,14 +35,14 @@ class Expect(Table):
     max_usd: float | None = field(default=None, metadata={"ge": 0, "allow_inf_nan": False})
 
 
-@dataclass(frozen=True)
+@frozen
 class _CaseFile(Table):
     prompt: str | tuple[str, ...]
     varies: tuple[str, ...] = ()
     expect: Expect = Expect()
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     path: Path
     prompts: tuple[str, ...]

@@ -1,13 +1,13 @@
 """`[budget]`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from agenthost.hookspecs import Setting, Table
+from agenthost.hookspecs import Setting, Table, frozen
 
 _AMOUNT = {"gt": 0, "allow_inf_nan": False}
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget(Table):
     """Limits for one run with its sub-agents. Reaching any of them is exit 3."""
 

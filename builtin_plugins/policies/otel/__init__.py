@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Generator
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agenthost.hookspecs import (
@@ -20,6 +19,7 @@ from agenthost.hookspecs import (
     Table,
     Tool,
     UsageFault,
+    frozen,
     hookimpl,
     wrap_model,
 )
@@ -33,7 +33,7 @@ _INSTALL = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class OtelSettings(Table):
     """`[extensions.otel]`. The standard OTEL_* variables say where traces go."""
 

@@ -1,12 +1,12 @@
 """What a hook said, read from its exit code and its output."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from agenthost.builtin_plugins.support.platforms import describe_exit
 from agenthost.builtin_plugins.support.wording import one_line
-from agenthost.hookspecs import Json
+from agenthost.hookspecs import Json, frozen
 
 MAX_TEXT = 10_000  # characters of each text that a hook gives
 BLOCKS = 2
@@ -14,7 +14,7 @@ CANNOT_START = 126  # and 127. Above them are a shell's codes for a program that
 _DECISIONS = {"allow": "", "approve": "", "deny": "block", "block": "block", "ask": "ask", "defer": "ask"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     plugin: str
     event: str

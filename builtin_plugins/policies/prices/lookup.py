@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 from agenthost.builtin_plugins.policies.prices.price import Price
 from agenthost.builtin_plugins.policies.prices.settings import PRICES, Prices
 from agenthost.builtin_plugins.support.web import is_loopback
-from agenthost.hookspecs import Config, Fault, Host, Json, ProviderSpec
+from agenthost.hookspecs import Config, Fault, Host, Json, ProviderSpec, frozen
 from agenthost.host import short_hash, write_atomically
 
 CACHE_VERSION = 1
@@ -22,7 +21,7 @@ VENDORS = {"openai-responses": "openai", "gemini": "google", "xai": "x-ai"} | {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Listing:
     price: Price | None
     until: float | None = None  # when the price changes

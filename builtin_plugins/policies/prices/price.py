@@ -1,14 +1,13 @@
 """One model's price, as data that can be cached."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from agenthost.hookspecs import Usage
+from agenthost.hookspecs import Usage, frozen
 
 Tiers = Sequence[tuple[int, float]]  # a rate holds for a whole request that has more input tokens than its number
 
 
-@dataclass(frozen=True)
+@frozen
 class Price:
     rates: Mapping[str, Tiers]  # dollars a million tokens, under the names that `Rates` has
     per_request: float = 0

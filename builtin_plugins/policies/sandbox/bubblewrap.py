@@ -6,7 +6,6 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -19,7 +18,7 @@ from agenthost.builtin_plugins.support.git_ignore import ignore_local_files
 from agenthost.builtin_plugins.support.lockfile import lock_path, make_local_lock, write_lock
 from agenthost.builtin_plugins.support.platforms import CAN_SANDBOX, DESKTOP_VARIABLES
 from agenthost.builtin_plugins.support.processes import base_environment
-from agenthost.hookspecs import Fault, Host
+from agenthost.hookspecs import Fault, Host, frozen
 from agenthost.host import explain, private_folder, user_config
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
@@ -36,7 +35,7 @@ _OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true"}
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH")
 
 
-@dataclass(frozen=True)
+@frozen
 class Confined:
     command: list[str]
     env: dict[str, str]  # bwrap passes it on, which keeps secrets off the command line

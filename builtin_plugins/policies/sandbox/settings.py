@@ -1,11 +1,11 @@
 """The `sandbox` table of a server, a plugin or `[shell]`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from agenthost.hookspecs import PluginEntry, Setting, Table
+from agenthost.hookspecs import PluginEntry, Setting, Table, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Sandbox(Table):
     """What a confined process may reach, besides system folders, its plugin and its data folder."""
 

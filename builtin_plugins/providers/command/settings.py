@@ -1,11 +1,11 @@
 """`[extensions.command]`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from agenthost.hookspecs import Setting, Table
+from agenthost.hookspecs import Setting, Table, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Deadlines(Table):
     """Seconds until a command provider's first event, and between events."""
 

@@ -1,16 +1,15 @@
 """What the rules say about one call, with its arguments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from agenthost.builtin_plugins.support.rules.actions import Action, actions_of
 from agenthost.builtin_plugins.support.rules.claude import granted, is_covered
 from agenthost.builtin_plugins.support.rules.lists import Rules
 from agenthost.builtin_plugins.support.rules.syntax import Rule, parse
-from agenthost.hookspecs import Denied, Host, Run, Tool, ToolCall
+from agenthost.hookspecs import Denied, Host, Run, Tool, ToolCall, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Need:
     """A part of a call that a person has to approve."""
 

@@ -1,18 +1,18 @@
 """`[agents.NAME]`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from agenthost.hookspecs import Setting, Table
+from agenthost.hookspecs import Setting, Table, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class InstructionsFile(Table):
     """A file that holds the instructions."""
 
     file: str = field(metadata={"path": True, "min_length": 1})
 
 
-@dataclass(frozen=True)
+@frozen
 class SubAgentSettings(Table):
     """A sub-agent, by its name."""
 

@@ -1,12 +1,12 @@
 """`[shell]`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from agenthost.builtin_plugins.policies.sandbox.settings import Sandbox
-from agenthost.hookspecs import Setting, Table, Value
+from agenthost.hookspecs import Setting, Table, Value, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ShellSettings(Table):
     """The shell__run tool."""
 

@@ -1,16 +1,15 @@
 """What a call of workspace__write or workspace__edit would make of a file."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from agenthost.builtin_plugins.support.workspace_paths import WRITE, locate, workspace_root
 from agenthost.builtin_plugins.tools.workspace.definitions import checked_arguments
 from agenthost.builtin_plugins.tools.workspace.files import MAX_BYTES, TextFile, digest, load, seen_by
-from agenthost.hookspecs import Fault, Host, Run, ToolCall
+from agenthost.hookspecs import Fault, Host, Run, ToolCall, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     path: Path
     name: str  # relative to the workspace

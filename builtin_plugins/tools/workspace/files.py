@@ -5,11 +5,10 @@ import hashlib
 import os
 import stat
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from agenthost.builtin_plugins.support.workspace_paths import FILE_TOOLS
-from agenthost.hookspecs import Fault, Run, Secrets, ToolResult
+from agenthost.hookspecs import Fault, Run, Secrets, ToolResult, frozen
 
 MAX_BYTES = 32 << 20
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -57,7 +56,7 @@ def save(path: Path, name: str, data: bytes) -> None:
             temporary.unlink()
 
 
-@dataclass(frozen=True)
+@frozen
 class TextFile:
     """A file in an unknown encoding is taken as Latin-1, which gives every byte back as it was."""
 

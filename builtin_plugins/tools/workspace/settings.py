@@ -1,11 +1,9 @@
 """`[workspace]`."""
 
-from dataclasses import dataclass
-
-from agenthost.hookspecs import Setting, Table
+from agenthost.hookspecs import Setting, Table, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkspaceSettings(Table):
     """Tools that read, search and edit the project's files, and the project's own instructions and skills."""
 

@@ -1,12 +1,12 @@
 """The `oauth` table of a server or a plugin."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
-from agenthost.hookspecs import Setting, Table, Value
+from agenthost.hookspecs import Setting, Table, Value, frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class OAuthSettings(Table):
     """For an authorization server that does not register clients by itself."""
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from agenthost.builtin_plugins.commands.run.inputs import attachment
 from agenthost.builtin_plugins.support.invocations import invocable, invoked
 from agenthost.builtin_plugins.support.wording import one_line, usage_text
 from agenthost.builtin_plugins.tools.workspace.changes import undo
-from agenthost.hookspecs import Conversation, Fault, Host, PromptCommand, Skill
+from agenthost.hookspecs import Conversation, Fault, Host, PromptCommand, Skill, frozen
 from agenthost.host import nearest, visible
 
 _COMMAND = re.compile(r"/([\w.:-]*)(?:\s+(.*))?", re.DOTALL)  # a message may start with a path, such as /etc/hosts
@@ -27,7 +26,7 @@ KEYS = (
 MAX_IN_HELP = 30  # commands and skills
 
 
-@dataclass(frozen=True)
+@frozen
 class Slash:
     arguments: str  # in brackets if they may be left out
     summary: str

@@ -14,8 +14,11 @@ def _repr(self: Any) -> str:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    """As `@dataclass(frozen=True)`, which compiles each method anew for each class, and slows every command's start."""
-    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works out the signature for it
+    """As `@dataclass(frozen=True)` in half the time, which every command's start pays for about a hundred classes.
+
+    That compiles `__eq__`, `__hash__` and `__repr__` anew for each class. This needs at least one compared field.
+    """
+    cls.__doc__ = cls.__doc__ or f"{cls.__name__}()"  # or `dataclass` works out the whole signature
     made: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
     compared = [item for item in fields(made) if item.compare]
     values = attrgetter(*(item.name for item in compared))
