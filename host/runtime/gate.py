@@ -41,7 +41,7 @@ def _aliased(tool: Tool) -> Tool:
 
 
 @hookimpl(wrapper=True, trylast=True)
-def list_tools() -> Generator[None, list[Iterable[Tool]], list[Tool]]:
+def list_tools(host: Host) -> Generator[None, list[Iterable[Tool]], list[Tool]]:
     named: dict[str, Tool] = {}
     # Extensions' own tools come first and keep their names. The order is the same on every run.
     for tool in sorted((tool for tools in (yield) for tool in tools), key=lambda tool: (tool.server, tool.plugin)):
@@ -49,7 +49,7 @@ def list_tools() -> Generator[None, list[Iterable[Tool]], list[Tool]]:
             continue  # an extension that outranks this one has replaced the tool
         if tool.name in named or not 0 < len(tool.name) <= MAX_NAME or _ILLEGAL.search(tool.name):
             tool = _aliased(tool)
-        named.setdefault(tool.name, tool)
+        named.setdefault(tool.name, tool if tool.server else host.secrets.mask(tool))  # a server's is masked already
     return list(named.values())
 
 

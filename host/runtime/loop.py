@@ -70,7 +70,10 @@ class Loop:
             offered = tuple(tool for tool in table.values() if tool.offered)
             if offered and all(hook.wrapper for hook in self._host.hook.approve.get_hookimpls()):
                 raise StopRun(NO_APPROVAL)
-            instructions = dict.fromkeys((self._agent.instructions, *(tool.instructions for tool in offered)))
+            names = set[str]()
+            own = self._run.state(MaskGuard).mask(self._host.secrets, Text(self._agent.instructions), names).text
+            self._warn_of_masks("The agent's instructions", names)
+            instructions = dict.fromkeys((own, *(tool.instructions for tool in offered)))
             system = "\n\n".join(filter(None, instructions))
             self._table, self._request = table, replace(self._request, system=system, tools=offered)
         self._host.hook.before_step(run=self._run, call=None, host=self._host)

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any, TypeVar
 
-from agenthost.hookspecs import Conversation, Denied, Message, Secrets, ToolCall, ToolResult
+from agenthost.hookspecs import Conversation, Denied, Message, Secrets, Text, ToolCall, ToolResult
 from agenthost.host.security.masking import MASK
 
-T = TypeVar("T", Message, ToolResult)
+T = TypeVar("T", Message, Text, ToolResult)
 _ADVICE = (
     f"its arguments hold `{MASK}`, which is not the real text. The host put it in place of a secret that you may not "
     "see, and writing it would destroy that secret. Leave the secret's line alone: edit only the other lines, with "

@@ -42,6 +42,17 @@ def test_the_masks_text_may_be_written_where_the_host_did_not_put_it(project, mo
     assert ((project.dir / "new.md").read_text(), page.read_text()) == ("[masked]", "# Title\nIt shows [masked].\n")
 
 
+def test_instructions_and_descriptions_are_masked_too(project, model):
+    project.write(".env", f"DEPLOY_TOKEN={SECRET}")
+    project.write("skills/ship/SKILL.md", f"---\nname: ship\ndescription: Ships with {SECRET}.\n---\nShip.")
+    agents = {"helper": {"description": f"Knows {SECRET}.", "instructions": "Help."}}
+    agent = {"instructions": f"Log in with {SECRET}."}
+    project.configure(model.say("done"), agent=agent, agents=agents, discovery={"skills": ["skills"]})
+    assert "instructions held the value of DEPLOY_TOKEN" in project.run("run", "go").stderr
+    sent = json.dumps(model.requests)
+    assert SECRET not in sent and all(f"{words} [masked]." in sent for words in ("Log in with", "Ships with", "Knows"))
+
+
 def test_ordinary_references_and_words_pass_unchanged(project, model):
     values = {"AWS_REGION": "eu-west-1", "GITHUB_REPOSITORY": "acme/web-shop", "AWS_ACCOUNT_ID": "123456789012"}
     values |= {"DB_HOST": "db-2.internal.example.com", "DB_PASSWORD": "development"}

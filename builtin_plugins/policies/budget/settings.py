@@ -16,4 +16,4 @@ class Budget(Table):
     seconds: float | None = field(default=None, metadata=_AMOUNT)
 
 
-BUDGET = Setting("budget", Budget, Budget(), trust=False)
+BUDGET = Setting("budget", Budget, Budget())

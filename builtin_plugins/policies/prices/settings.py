@@ -39,4 +39,4 @@ class Prices(Rates):
             raise ValueError("give either rates or `vendor`. Rates for single models go under `models`")
 
 
-PRICES = Setting("prices", Prices, Prices(), on=("providers",), trust=False)
+PRICES = Setting("prices", Prices, Prices(), on=("providers",))  # under trust, as they bear on a budget
