@@ -60,7 +60,9 @@ def ask_over_http(launch: Launch) -> tuple[float, str]:
         with closing(HTTPConnection(found[1])) as connection:
             sent = time.perf_counter()
             connection.request("POST", "/v1/chat/completions", body, {"Authorization": f"Bearer {token}"})
-            return sent, connection.getresponse().read().decode()
+            lines = connection.getresponse().read().decode().splitlines()
+    chunks = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: {")]
+    return sent, "".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk["choices"])
 
 
 def ask_over_acp(launch: Launch) -> tuple[float, str]:
