@@ -69,7 +69,9 @@ def test_by_any_path_or_link(project, model, commands):
 @pytest.mark.parametrize("edit", ["s/usd = 5/usd = 500/", "/usd = 5/d", "s/input = 3/input = 0/"])
 def test_a_budget_is_one_of_the_rules_and_so_are_its_prices(project, model, edit):
     providers = {"scripted": {"type": "openai", "base_url": model.url, "prices": {"input": 3, "output": 4}}}
-    run_shell(project, model, f"sed '{edit}' agent.toml > new; mv new agent.toml", budget={"usd": 5}, providers=providers)
+    run_shell(
+        project, model, f"sed '{edit}' agent.toml > new; mv new agent.toml", budget={"usd": 5}, providers=providers
+    )
     assert CHANGED in project.run("tools", code=2).stderr
 
 
