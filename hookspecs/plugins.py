@@ -119,6 +119,10 @@ class ProviderSpec:
     config: Mapping[str, Scalar] = field(default_factory=dict)
     model: str = ""  # the one to run
 
+    def model_or_default(self, named: str) -> str:
+        """Empty if no model is named and the provider has none to offer."""
+        return named or self.default_model or next(iter(self.models), "")
+
 
 @frozen
 class Plugin:

@@ -13,7 +13,7 @@ def declared_model(host: Project, name: str | None) -> ProviderSpec | None:
     spec = host.providers.get(provider)
     if spec is None:
         return None
-    model = model or spec.default_model or next(iter(spec.models), "")
+    model = spec.model_or_default(model)
     return replace(spec, model=model) if model else None
 
 

@@ -27,7 +27,7 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
     spec = host.providers.get(provider)
     if host.options.stand_in_model:
         spec = spec or ProviderSpec(provider, provider)
-        return replace(spec, model=model or spec.default_model or next(iter(spec.models), ""), api_key=None)
+        return replace(spec, model=spec.model_or_default(model), api_key=None)
     if spec is None:
         causes = "".join(f"\n{item}" for item in host.diagnostics if provider.startswith(f"plugin:{item.plugin}:"))
         raise UsageFault(
@@ -38,7 +38,7 @@ def _choose(host: Host, name: str | None) -> ProviderSpec:
         spec = bind_provider(host, spec)
     except Fault as fault:
         raise Fault(f"provider `{provider}`: {fault}") from None
-    model = model or spec.default_model or next(iter(spec.models), "")
+    model = spec.model_or_default(model)
     if not model:
         raise UsageFault(f"The provider `{provider}` has no default model. Name one, as in `{provider}/MODEL`.")
     return replace(spec, model=model)

@@ -124,7 +124,7 @@ def _provider(host: Host, spec: ProviderSpec) -> Json:
         "name": spec.name,
         "type": spec.type,
         "from": spec.plugin or (host.config.path.name if spec.name in host.config.providers else "preset"),
-        "default_model": spec.default_model or next(iter(spec.models), None),
+        "default_model": spec.model_or_default("") or None,
         "models": list(dict.fromkeys(filter(None, (spec.default_model, *spec.models)))),
         "selected": (host.config.agent.model or "").partition("/")[0] == spec.name,
     }
