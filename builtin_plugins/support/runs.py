@@ -18,6 +18,8 @@ from anyio.abc import TaskGroup
 from agenthost.hookspecs import Conversation, ConversationStore, Host, Person, Run, hookimpl
 
 _CHILD = re.compile(r"(?P<parent>.*)\+(?P<agent>[\w.-]+)\+[0-9a-f]{8}", re.DOTALL)
+# The name of the caller for whom a service makes the current run or call. It is None outside a service.
+CALLER: contextvars.ContextVar[str | None] = contextvars.ContextVar("caller", default=None)
 
 
 def child_id(parent: str, agent: str) -> str:
@@ -47,14 +49,18 @@ def root_of(conversation: str) -> str:
     return conversation if parent is None else root_of(parent)
 
 
-def _locks(host: Host) -> WeakValueDictionary[int, asyncio.Lock]:
-    """Make the host's table of question locks, by the `id` of each person."""
-    return WeakValueDictionary()
+class _Shared:
+    """One host's tables for the functions below."""
+
+    def __init__(self, host: Host) -> None:
+        self.question_locks = WeakValueDictionary[int, asyncio.Lock]()  # by the `id` of each person
+        self.endings: dict[int, Ending] = {}  # those that something waits for, by the `id` of each conversation
+        self.groups: dict[str, dict[object, Any]] = {}  # what grouped runs share, by their conversation's id
 
 
 def question_lock(host: Host, person: Person) -> asyncio.Lock:
     """Return the lock to hold while asking a person, so that each person gets one question at a time."""
-    return host.shared(_locks).setdefault(id(person), asyncio.Lock())
+    return host.shared(_Shared).question_locks.setdefault(id(person), asyncio.Lock())
 
 
 class _Scripts(dict[object, str]):
@@ -76,17 +82,12 @@ class Ending:
         self.event, self.reason = anyio.Event(), ""
 
 
-def _endings(host: Host) -> dict[int, Ending]:
-    """Make the host's table of the endings that something waits for, by the `id` of each conversation."""
-    return {}
-
-
 def ending_of(host: Host, conversation: Conversation) -> Ending:
     """Return what is set when `end_conversation` is called for this conversation, or at last when it is freed.
 
     Closing the host does not set it. A task that waits for it must not hold the conversation: see `start_detached`.
     """
-    endings, key, loop = host.shared(_endings), id(conversation), asyncio.get_running_loop()
+    endings, key, loop = host.shared(_Shared).endings, id(conversation), asyncio.get_running_loop()
 
     def on_freed() -> None:
         with suppress(KeyError, RuntimeError):  # it was ended already, or the loop has closed
@@ -100,7 +101,7 @@ def ending_of(host: Host, conversation: Conversation) -> Ending:
 
 def end_conversation(host: Host, conversation: Conversation, reason: str = "") -> None:
     """End what lasts as long as a conversation, such as its background commands. `reason` is for SessionEnd hooks."""
-    if ending := host.shared(_endings).pop(id(conversation), None):
+    if ending := host.shared(_Shared).endings.pop(id(conversation), None):
         ending.reason = reason
         ending.event.set()
 
@@ -110,27 +111,23 @@ def start_detached(tasks: TaskGroup, work: Callable[[], Coroutine[Any, Any, obje
     contextvars.Context().run(lambda: tasks.start_soon(work))
 
 
-def _groups(host: Host) -> dict[str, dict[object, Any]]:
-    """Make the host's table of what grouped runs share, by their conversation's id."""
-    return {}
-
-
 @contextmanager
 def as_one_run(host: Host, conversation: Conversation) -> Iterator[None]:
     """Group the runs of a conversation within the block, so that they share one budget."""
-    if conversation.id in host.shared(_groups):  # the block that made the group ends it
+    groups = host.shared(_Shared).groups
+    if conversation.id in groups:  # the block that made the group ends it
         yield
         return
-    host.shared(_groups)[conversation.id] = {}
+    groups[conversation.id] = {}
     try:
         yield
     finally:
-        del host.shared(_groups)[conversation.id]
+        del groups[conversation.id]
 
 
 def group_state(host: Host, conversation: Conversation) -> dict[object, Any]:
     """Return the state that runs grouped by `as_one_run` share. Outside a group, it is new each time."""
-    return host.shared(_groups).get(conversation.id, {})
+    return host.shared(_Shared).groups.get(conversation.id, {})
 
 
 class NoHistory:

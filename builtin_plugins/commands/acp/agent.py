@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from agenthost.builtin_plugins.commands.acp.editor import Editor, ResultWithCallback, Stdio
 from agenthost.builtin_plugins.commands.acp.projects import Projects, folder_of
 from agenthost.builtin_plugins.commands.acp.session import Session
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Conversation, Fault, Json, UsageFault
 from agenthost.host import explain, root_cause
@@ -147,7 +148,7 @@ class Agent:
 
 async def serve(projects: Projects) -> None:
     """Answer the editor's requests until it closes the connection."""
-    async with anyio.create_task_group() as tasks:
+    async with in_background() as tasks:
         agent = Agent(projects, tasks)
         try:
             await agent.editor.connection.main_loop()
@@ -156,4 +157,3 @@ async def serve(projects: Projects) -> None:
                 session.cancel()
             with anyio.CancelScope(shield=True):
                 await agent.editor.connection.close()
-            tasks.cancel_scope.cancel()

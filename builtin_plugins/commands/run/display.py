@@ -5,12 +5,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TextIO
 
 import anyio
 
 from agenthost.builtin_plugins.support.runs import agents_of, parent_of
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import (
     ApprovalRequest,
     CallDecided,
@@ -24,8 +25,10 @@ from agenthost.hookspecs import (
     Log,
     MessageAdded,
     Person,
+    Preview,
     Question,
     RequestFinished,
+    ToolCall,
     Usage,
 )
 from agenthost.host import CommandLine, terminal_person
@@ -33,7 +36,7 @@ from agenthost.host import CommandLine, terminal_person
 
 def is_shown(event: Event) -> bool:
     """Tell whether to show an event. A sub-agent's text is hidden, because it could be mistaken for the answer."""
-    always = isinstance(event, CallStarted | CallProgress | CallOutput | CallFinished | Diagnostic | Log)
+    always = isinstance(event, CallStarted | CallProgress | CallFinished | Diagnostic | Log)
     return always or parent_of(event.conversation) is None
 
 
@@ -43,16 +46,24 @@ def sub_agent_prefix(conversation: str) -> str:
     return f"{'  ' * len(agents)}{agents[-1]} " if agents else ""
 
 
-def _is_older_output(event: Event, latest: CallOutput) -> bool:
-    """Tell whether an event is output of the same call that `latest` replaces."""
-    is_same_call = isinstance(event, CallOutput) and event.call_id == latest.call_id
-    return is_same_call and event.conversation == latest.conversation
+@dataclass
+class RunningCall:
+    """What a display knows of a call that has started and not finished."""
+
+    call: ToolCall
+    decided_at: float | None = None
+    was_asked: bool = False  # whether the person was asked to approve it
+    edit: Preview | None = None  # the change that it is to make to a file
+    progress: CallProgress | CallOutput | None = None  # the latest
+    reports_shown: int = 0
+    last_shown_at: float = 0.0
 
 
 class Display(ABC):
-    """Shows a host's events at the terminal, and adds up their usage."""
+    """Shows a host's events at the terminal, and adds up their usage. It is the host's `Person` too."""
 
     host: Host
+    _person: Person
     question_stream: TextIO | None = None  # where questions appear, if not on standard error
 
     def __init__(self, cli: CommandLine) -> None:
@@ -60,13 +71,13 @@ class Display(ABC):
         self.usage = Usage()
         self.conversation: str | None = None
         self.model: str | None = None  # the last model that answered
-        self.approved_at: dict[tuple[str, str], float] = {}  # by conversation id and call id
-        self.asked_about: set[tuple[str, str]] = set()  # the calls that the person was asked to approve
+        self.running: dict[tuple[str, str], RunningCall] = {}  # by conversation id and call id
         self._question_lock = anyio.Lock()
-        self._held_events: list[Event] | None = None  # None unless a question is open
+        self._held_events: list[tuple[Event, RunningCall | None]] | None = None  # None unless a question is open
 
     @abstractmethod
-    def show(self, event: Event) -> None: ...
+    def show(self, event: Event, running: RunningCall | None) -> None:
+        """Show an event. `running` is the call that it is about, if any."""
 
     @abstractmethod
     def tick(self) -> float:
@@ -84,17 +95,15 @@ class Display(ABC):
     @asynccontextmanager
     async def open(self, **options: Any) -> AsyncIterator[Host]:
         """Open a host whose events and questions are shown on this display."""
-        person = terminal_person(self.question_stream)
-        asker = person and _PausingPerson(self, person)
+        if person := terminal_person(self.question_stream):
+            self._person = person
         async with (
-            self.cli.host(listener=self.receive, person=lambda: asker, **options) as self.host,
-            anyio.create_task_group() as tasks,
+            self.cli.host(listener=self.receive, person=lambda: person and self, **options) as self.host,
+            in_background(self._keep_ticking),
         ):
-            tasks.start_soon(self._keep_ticking)
             try:
                 yield self.host
             finally:
-                tasks.cancel_scope.cancel()
                 self.release_terminal()
 
     async def _keep_ticking(self) -> None:
@@ -102,59 +111,49 @@ class Display(ABC):
             await anyio.sleep(self.tick() if self._held_events is None else 0.1)
 
     def receive(self, event: Event) -> None:
-        """Record an event's usage and timing, and show it unless a question is open."""
-        is_own = parent_of(event.conversation) is None
-        if isinstance(event, MessageAdded):
-            self.conversation = event.conversation if is_own else self.conversation
-        elif isinstance(event, RequestFinished):
-            self.usage += event.usage
-            self.model = event.model if is_own and not event.error else self.model
-        elif isinstance(event, CallDecided):
-            self.approved_at[event.conversation, event.call.id] = time.monotonic()
-        elif isinstance(event, CallFinished) and (event.conversation, event.call.id) in self.approved_at:
-            began = self.approved_at.pop((event.conversation, event.call.id))
-            event = replace(event, seconds=time.monotonic() - began)  # leaves out the wait for approval
+        """Record what an event says about usage and calls, and show it unless a question is open."""
+        conversation, running = event.conversation, None
+        match event:
+            case MessageAdded() if parent_of(conversation) is None:
+                self.conversation = conversation
+            case RequestFinished():
+                self.usage += event.usage
+                self.model = event.model if parent_of(conversation) is None and not event.error else self.model
+            case CallStarted(call):
+                self.running[conversation, call.id] = RunningCall(call)
+            case CallDecided(call) if running := self.running.get((conversation, call.id)):
+                running.decided_at = time.monotonic()
+            case CallProgress(id) | CallOutput(id) if running := self.running.get((conversation, id)):
+                running.progress = event
+            case CallFinished(call) if running := self.running.pop((conversation, call.id), None):
+                if running.decided_at is not None:  # leaves out the wait for approval
+                    event = replace(event, seconds=time.monotonic() - running.decided_at)
         if self._held_events is None:
-            self.show(event)
-        elif isinstance(event, CallOutput):  # a question may stay open for long, and only the latest counts
-            self._held_events[:] = [each for each in self._held_events if not _is_older_output(each, event)] + [event]
-        else:
-            self._held_events.append(event)
+            self.show(event, running)
+        elif not isinstance(event, CallOutput):  # a question may stay open for long, and `running` has the latest
+            self._held_events.append((event, running))
 
     @asynccontextmanager
-    async def asking(self) -> AsyncIterator[None]:
+    async def _asking(self, question: str) -> AsyncIterator[None]:
         """Keep the terminal for one question, and show the events that arrived meanwhile when the block ends."""
         async with self._question_lock:
             self.release_terminal()
+            if isinstance(question, Question) and (agents := agents_of(question.conversation)):
+                print(f"From the sub-agent {agents[-1]}:", file=self.question_stream or sys.stderr, flush=True)
             held = self._held_events = []
             try:
                 yield
             finally:
                 self._held_events = None
-                for event in held:
-                    self.show(event)
-
-
-class _PausingPerson:
-    """A `Person` that pauses the display while the wrapped person is asked."""
-
-    def __init__(self, display: Display, person: Person) -> None:
-        self.display, self.person = display, person
-
-    def _name_agent(self, question: str) -> None:
-        """Say which sub-agent a question comes from, if it comes from one."""
-        agents = agents_of(question.conversation) if isinstance(question, Question) else []
-        if agents:
-            print(f"From the sub-agent {agents[-1]}:", file=self.display.question_stream or sys.stderr, flush=True)
+                for event, running in held:
+                    self.show(event, running)
 
     async def choose(self, question: str, choices: Sequence[str]) -> str:
-        if isinstance(question, ApprovalRequest):
-            self.display.asked_about.add((question.conversation, question.call.id))
-        async with self.display.asking():
-            self._name_agent(question)
-            return await self.person.choose(question, choices)
+        if isinstance(question, ApprovalRequest) and (key := (question.conversation, question.call.id)) in self.running:
+            self.running[key].was_asked = True
+        async with self._asking(question):
+            return await self._person.choose(question, choices)
 
     async def enter(self, question: str, *, secret: bool = False) -> str:
-        async with self.display.asking():
-            self._name_agent(question)
-            return await self.person.enter(question, secret=secret)
+        async with self._asking(question):
+            return await self._person.enter(question, secret=secret)

@@ -3,7 +3,7 @@
 import time
 
 from agenthost.builtin_plugins.commands._common.progress import compacted_text, progress_text, result_text, retry_text
-from agenthost.builtin_plugins.commands.run.display import Display, is_shown, sub_agent_prefix
+from agenthost.builtin_plugins.commands.run.display import Display, RunningCall, is_shown, sub_agent_prefix
 from agenthost.builtin_plugins.commands.run.json_events import event_json
 from agenthost.builtin_plugins.support import wording
 from agenthost.hookspecs import (
@@ -23,13 +23,6 @@ FIRST_REMINDER = 1.0  # seconds, before a server that is still starting is named
 NEXT_REMINDER = 10.0
 
 
-class _RunningCall:
-    """A running call, with what is needed to limit how often its progress is shown."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.reports, self.shown_at = name, 0, 0.0
-
-
 class Lines(Display):
     """The display of `run PROMPT`. With `stream`, the answer is printed on standard output as it arrives."""
 
@@ -38,7 +31,6 @@ class Lines(Display):
         self._stream, self._as_json = stream, as_json
         self._streamed = False  # whether text was printed since the last complete message
         self._mid_line = False
-        self._running: dict[tuple[str, str], _RunningCall] = {}
         self._remind_at = time.monotonic() + FIRST_REMINDER
 
     def say(self, line: str) -> None:
@@ -62,7 +54,7 @@ class Lines(Display):
             self.say(f"Waiting for {', '.join(starting)} to start…")
         return 0.25
 
-    def show(self, event: Event) -> None:
+    def show(self, event: Event, running: RunningCall | None) -> None:
         if self._as_json and (data := event_json(event)):
             echo_json(data, indent=None)
         if not is_shown(event):
@@ -82,15 +74,12 @@ class Lines(Display):
             case Compacted() if event.summary:
                 self.say(compacted_text(event))
             case CallStarted(call):
-                self._running[event.conversation, call.id] = _RunningCall(wording.one_line(call.name))
                 self.say(f"{nested}→ {wording.call_text(call)}")
-            case CallProgress(call_id) if running := self._running.get((event.conversation, call_id)):
-                running.reports += 1
-                if running.reports <= PROGRESS_BURST or time.monotonic() - running.shown_at >= 1:
-                    running.shown_at = time.monotonic()
-                    self.say(f"{nested}… {running.name} {progress_text(event)}")
+            case CallProgress() if running:
+                if running.reports_shown < PROGRESS_BURST or time.monotonic() - running.last_shown_at >= 1:
+                    running.reports_shown, running.last_shown_at = running.reports_shown + 1, time.monotonic()
+                    self.say(f"{nested}… {wording.one_line(running.call.name)} {progress_text(event)}")
             case CallFinished(call, result, seconds):
-                self._running.pop((event.conversation, call.id), None)
                 mark, verb = ("✗", "failed in ") if result.is_error else ("✓", "")
                 outcome = f"({verb}{wording.duration_text(seconds)}) {result_text(result)}"
                 self.say(f"{nested}{mark} {wording.one_line(call.name)} {outcome}".rstrip())

@@ -7,6 +7,7 @@ import sys
 import anyio
 
 from agenthost.builtin_plugins.commands._common.inputs import MAX_BYTES, within_limit
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import UsageFault
 from agenthost.host import notice
 
@@ -27,18 +28,9 @@ def _read_to_end() -> bytes:
     return bytes(content)
 
 
-async def _read_pipe() -> bytes:
-    """Read a pipe in a thread, and tell the person if that takes long."""
-
-    async def remind() -> None:
-        await anyio.sleep(REMINDER_SECONDS)
-        notice("Waiting for piped input to end. If there is none, close it, as with `</dev/null`.")
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(remind)
-        content = await anyio.to_thread.run_sync(_read_to_end, abandon_on_cancel=True)
-        tasks.cancel_scope.cancel()
-    return content
+async def _remind() -> None:
+    await anyio.sleep(REMINDER_SECONDS)
+    notice("Waiting for piped input to end. If there is none, close it, as with `</dev/null`.")
 
 
 async def piped_text() -> str:
@@ -46,8 +38,11 @@ async def piped_text() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     status = os.fstat(sys.stdin.fileno())
-    never_waits = stat.S_ISREG(status.st_mode) or os.path.samestat(status, os.stat(os.devnull))
-    content = _read_to_end() if never_waits else await _read_pipe()
+    if stat.S_ISREG(status.st_mode) or os.path.samestat(status, os.stat(os.devnull)):  # these never wait
+        content = _read_to_end()
+    else:
+        async with in_background(_remind):
+            content = await anyio.to_thread.run_sync(_read_to_end, abandon_on_cancel=True)
     if b"\0" in within_limit(content, "The piped input"):
         raise UsageFault(
             "The piped input is not UTF-8 text: it has a NUL byte, as UTF-16 and binary data do. "

@@ -1,9 +1,23 @@
 """Adds the `serve` command, which offers the agent's tools as one MCP server, and the agent itself over HTTP."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
-from agenthost.builtin_plugins.commands.serve.settings import APPROVERS, EXPIRE_DAYS, OIDC, TOKENS
-from agenthost.hookspecs import Command, Host, Setting, hookimpl, hookspec
+from agenthost.hookspecs import Command, Host, Reference, Setting, Table, hookimpl, hookspec
+
+
+@dataclass(frozen=True)
+class OidcSettings(Table):
+    """The OpenID Connect issuer whose JWTs are accepted, and the audience that they must name."""
+
+    issuer: str = field(metadata={"min_length": 1})
+    audience: str = field(metadata={"min_length": 1})
+
+
+TOKENS: Setting[dict[str, Reference]] = Setting("tokens", dict[str, Reference], {}, on=("serve",))
+OIDC: Setting[OidcSettings | None] = Setting("oidc", OidcSettings | None, None, on=("serve",))
+APPROVERS: Setting[tuple[str, ...] | None] = Setting("approvers", tuple[str, ...] | None, None, on=("serve",))
+EXPIRE_DAYS = Setting("expire_days", float, 30.0, on=("serve",))
 
 
 class _Hookspecs:

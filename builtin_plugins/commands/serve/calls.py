@@ -17,6 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter
 
 from agenthost.builtin_plugins.commands.serve.shapes import result_for_client
+from agenthost.builtin_plugins.support.tasks import set_context
 from agenthost.hookspecs import (
     ApprovalNeeded,
     CallProgress,
@@ -154,11 +155,8 @@ class Calls:
         """Wrap each approval check, so that `Client.choose` knows which request its question belongs to."""
 
         async def with_client(check: Check) -> object:
-            token = _APPROVING.set(self._requests.get(call.id))
-            try:
+            with set_context(_APPROVING, self._requests.get(call.id)):
                 return await check()
-            finally:
-                _APPROVING.reset(token)
 
         checks = yield
         return [functools.partial(with_client, check) for check in checks]

@@ -18,6 +18,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 
 from agenthost.builtin_plugins.commands.serve.calls import Calls, Client
 from agenthost.builtin_plugins.commands.serve.shapes import tool_for_client
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import Fault, Host, Tool
 
 MAX_LINE = 64 << 20
@@ -98,7 +99,5 @@ class AgentServer:
 async def serve_stdio(host: Host, calls: Calls) -> None:
     """Serve one client on standard input and output, until it closes the connection."""
     agent = AgentServer(host, await host.tools(), functools.partial(calls.run, host, Client()))
-    async with stdio_server(_CancellableInput(_copy_stdin())) as (reader, writer), anyio.create_task_group() as group:
-        group.start_soon(agent.watch)
+    async with stdio_server(_CancellableInput(_copy_stdin())) as (reader, writer), in_background(agent.watch):
         await agent.server.run(reader, writer, agent.server.create_initialization_options())
-        group.cancel_scope.cancel()

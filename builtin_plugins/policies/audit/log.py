@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from agenthost.builtin_plugins.support.callers import current_caller
+from agenthost.builtin_plugins.support.runs import CALLER
 from agenthost.hookspecs import (
     AccessRefused,
     CallDecided,
@@ -72,7 +72,7 @@ class AuditLog:
         """Append one entry. If that fails, warn, and keep the entry to be tried again."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         entry = {"version": VERSION, "time": time, "run": self._run, "type": kind, "id": call.id, "tool": call.name}
-        if caller := current_caller():
+        if caller := CALLER.get():
             entry["caller"] = caller
         if self._path:
             self._unwritten += f"{json.dumps(entry | details, default=str)}\n".encode()

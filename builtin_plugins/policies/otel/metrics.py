@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from opentelemetry.metrics import Meter
 
-from agenthost.builtin_plugins.support.callers import current_caller
+from agenthost.builtin_plugins.support.runs import CALLER
 from agenthost.hookspecs import ApprovalNeeded, Incomplete, RequestFinished
 from agenthost.host import root_cause
 
@@ -14,7 +14,7 @@ _DURATION_BUCKETS = (0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800)
 
 
 def _caller_attributes() -> dict[str, str]:
-    caller = current_caller()
+    caller = CALLER.get()
     return {"enduser.id": caller} if caller else {}
 
 

@@ -15,8 +15,7 @@ from urllib.parse import urlsplit
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agenthost.builtin_plugins.support.callers import current_caller
-from agenthost.builtin_plugins.support.runs import agents_of
+from agenthost.builtin_plugins.support.runs import CALLER, agents_of
 from agenthost.hookspecs import (
     CallFinished,
     Handler,
@@ -115,7 +114,7 @@ class Spans:
     ) -> Iterator[Span]:
         """Make a span the current one for the block, and mark it as failed if that raises. `began` is in ns."""
         common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run and run.conversation.id}
-        common["enduser.id"] = current_caller()
+        common["enduser.id"] = CALLER.get()
         with self._tracer.start_as_current_span(
             self._host.secrets.mask(f"{operation} {target}".rstrip()),
             None if get_current_span().get_span_context().is_valid else self._parent_context,

@@ -19,8 +19,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from agenthost.builtin_plugins.commands.serve.web.chat_reply import RESTART_NOTE, TextStream
 from agenthost.builtin_plugins.commands.serve.web.errors import without_folders
+from agenthost.builtin_plugins.commands.serve.web.streaming import RESTART_NOTE, TextStream
 from agenthost.hookspecs import Delta, Discarded, Message, MessageAdded, RequestFinished, Text, Usage
 from agenthost.host.testing import ScriptedModel, chunk, completion, sse
 from support.project import SUPPORT, Project, need, need_node_program, plain_server, wait_until

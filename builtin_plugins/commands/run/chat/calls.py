@@ -5,12 +5,12 @@ import re
 from rich.text import Text
 
 from agenthost.builtin_plugins.commands._common.calls import FILE_KINDS, CallSummary
-from agenthost.builtin_plugins.commands._common.progress import result_text
+from agenthost.builtin_plugins.commands._common.progress import progress_text, result_text
 from agenthost.builtin_plugins.commands.run.chat.rendering import styled, unwrapped
 from agenthost.builtin_plugins.support import wording
 from agenthost.builtin_plugins.support.diffs import diff_hunks
 from agenthost.builtin_plugins.support.wording import count_text
-from agenthost.hookspecs import Preview, Secrets, ToolCall, ToolKind, ToolResult
+from agenthost.hookspecs import CallOutput, CallProgress, Preview, Secrets, ToolCall, ToolKind, ToolResult
 from agenthost.host import escape_invisible
 
 OUTPUT_LINES = 6
@@ -30,11 +30,18 @@ def subject_text(call: ToolCall, summary: CallSummary) -> str:
     return wording.arguments_text(call)
 
 
-def last_lines(output: str) -> list[Text]:
+def _last_lines(output: str) -> list[Text]:
     """Format the last lines of a command's output. A progress bar that redrew its line shows its final state."""
     lines = output.rstrip().rsplit("\n", OUTPUT_LINES)[-OUTPUT_LINES:] if output.strip() else []
     states = (line.rstrip("\r").rpartition("\r")[2][:LINE_CHARACTERS] for line in lines)
     return [unwrapped(styled(("│ ", "dim"), (state, "dim"))) for state in states]
+
+
+def progress_lines(progress: CallProgress | CallOutput | None) -> list[Text]:
+    """Format a running call's latest report, or the end of its output."""
+    if isinstance(progress, CallOutput):
+        return _last_lines(progress.text)
+    return [styled((progress_text(progress), "dim"))] if progress else []
 
 
 def _shell_lines(result: ToolResult) -> list[Text]:
@@ -42,7 +49,7 @@ def _shell_lines(result: ToolResult) -> list[Text]:
     output, _, ending = result.text.rpartition("\n") if result.is_error else (result.text, "", "")
     earlier = output.rstrip().count("\n") + 1 - OUTPUT_LINES
     lines = [styled((f"│ … {count_text(earlier, 'earlier line')}", "dim"))] if earlier > 0 else []
-    lines += last_lines(output)
+    lines += _last_lines(output)
     return [*lines, styled((wording.one_line(ending, LINE_CHARACTERS), "red"))] if ending else lines
 
 

@@ -15,18 +15,15 @@ from rich.text import Text
 from rich.theme import Theme
 
 from agenthost.builtin_plugins.commands._common.calls import ToolIndex, planned_edit, reported_diff
-from agenthost.builtin_plugins.commands._common.progress import compacted_text, progress_text, retry_text
+from agenthost.builtin_plugins.commands._common.progress import compacted_text, retry_text
 from agenthost.builtin_plugins.commands.run.chat import calls
 from agenthost.builtin_plugins.commands.run.chat.keyboard import PROMPT, Keyboard, run_above_prompt
 from agenthost.builtin_plugins.commands.run.chat.rendering import Markdown, split_finished, styled, unwrapped
-from agenthost.builtin_plugins.commands.run.display import Display, is_shown, sub_agent_prefix
+from agenthost.builtin_plugins.commands.run.display import Display, RunningCall, is_shown, sub_agent_prefix
 from agenthost.builtin_plugins.support import wording
 from agenthost.hookspecs import (
     CallDecided,
     CallFinished,
-    CallOutput,
-    CallProgress,
-    CallStarted,
     Compacted,
     ContextMeasured,
     Delta,
@@ -65,9 +62,6 @@ class Screen(Display):
         self._busy_since: float | None = None
         self._last_kind = ""
         self._warned: set[Diagnostic] = set()
-        # The running calls, by conversation id and call id, each with its lines of progress.
-        self._calls: dict[tuple[str, str], tuple[ToolCall, list[Text]]] = {}
-        self._edits: dict[tuple[str, str], Preview | None] = {}  # the changes that those calls are to make
         self._pending = ""  # the part of the answer that is not yet in the scrollback
         self._reasoning = ""
         self._streamed = self._awaiting_model = self._summarising = False
@@ -182,10 +176,11 @@ class Screen(Display):
         """Build the live lines: the end of the unfinished answer, the running calls, and the queued messages."""
         spinner = (_SPINNER[int(now / FRAME_SECONDS) % len(_SPINNER)], "cyan")
         status = []
-        for (conversation, _), (call, progress) in self._calls.items():
-            began = self.approved_at.get((conversation, call.id), now)
-            status.append(self._call_line(conversation, spinner, call, f"{now - began:.0f} s"))
-            status += [styled(" " * (len(sub_agent_prefix(conversation)) + 2)) + line for line in progress]
+        for (conversation, _), running in self.running.items():
+            began = running.decided_at or now
+            status.append(self._call_line(conversation, spinner, running.call, f"{now - began:.0f} s"))
+            indent = styled(" " * (len(sub_agent_prefix(conversation)) + 2))
+            status += [indent + line for line in calls.progress_lines(running.progress)]
         starting = self.starting
         if starting:
             status.append(styled(spinner, (f" Starting {', '.join(starting)} · {seconds:.0f} s", "dim")))
@@ -206,7 +201,7 @@ class Screen(Display):
         del source[2 : -3 * room]  # a block's first lines say what kind it is, and only its end fits the window
         lines = self._render_markdown("\n".join(source))[-room:]
         above: list[RenderableType] = [Text(), SegmentLines(lines, new_lines=True)] if lines else []
-        gap = [] if self._calls and self._last_kind == "call" else [Text()]
+        gap = [] if self.running and self._last_kind == "call" else [Text()]
         return Group(*above, *gap, *map(unwrapped, status))
 
     def _call_line(self, conversation: str, mark: tuple[str, str], call: ToolCall, duration: str) -> Text:
@@ -232,29 +227,27 @@ class Screen(Display):
 
     def receive(self, event: Event) -> None:
         """Handle an event. For an approved call, first keep a preview of the edit that it will make."""
-        if isinstance(event, CallDecided) and event.allowed:  # now, since `show` may come after the file has changed
-            self._edits[event.conversation, event.call.id] = planned_edit(event.call, self.host)
+        # Now, since `show` may come after the file has changed.
+        if isinstance(event, CallDecided) and event.allowed and (event.conversation, event.call.id) in self.running:
+            self.running[event.conversation, event.call.id].edit = planned_edit(event.call, self.host)
         super().receive(event)
 
-    def _finish_call(self, event: CallFinished) -> None:
+    def _finish_call(self, event: CallFinished, running: RunningCall) -> None:
         """Print a finished call, with its result and its diff."""
-        call, result, key = event.call, event.result, (event.conversation, event.call.id)
-        self._calls.pop(key, None)
+        call, result = event.call, event.result
         mark = ("✗", "red") if result.is_error else ("✓", "green")
         self.print(self._call_line(event.conversation, mark, call, wording.duration_text(event.seconds)), "call")
         kind = self.tools.summarise(call).kind
         lines = calls.result_lines(kind, result)
-        edit = self._edits.pop(key, None) or Preview("diff", reported_diff(kind, result))
+        edit = running.edit or Preview("diff", reported_diff(kind, result))
         if not result.is_error:
-            lines += calls.diff_lines(edit, self.host.secrets, key in self.asked_about)
-        self.asked_about.discard(key)
+            lines += calls.diff_lines(edit, self.host.secrets, running.was_asked)
         if lines:
             self.print(Padding.indent(Group(*lines), len(sub_agent_prefix(event.conversation)) + 2), "call")
 
-    def show(self, event: Event) -> None:
+    def show(self, event: Event, running: RunningCall | None) -> None:
         if not is_shown(event):
             return
-        conversation = event.conversation
         match event:
             case Delta("text", text):
                 self._pending += text
@@ -282,14 +275,8 @@ class Screen(Display):
                     self.note(compacted_text(event))
             case ContextMeasured():
                 self.context = event
-            case CallStarted(call):
-                self._calls[conversation, call.id] = call, []
-            case CallProgress(id) if (conversation, id) in self._calls:
-                self._calls[conversation, id][1][:] = [styled((progress_text(event), "dim"))]
-            case CallOutput(id, text) if (conversation, id) in self._calls:
-                self._calls[conversation, id][1][:] = calls.last_lines(text)
-            case CallFinished():
-                self._finish_call(event)
+            case CallFinished(call):
+                self._finish_call(event, running or RunningCall(call))
             case Diagnostic() if event not in self._warned:  # each rescan finds the same faults again
                 self._warned.add(event)
                 self.cli.show_problems(event, partial(self._print_problem, style="yellow", wrap=True))

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import anyio
 import mcp_types as types
 from mcp.server import ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -21,14 +20,14 @@ from agenthost.builtin_plugins.commands.serve.server import AgentServer, CallRes
 from agenthost.builtin_plugins.commands.serve.web.access import RequestGuard
 from agenthost.builtin_plugins.commands.serve.web.callers import Callers, caller_of
 from agenthost.builtin_plugins.commands.serve.web.chat import chat_endpoint
-from agenthost.builtin_plugins.commands.serve.web.chat_reply import MODEL, MODEL_WITHOUT_TOOLS
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault, explain_to_caller, without_folders
 from agenthost.builtin_plugins.commands.serve.web.logs import ServerLog
-from agenthost.builtin_plugins.commands.serve.web.responses.endpoint import ResponsesEndpoint
-from agenthost.builtin_plugins.commands.serve.web.responses.service import open_service
-from agenthost.builtin_plugins.commands.serve.web.running import MAX_BODY
+from agenthost.builtin_plugins.commands.serve.web.requests import MAX_BODY, MODEL, MODEL_WITHOUT_TOOLS
+from agenthost.builtin_plugins.commands.serve.web.responses.endpoint import responses_endpoint
+from agenthost.builtin_plugins.commands.serve.web.responses.service import Service, open_service
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
 from agenthost.builtin_plugins.support.runs import end_conversation
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Host, StopRun
 
@@ -42,22 +41,17 @@ _MCP_METHODS = ("GET", "POST", "DELETE")
 class App:
     """The server's ASGI application."""
 
-    def __init__(
-        self,
-        host: Host,
-        guard: RequestGuard,
-        callers: Callers,
-        traffic: Traffic,
-        log: ServerLog,
-        mcp: ASGIApp,
-        responses: ASGIApp,
-    ) -> None:
-        self._guard, self._callers, self._traffic, self._log = guard, callers, traffic, log
+    def __init__(self, service: Service, guard: RequestGuard, callers: Callers, mcp: ASGIApp) -> None:
+        self._guard, self._callers, self._traffic, self._log = guard, callers, service.traffic, service.log
+        responses = functools.partial(responses_endpoint, service)
         common = {"object": "model", "created": int(time.time()), "owned_by": MODEL}
         models = [{"id": id, **common} for id in (MODEL, MODEL_WITHOUT_TOOLS)]
         self._routes: dict[str, tuple[tuple[str, ...], ASGIApp]] = {
             "/mcp": (_MCP_METHODS, mcp),
-            "/v1/chat/completions": (("POST",), functools.partial(chat_endpoint, host, traffic, log)),
+            "/v1/chat/completions": (
+                ("POST",),
+                functools.partial(chat_endpoint, service.host, service.traffic, service.log),
+            ),
             "/v1/responses": (("POST",), responses),
             "/v1/responses/ID": (("GET",), responses),
             "/v1/responses/ID/cancel": (("POST",), responses),
@@ -169,10 +163,7 @@ async def open_app(
         max_sessions=MAX_SESSIONS,
         session_idle_timeout=SESSION_IDLE_SECONDS,
     )
-    async with open_service(host, traffic, log, queue) as service, sessions.run(), anyio.create_task_group() as group:
-        group.start_soon(agent.watch)
+    async with open_service(host, traffic, log, queue) as service, sessions.run(), in_background(agent.watch) as tasks:
         if callers.issuer:
-            group.start_soon(callers.issuer.watch)
-        responses = ResponsesEndpoint(host, traffic, log, service)
-        yield App(host, guard, callers, traffic, log, sessions.handle_request, responses)
-        group.cancel_scope.cancel()
+            tasks.start_soon(callers.issuer.watch)
+        yield App(service, guard, callers, sessions.handle_request)

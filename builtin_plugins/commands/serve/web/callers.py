@@ -8,7 +8,7 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
 
-from agenthost.builtin_plugins.commands.serve.settings import OIDC, TOKENS
+from agenthost.builtin_plugins.commands.serve import OIDC, TOKENS
 from agenthost.builtin_plugins.commands.serve.web.errors import unauthorized
 from agenthost.builtin_plugins.commands.serve.web.oidc import Issuer
 from agenthost.hookspecs import Fault, Host, UsageFault

@@ -8,7 +8,7 @@ import anyio
 import httpx
 import jwt
 
-from agenthost.builtin_plugins.commands.serve.settings import OidcSettings
+from agenthost.builtin_plugins.commands.serve import OidcSettings
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault, unauthorized
 from agenthost.builtin_plugins.support.downloads import require_https
 from agenthost.builtin_plugins.support.http import client_options, first_cause

@@ -11,8 +11,8 @@ from starlette.types import Scope
 
 from agenthost.builtin_plugins.commands.serve.web.callers import caller_of
 from agenthost.builtin_plugins.commands.serve.web.errors import NO_RETRY, HttpFault
-from agenthost.builtin_plugins.support.callers import on_behalf_of
-from agenthost.host import ungrouped
+from agenthost.builtin_plugins.support.runs import CALLER
+from agenthost.builtin_plugins.support.tasks import in_background, set_context
 
 CLOSE_SECONDS = 2  # for work that was cancelled to send its caller an error
 _KEY = "agenthost.request"
@@ -81,7 +81,7 @@ class Traffic:
             raise HttpFault(429, "too_many_requests", message, headers={"Retry-After": "1"})
         self._running[caller] += 1
         try:
-            with on_behalf_of(caller):
+            with set_context(CALLER, caller):
                 yield
         finally:
             self._running -= Counter([caller])  # which drops a count of zero
@@ -100,14 +100,12 @@ class Traffic:
     async def attend(self, request: Request) -> AsyncIterator[None]:
         """Run a block that a shutdown waits for, and that is cancelled when the request ends, in whichever task."""
         tracked: _InFlight = request.scope[_KEY]
-        with ungrouped():
-            if tracked in self._open:
-                self._working.add(tracked)
-            async with anyio.create_task_group() as group:
-                group.start_soon(_cancel_on, tracked.abandon, group.cancel_scope)
-                yield
-                group.cancel_scope.cancel()
-                return
+        if tracked in self._open:
+            self._working.add(tracked)
+        async with in_background() as tasks:
+            tasks.start_soon(_cancel_on, tracked.abandon, tasks.cancel_scope)
+            yield
+            return
         message = "The server shut down before this was done. Calls that had begun may have taken effect."
         raise HttpFault(503, "interrupted", message, headers=NO_RETRY)
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 import anyio
@@ -11,9 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from agenthost.builtin_plugins.commands._common.tables import Unreachable
-from agenthost.builtin_plugins.commands.serve.settings import APPROVERS
+from agenthost.builtin_plugins.commands.serve import APPROVERS
 from agenthost.builtin_plugins.commands.serve.web.callers import caller_of
-from agenthost.builtin_plugins.commands.serve.web.chat_request import InputMessage, prompt_of
 from agenthost.builtin_plugins.commands.serve.web.errors import (
     FAILED_AFTER_CALLS,
     NO_RETRY,
@@ -21,19 +19,17 @@ from agenthost.builtin_plugins.commands.serve.web.errors import (
     explain_to_caller,
     invalid,
 )
-from agenthost.builtin_plugins.commands.serve.web.logs import ServerLog
+from agenthost.builtin_plugins.commands.serve.web.requests import InputMessage, prompt_of, read_body
 from agenthost.builtin_plugins.commands.serve.web.responses.objects import ResponseEvents, new_response
 from agenthost.builtin_plugins.commands.serve.web.responses.request import (
     ApprovalResponse,
     ItemReference,
     ResponseRequest,
-    parse,
 )
 from agenthost.builtin_plugins.commands.serve.web.responses.service import Service, derived_id
 from agenthost.builtin_plugins.commands.serve.web.responses.store import Record
-from agenthost.builtin_plugins.commands.serve.web.running import EventStream, read_body, while_connected
-from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
-from agenthost.hookspecs import Fault, Host, Json, UsageFault, encode_message
+from agenthost.builtin_plugins.commands.serve.web.streaming import EventStream, Write, while_connected
+from agenthost.hookspecs import Fault, Json, UsageFault, encode_message
 
 SMALL_BODY = 64 << 10  # a larger one is read only within a slot, which bounds the memory that bodies take
 FIRST_POLL, LAST_POLL = 0.02, 0.5  # seconds between the looks at a queued response that a request waits for
@@ -46,9 +42,9 @@ def _not_found(what: str, param: str | None = None) -> HttpFault:
 class _Exchange:
     """One request of one caller."""
 
-    def __init__(self, endpoint: "ResponsesEndpoint", request: Request, send: Send) -> None:
-        self._host, self._traffic, self._log = endpoint.host, endpoint.traffic, endpoint.log
-        self._service, self._store = endpoint.service, endpoint.service.store
+    def __init__(self, service: Service, request: Request, send: Send) -> None:
+        self._host, self._traffic, self._log = service.host, service.traffic, service.log
+        self._service, self._store = service, service.store
         self._request, self._send, self._caller = request, send, caller_of(request)
         self._approvers = APPROVERS.get(self._host.config)
 
@@ -92,7 +88,7 @@ class _Exchange:
     async def _new_record(self, id: str, asked: ResponseRequest) -> Record:
         """Make the record of a response to a prompt."""
         mask, param = self._host.secrets.mask, "previous_response_id"
-        asked.format.answer_schema("text.format")  # so that a wrong one is refused now
+        asked.format.answer_schema(asked.format_field)  # so that a wrong one is refused now
         record = Record(id, self._caller, mask(new_response(id, asked)), by=self._caller, first=id)
         if asked.previous_response_id:
             previous = await self._latest(await self._find(asked.previous_response_id, param))
@@ -140,7 +136,7 @@ class _Exchange:
         async with self._traffic.attend(request):
             with nullcontext() if is_small else self._traffic.slot(self._caller):
                 body = await read_body(request)
-            asked = parse(body)
+            asked = ResponseRequest.parse(body)
             if answers := asked.answers():
                 record = await self._decide(answers, asked)
             else:
@@ -156,7 +152,7 @@ class _Exchange:
             return await self._reply(await self._as_seen(record))
         await self._answer(record, is_streamed=bool(asked.stream), store=asked.store is not False)
 
-    async def _outcome(self, record: Record, write: Callable[[str], object] | None, store: bool) -> Json:
+    async def _outcome(self, record: Record, write: Write | None, store: bool) -> Json:
         """Run a response, or wait for the queue to, and return it."""
         if not (record.workflow or record.is_finished):
             with self._traffic.slot(self._caller):
@@ -203,34 +199,28 @@ class _Exchange:
         await self._answer(record, is_streamed=True, after=int(after or -1))
 
     async def cancel(self, id: str) -> None:
-        latest = record = await self._find(id)
+        latest = await self._find(id)
         while successor := await self._service.successor(latest):
             latest = successor
         await self._service.cancel(latest.id)
-        record = await self._find(id)
-        await self._reply(await self._as_seen(record))
+        await self._reply(await self._as_seen(await self._find(id)))
 
 
-class ResponsesEndpoint:
-    """The ASGI application for /v1/responses, /v1/responses/ID and /v1/responses/ID/cancel."""
-
-    def __init__(self, host: Host, traffic: Traffic, log: ServerLog, service: Service) -> None:
-        self.host, self.traffic, self.log, self.service = host, traffic, log, service
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = _Exchange(self, Request(scope, receive), send)
-        try:
-            match scope["path"].strip("/").split("/")[2:]:
-                case []:
-                    await exchange.create()
-                case [id]:
-                    await exchange.retrieve(id)
-                case [id, _]:
-                    await exchange.cancel(id)
-        except HttpFault:
-            raise
-        except UsageFault as fault:  # the operator has left out what this needs
-            raise HttpFault(400, "not_available", explain_to_caller(self.host, fault)) from None
-        except Fault as fault:
-            self.host.warn(str(fault))
-            raise HttpFault(503, "store_unavailable", "The server's database cannot be used. Try again.") from None
+async def responses_endpoint(service: Service, scope: Scope, receive: Receive, send: Send) -> None:
+    """Serve /v1/responses, /v1/responses/ID and /v1/responses/ID/cancel."""
+    exchange = _Exchange(service, Request(scope, receive), send)
+    try:
+        match scope["path"].strip("/").split("/")[2:]:
+            case []:
+                await exchange.create()
+            case [id]:
+                await exchange.retrieve(id)
+            case [id, _]:
+                await exchange.cancel(id)
+    except HttpFault:
+        raise
+    except UsageFault as fault:  # the operator has left out what this needs
+        raise HttpFault(400, "not_available", explain_to_caller(service.host, fault)) from None
+    except Fault as fault:
+        service.host.warn(str(fault))
+        raise HttpFault(503, "store_unavailable", "The server's database cannot be used. Try again.") from None

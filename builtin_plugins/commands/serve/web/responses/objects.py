@@ -4,9 +4,10 @@ import itertools
 import json
 import time
 
-from agenthost.builtin_plugins.commands.serve.web.chat_reply import MODEL, MODEL_WITHOUT_TOOLS, Completion
 from agenthost.builtin_plugins.commands.serve.web.errors import HttpFault
+from agenthost.builtin_plugins.commands.serve.web.requests import MODEL
 from agenthost.builtin_plugins.commands.serve.web.responses.request import ResponseRequest
+from agenthost.builtin_plugins.commands.serve.web.running import Outcome
 from agenthost.hookspecs import Json
 
 
@@ -17,7 +18,7 @@ def new_response(id: str, asked: ResponseRequest) -> Json:
         "object": "response",
         "created_at": int(time.time()),
         "status": "queued" if asked.background else "in_progress",
-        "model": MODEL_WITHOUT_TOOLS if asked.model == MODEL_WITHOUT_TOOLS else MODEL,
+        "model": asked.model_name,
         "background": bool(asked.background),
         "previous_response_id": asked.previous_response_id,
         "instructions": asked.instructions,
@@ -48,16 +49,14 @@ def _approval_request(id: str, call: Json) -> Json:
     return item | {"arguments": json.dumps(call["arguments"]), "agenthost": {"preview": call["preview"]}}
 
 
-def finished_response(
-    response: Json, completion: Completion, waiting: dict[str, Json], fault: HttpFault | None
-) -> Json:
+def finished_response(response: Json, outcome: Outcome, waiting: dict[str, Json]) -> Json:
     """Fill in a response's outcome. `waiting` has the details of the calls that wait, by id."""
-    usage, limit = completion.usage, completion.limit or completion.refusal
+    usage, fault, limit = outcome.usage, outcome.fault, outcome.limit or outcome.refusal
     status = "failed" if fault else "incomplete" if limit else "completed"
     output = [_approval_request(id, call) for id, call in waiting.items()]
-    if completion.text or not (waiting or fault):
-        output.insert(0, _message(response, "incomplete" if fault else status, [_text_part(completion.text)]))
-    reason = "content_filter" if completion.refusal else "max_output_tokens"
+    if outcome.text or not (waiting or fault):
+        output.insert(0, _message(response, "incomplete" if fault else status, [_text_part(outcome.text)]))
+    reason = "content_filter" if outcome.refusal else "max_output_tokens"
     cached = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
     return response | {
         "status": status,

@@ -3,11 +3,10 @@
 from itertools import takewhile
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Discriminator, Field, StrictBool, Tag, field_validator
+from pydantic import BaseModel, Discriminator, Field, StrictBool, Tag, ValidationInfo, field_validator
 
-from agenthost.builtin_plugins.commands.serve.web.chat_request import MAX_MESSAGES, InputMessage, validate
 from agenthost.builtin_plugins.commands.serve.web.errors import invalid
-from agenthost.builtin_plugins.commands.serve.web.output_format import OutputFormat
+from agenthost.builtin_plugins.commands.serve.web.requests import MAX_MESSAGES, AgentRequest, InputMessage, OutputFormat
 
 
 class ApprovalResponse(BaseModel):
@@ -48,19 +47,15 @@ class _TextOptions(BaseModel):
     format: _Format | None = None
 
 
-class ResponseRequest(BaseModel):
-    """The fields of a request that are read. agent.toml decides the others, such as `tools` and `temperature`."""
-
-    model: Any = None
+class ResponseRequest(AgentRequest):
+    format_field = "text.format"
     input: list[_Item] = Field(default=[], max_length=MAX_MESSAGES, fail_fast=True)
     instructions: str | None = None
     previous_response_id: str | None = None
-    stream: bool | None = None
     background: bool | None = None
     store: bool | None = None
     text: _TextOptions | None = None
     metadata: dict[str, str] | None = Field(default=None, max_length=16)
-    tool_choice: Any = None
     conversation: Any = None
     prompt: Any = None
 
@@ -68,6 +63,12 @@ class ResponseRequest(BaseModel):
     @classmethod
     def _as_items(cls, items: object) -> object:
         return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+    @field_validator("conversation", "prompt")
+    @classmethod
+    def _refuse_stored(cls, value: object, field: ValidationInfo) -> None:
+        if value:
+            raise invalid(field.field_name, "this server has none. Use `input`, and `previous_response_id` to go on")
 
     @property
     def format(self) -> OutputFormat:
@@ -89,14 +90,3 @@ def _is_reply(item: BaseModel) -> bool:
     if isinstance(item, ItemReference):
         return item.id.startswith("msg_")
     return isinstance(item, InputMessage) and item.role == "assistant"
-
-
-def parse(body: bytes) -> ResponseRequest:
-    """Validate a request's body. A request for what the agent cannot give is refused."""
-    request = validate(ResponseRequest, body)
-    if request.tool_choice not in (None, "auto", "none"):
-        raise invalid("tool_choice", "the agent calls its own tools, and never the caller's. For JSON, use `text`")
-    if request.conversation or request.prompt:
-        param = "conversation" if request.conversation else "prompt"
-        raise invalid(param, "this server has none. Use `input`, and `previous_response_id` to go on")
-    return request

@@ -5,7 +5,7 @@ import importlib
 import itertools
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,18 +17,19 @@ from agenthost.builtin_plugins.commands._common.journal import Journal, Scope, r
 from agenthost.builtin_plugins.commands._common.queue import require_extra
 from agenthost.builtin_plugins.commands._common.tables import LocalTables, Tables, Unreachable, project_scope
 from agenthost.builtin_plugins.commands._common.waiting import Place, WaitingCalls, waiting_in
-from agenthost.builtin_plugins.commands.serve.settings import EXPIRE_DAYS
-from agenthost.builtin_plugins.commands.serve.web.chat_reply import Completion
+from agenthost.builtin_plugins.commands.serve import EXPIRE_DAYS
 from agenthost.builtin_plugins.commands.serve.web.errors import FAILED_AFTER_CALLS, HttpFault
 from agenthost.builtin_plugins.commands.serve.web.logs import ServerLog
-from agenthost.builtin_plugins.commands.serve.web.output_format import OutputFormat
+from agenthost.builtin_plugins.commands.serve.web.requests import OutputFormat
 from agenthost.builtin_plugins.commands.serve.web.responses.objects import finished_response, new_response
 from agenthost.builtin_plugins.commands.serve.web.responses.request import ResponseRequest
 from agenthost.builtin_plugins.commands.serve.web.responses.store import Record, ResponseStore
-from agenthost.builtin_plugins.commands.serve.web.running import run_prompt
+from agenthost.builtin_plugins.commands.serve.web.running import Outcome, run_prompt
+from agenthost.builtin_plugins.commands.serve.web.streaming import Write
 from agenthost.builtin_plugins.commands.serve.web.traffic import Traffic
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import Conversation, Host, Json, Usage, UsageFault, decode_message, encode_message
-from agenthost.host import explain, private_folder, ungrouped
+from agenthost.host import explain, private_folder
 
 if TYPE_CHECKING:
     from agenthost.builtin_plugins.commands._common.queue.database import Database
@@ -50,7 +51,7 @@ class Service:
     def __init__(
         self, host: Host, traffic: Traffic, log: ServerLog, tasks: TaskGroup, database: "Database | None"
     ) -> None:
-        self._host, self._traffic, self._log, self._tasks, self._database = host, traffic, log, tasks, database
+        self.host, self.traffic, self.log, self._tasks, self._database = host, traffic, log, tasks, database
         self._folder = host.folders.project / "queues" / host.config.path.name
         self._keep_seconds = EXPIRE_DAYS.get(host.config) * 24 * 3600
         if not self._keep_seconds > 0:
@@ -66,15 +67,13 @@ class Service:
         # A request fails while the database is down, but a queued run waits for it.
         self._patient = ResponseStore(patient_tables, scope), WaitingCalls(patient_tables, scope)
 
-    async def _run(
-        self, record: Record, calls: WaitingCalls, write: Callable[[str], object] | None, spent: Usage
-    ) -> None:
+    async def _run(self, record: Record, calls: WaitingCalls, write: Write | None, spent: Usage) -> None:
         """Run a response. Give the record its outcome and its conversation. `spent` is by earlier attempts."""
-        host, response, waiting = self._host, record.response, dict[str, Json]()
+        host, response, waiting = self.host, record.response, dict[str, Json]()
         conversation = Conversation(record.id, [decode_message(each) for each in record.messages])
         prompt = [decode_message(each) for each in record.prompt]
-        schema = OutputFormat.model_validate(response["text"]["format"]).answer_schema("text.format")
-        completion = Completion(record.id, model=response["model"], usage=spent)
+        schema = OutputFormat.model_validate(response["text"]["format"]).answer_schema(ResponseRequest.format_field)
+        outcome = Outcome(usage=spent)
         streamed: list[str] = []
 
         def write_and_keep(text: str) -> None:
@@ -83,24 +82,24 @@ class Service:
                 write(text)
 
         with waiting_in(Place(calls, "the service goes on", bool(self._database), self._keep_seconds, waiting)):
-            fault = await run_prompt(
-                host, self._log, prompt, conversation, schema, completion, write and write_and_keep
+            await run_prompt(
+                host, self.log, response["model"], prompt, conversation, schema, outcome, write and write_and_keep
             )
-        completion.text = "".join(streamed) or completion.text  # a stream's message is all that it has sent
-        if waiting and not completion.is_waiting:
+        outcome.text = "".join(streamed) or outcome.text  # a stream's message is all that it has sent
+        if waiting and not outcome.is_waiting:
             await calls.withdraw(record.id)
-        record.state = "waiting" if completion.is_waiting else "ended"
-        record.response = finished_response(response, completion, waiting if completion.is_waiting else {}, fault)
+        record.state = "waiting" if outcome.is_waiting else "ended"
+        record.response = finished_response(response, outcome, waiting if outcome.is_waiting else {})
         record.prompt, record.messages = [], [encode_message(host.secrets.mask(each)) for each in conversation.messages]
 
-    async def run_now(self, record: Record, write: Callable[[str], object] | None, *, store: bool) -> None:
+    async def run_now(self, record: Record, write: Write | None, *, store: bool) -> None:
         """Run a response within its request. It is stored only at its end, so it costs the database one write."""
         try:
             await self._run(record, self.calls, write, Usage())
             if store or record.state == "waiting":
                 await self.store.add(record, self._keep_seconds)
         except Unreachable as fault:
-            self._host.warn(f"responses are not being stored. {fault}")
+            self.host.warn(f"responses are not being stored. {fault}")
             if record.state != "ended":
                 message = "A call needs approval, and the run could not be stored to wait for it."
                 raise HttpFault(FAILED_AFTER_CALLS, "store_unavailable", message) from None
@@ -117,7 +116,7 @@ class Service:
             stack.callback(self._running.pop, id, None)
             while record and not record.is_finished:
                 try:
-                    stack.enter_context(self._traffic.slot(record.owner))
+                    stack.enter_context(self.traffic.slot(record.owner))
                 except HttpFault:  # there is no room, or this replica is stopping and another will take the run
                     await anyio.sleep(SLOT_SECONDS)
                     continue
@@ -143,7 +142,7 @@ class Service:
         async with self._joining:
             if self._replica is None:
                 require_extra("A background run, an Idempotency-Key or going on after an approval")
-                require_journal(self._host)
+                require_journal(self.host)
                 await anyio.to_thread.run_sync(importlib.import_module, "dbos")  # which takes a second
                 from agenthost.builtin_plugins.commands._common.queue.database import Database
                 from agenthost.builtin_plugins.commands.serve.web.responses.replica import Replica
@@ -151,13 +150,12 @@ class Service:
                 database = self._database or await anyio.to_thread.run_sync(
                     Database.local, private_folder(self._folder)
                 )
-                self._host.resources.callback(database.close)
-                replica = Replica(database, approves_all=self._host.options.yes)
-                await self._tasks.start(replica.serve, self._run_queued, self._traffic)
+                self.host.resources.callback(database.close)
+                replica = Replica(database, approves_all=self.host.options.yes)
+                await self._tasks.start(replica.serve, self._run_queued, self.traffic)
                 self._replica = replica
-                await anyio.to_thread.run_sync(
-                    replica.enqueue, await self.store.queued()
-                )  # a kill may have come between
+                stored = await self.store.queued()  # a kill may have come between storing and queueing them
+                await anyio.to_thread.run_sync(replica.enqueue, stored)
             return self._replica
 
     async def enqueue(self, record: Record) -> Record:
@@ -179,7 +177,7 @@ class Service:
         if record is None or record.state != "waiting":
             return None
         kept = {key: record.response[key] for key in ("model", "text", "instructions")}
-        response = self._host.secrets.mask(new_response(derived_id(id), asked)) | kept | {"previous_response_id": id}
+        response = self.host.secrets.mask(new_response(derived_id(id), asked)) | kept | {"previous_response_id": id}
         response["metadata"] = response["metadata"] or record.response["metadata"]
         return await self.enqueue(replace(record, id=response["id"], response=response, by=by, state="queued"))
 
@@ -198,9 +196,9 @@ class Service:
 
     async def _tick(self, sweeps: bool) -> None:
         """Act on what other processes have done: decisions and cancellations. Now and then, delete what has expired."""
-        if not (self._database or self._host.shared(LocalTables).path.exists()):
+        if not (self._database or self.host.shared(LocalTables).path.exists()):
             return
-        self._host.hook.report_waiting_calls(count=await self.calls.count(), host=self._host)
+        self.host.hook.report_waiting_calls(count=await self.calls.count(), host=self.host)
         if sweeps:
             await self.store.delete_expired()
             await self.calls.delete_expired()
@@ -212,7 +210,7 @@ class Service:
             record = await self.store.get(id)
             if record is None or record.response["status"] == "cancelled":
                 scope.cancel()
-        if self._host.options.yes:  # a run that waits was begun without it
+        if self.host.options.yes:  # a run that waits was begun without it
             return
         for call in await self.calls.decided(before=time.time() - TICK_SECONDS):  # a request goes on with its own
             await self.go_on(call.conversation, "", ResponseRequest(background=True))
@@ -222,7 +220,7 @@ class Service:
             try:
                 await self._tick(sweeps=tick % TICKS_BETWEEN_SWEEPS == 0)
             except Exception as error:  # requests that need no database must go on being served
-                self._host.warn(explain(error))
+                self.host.warn(explain(error))
             await anyio.sleep(TICK_SECONDS)
 
 
@@ -235,11 +233,9 @@ async def open_service(host: Host, traffic: Traffic, log: ServerLog, queue: str 
         from agenthost.builtin_plugins.commands._common.queue.database import Database
 
         database = Database.shared(host, queue)
-    with ungrouped():
-        async with anyio.create_task_group() as tasks:
-            service = Service(host, traffic, log, tasks, database)
-            if database:
-                await service.join_queue()
-            tasks.start_soon(service.keep_ticking)
-            yield service
-            tasks.cancel_scope.cancel()
+    async with in_background() as tasks:
+        service = Service(host, traffic, log, tasks, database)
+        if database:
+            await service.join_queue()
+        tasks.start_soon(service.keep_ticking)
+        yield service
