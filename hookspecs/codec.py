@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 _PARTS = {kind.__name__: kind for kind in get_args(Part)}
 
 
-@functools.cache
-def _type_adapter(kind: type) -> "TypeAdapter[Any]":
+@functools.lru_cache(256)
+def type_adapter(kind: Any) -> "TypeAdapter[Any]":
+    """Return pydantic's validator for a type, which is slow to build."""
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
@@ -43,7 +44,7 @@ def _decode(kind: type | None, data: Any) -> Any:
     if fields.get("structured") is not None:  # stored results may hold NaN, which JSON does not have
         fields["structured"] = json.loads(json.dumps(fields["structured"]), parse_constant=lambda _: None)
     try:
-        return _type_adapter(kind).validate_python(fields)
+        return type_adapter(kind).validate_python(fields)
     except TypeError as error:
         raise ValueError(str(error)) from None
 

@@ -83,9 +83,10 @@ class Discovery:
         self.misnamed: set[str] = set()  # tables whose source is a plugin with another id
         results = host.hook.discover(config=host.config, host=host, report=self._report)
         found = [item for result in results for item in result]
-        self.plugin_folders = [item.path for item in found if isinstance(item, Candidate)]  # of rejected ones too
+        candidates = [item for item in found if isinstance(item, Candidate)]
+        self.plugin_folders = [candidate.path for candidate in candidates]  # of rejected ones too
         self._add_server_tables()
-        self._add_plugins([item for item in found if isinstance(item, Candidate)])
+        self._add_plugins(candidates)
         self.skills = self._by_name("skills", [item for item in found if isinstance(item, Skill)])
         self.commands = self._by_name("commands", [item for item in found if isinstance(item, PromptCommand)])
         self.agents = self._by_name("agents", [item for item in found if isinstance(item, SubAgent)])
@@ -106,13 +107,7 @@ class Discovery:
     def _add_plugins(self, candidates: list[Candidate]) -> None:
         host, tables = self._host, self._host.config.plugins
         # The command line wins an id, then a table's source, then what is on by default.
-        candidates.sort(
-            key=lambda candidate: (
-                candidate.path not in host.options.plugins,
-                candidate.id is None,
-                not candidate.enabled,
-            )
-        )
+        candidates.sort(key=lambda each: (each.path not in host.options.plugins, each.id is None, not each.enabled))
         seen = set()
         for candidate in candidates:
             if candidate.path not in seen:

@@ -129,11 +129,8 @@ def merge_layers(
     lent = _only(user, restricting)
     for table in (table for table in user if (table,) in lending):
         free = {name: value for name, value in user[table].items() if name not in data.get(table, {})}
-        lent |= (
-            {table: {name: _with_absolute_files(value, user_config().parent) for name, value in free.items()}}
-            if free
-            else {}
-        )
+        if free:
+            lent[table] = {name: _with_absolute_files(value, user_config().parent) for name, value in free.items()}
     data = _merged(data, lent, joined)
 
     if data != config.data:

@@ -44,11 +44,8 @@ class OpenProject:
     def __init__(self, config: Config, extensions: Extensions, options: Options, person: Person | None) -> None:
         extensions.require_essential()
         self.config, self.options, self._person, self._loaded = config, options, person, extensions
-        self.hook, self.extensions, self.declared_settings = (
-            extensions.manager.hook,
-            extensions.infos,
-            extensions.settings,
-        )
+        self.hook = extensions.manager.hook
+        self.extensions, self.declared_settings = extensions.infos, extensions.settings
         if (options.locked or options.team_only) and config.layers.get("local"):
             self._refuse_local_changes()
         self.resources = ExitStack()

@@ -3,10 +3,11 @@
 import functools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, fields, is_dataclass, make_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from agenthost.hookspecs import (
     AgentSettings,
@@ -23,12 +24,20 @@ from agenthost.hookspecs import (
     UsageFault,
 )
 from agenthost.hookspecs._records import frozen
+from agenthost.hookspecs.codec import type_adapter
 from agenthost.host.errors import did_you_mean
 
 T = TypeVar("T")
 # The fields that the host fills in, which a file may not set.
 HOST_FIELDS = Config.__dataclass_fields__.keys() - Settings.__dataclass_fields__.keys()
 _TOML_TYPE_NAMES = {"tuple_type": "an array", "dict_type": "a table", "dataclass_type": "a table"}
+_FORMS: dict[Any, list[str]] = {  # how a value of each type is written
+    str: ["a string"],
+    bool: ["true", "false"],
+    int: ["a whole number"],
+    float: ["a number"],
+    Reference: ['{ env = "NAME" }', '{ file = "PATH" }'],
+}
 
 
 @frozen
@@ -100,13 +109,6 @@ def settings_class(base: type, declared: tuple[Setting[Any], ...]) -> type:
     return _dataclass_subclass(base.__name__, base, added)
 
 
-@functools.lru_cache(256)
-def _type_adapter(shape: Any) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(shape)
-
-
 def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] = ()) -> T:
     """Validate TOML data as an instance of `shape`, or raise a `UsageFault` that names the file and the key.
 
@@ -115,7 +117,7 @@ def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] 
     from pydantic import ValidationError
 
     try:  # as JSON, because only there does strict mode take a table for a dataclass
-        table: T = _type_adapter(cast(Any, shape)).validate_json(json.dumps(data, default=str), strict=True)
+        table: T = type_adapter(cast(Any, shape)).validate_json(json.dumps(data, default=str), strict=True)
         return table
     except ValidationError as error:
         if error.errors()[0]["type"] == "json_invalid":
@@ -127,31 +129,45 @@ def validate_table(data: Any, shape: type[T], path: Path, prefix: Sequence[str] 
         raise UsageFault(f"{path}: {message}") from None
 
 
+def _members(shape: Any) -> list[Any]:
+    """List the types that a value may have: a union's members, or else the one type. TOML has no None."""
+    if get_origin(shape) is Annotated:
+        return _members(get_args(shape)[0])
+    if get_origin(shape) in (Union, UnionType):
+        return [each for member in get_args(shape) if member is not NoneType for each in _members(member)]
+    return [shape]
+
+
+def _forms(shape: Any) -> list[str]:
+    """List the ways to write a value of this type, for a message."""
+    if get_origin(shape) is Literal:
+        return [json.dumps(choice) for choice in get_args(shape)]
+    if get_origin(shape) in (tuple, list, Sequence):
+        return ["an array of strings" if get_args(shape)[:1] == (str,) else "an array"]
+    is_file = is_dataclass(shape) and [item.name for item in fields(shape)] == ["file"]
+    return ['{ file = "PATH" }'] if is_file else _FORMS.get(shape, ["a table"])
+
+
 def _explain_error(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str], str]:
     """Turn one of pydantic's errors into the keys that lead to the value, and a message in TOML's terms."""
     keys = list(prefix)
     for step in problem["loc"]:
-        members = [member for member in get_args(shape) if member is not type(None)]
-        if get_origin(shape) not in (dict, tuple, list, None) and len(members) == 1:
-            shape = members[0]
-        if isinstance(shape, type) and is_dataclass(shape):
-            types = {item.name: item.type for item in fields(shape)}
-            if issubclass(shape, Config):
-                types = {name: kind for name, kind in types.items() if name not in HOST_FIELDS}
-            keys.append(str(step))
+        shape, *others = members = _members(shape)
+        if others:  # the step names a member of the union, and is no key
+            shape = next((member for member in members if getattr(member, "__name__", "") == step), None)
+            if not is_dataclass(shape):
+                forms = ", ".join(dict.fromkeys(form for member in members for form in _forms(member)))
+                return keys, f"`{'.'.join(keys)}` should be {' or '.join(forms.rsplit(', ', 1))}."
+            continue
+        keys.append(str(step))
+        if is_dataclass(shape):
+            hidden = HOST_FIELDS if isinstance(shape, type) and issubclass(shape, Config) else ()
+            types = {item.name: item.type for item in fields(shape) if item.name not in hidden}
             if step not in types:
                 return keys, f"unknown key `{'.'.join(keys)}`.{did_you_mean(step, types, 0)}"
             shape = types[step]
-        elif get_origin(shape) in (dict, tuple, list):
-            keys.append(str(step))
-            shape = get_args(shape)[get_origin(shape) is dict]
-        else:  # the step names a member of a union, and is no key
-            shape = next((member for member in members if member.__name__ == step), None)
-            if bool in members and Reference not in members:
-                return keys, f"`{'.'.join(keys)}` should be true, false or an array of strings."
-            if not is_dataclass(shape):
-                variable = ', { env = "NAME" }' if Reference in members else ""
-                return keys, f'`{".".join(keys)}` should be a string{variable} or {{ file = "PATH" }}.'
+        elif get_args(shape):  # a table's values, or an array's items
+            shape = get_args(shape)[get_origin(shape) in (dict, Mapping)]
     expected = _TOML_TYPE_NAMES.get(problem["type"])
     cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])
     return keys, f"`{'.'.join(keys)}`{'' if cause.startswith(' should') else ':'} {cause.strip()}."

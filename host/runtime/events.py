@@ -4,18 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
-from agenthost.hookspecs import (
-    CallDecided,
-    Delta,
-    Diagnostic,
-    Discarded,
-    Event,
-    Host,
-    Listener,
-    Phase,
-    Run,
-    Secrets,
-)
+from agenthost.hookspecs import CallDecided, Delta, Diagnostic, Discarded, Event, Host, Listener, Phase, Run, Secrets
 from agenthost.host.errors import explain
 
 _CONTEXT_LENGTH = 200  # characters of shown text that masking gets as context for the next delta
