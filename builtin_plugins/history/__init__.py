@@ -213,7 +213,7 @@ class FileStore(ConversationStore):
             data = encode_message(message)
             # Beside the message, since the first reader of this format refuses an unknown key inside one.
             beside = {"message_notes": data.pop("notes")} if "notes" in data else {}
-            self._append(conversation, message=data, **records.usage_fields(usage), **beside)
+            self._append(conversation, message=data, **beside, **records.usage_fields(usage))  # last, for `total_usage`
 
     def add_notes(self, conversation: Conversation, position: int, message: Message, usage: Usage) -> None:
         self._append(conversation, notes=message.notes, role=message.role, **records.usage_fields(usage))

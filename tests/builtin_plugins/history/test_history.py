@@ -187,3 +187,12 @@ def test_with_history_disabled_nothing_is_stored(project, model):
     project.run("run", "go")
     assert not files(project)
     assert "`history`" in project.run("run", "go", "--continue", code=2).stderr
+
+
+@pytest.mark.anyio
+async def test_a_note_about_usage_is_not_taken_for_the_usage_of_its_message(project):
+    project.configure()
+    reply = Message("assistant", (Text("hi"),), notes={"mine": {"usage": {"input_tokens": 7}}})
+    async with open_host(project.config) as host:
+        host.store.add_message(Conversation("c"), 0, reply, Usage(2, 1))
+    assert records.total_usage(files(project)[0]) == Usage(2, 1)
