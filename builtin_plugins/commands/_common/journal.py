@@ -4,14 +4,15 @@ An entry's key is its kind and its position in the conversation, since the order
 """
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.support.runs import agents_of
+from agenthost.builtin_plugins.support.tasks import set_context
 from agenthost.hookspecs import Conversation, Host, Json, Message, RequestFinished, Usage, UsageFault
 
 RESULT = "result"  # the key of the entry that ends a run
@@ -115,14 +116,9 @@ def message_count(key: str) -> int:
 SCOPE: ContextVar[Scope | None] = ContextVar("journal", default=None)
 
 
-@contextmanager
-def recording(scope: Scope) -> Iterator[None]:
+def recording(scope: Scope) -> AbstractContextManager[None]:
     """Record the requests and calls of the block in the scope's journal."""
-    token = SCOPE.set(scope)
-    try:
-        yield
-    finally:
-        SCOPE.reset(token)
+    return set_context(SCOPE, scope)
 
 
 def require_journal(host: Host) -> None:

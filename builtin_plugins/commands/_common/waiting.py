@@ -6,12 +6,12 @@ of two people or two runs that race, one wins.
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.commands._common.tables import Store
+from agenthost.builtin_plugins.support.tasks import set_context
 from agenthost.builtin_plugins.support.wording import one_line
 from agenthost.hookspecs import Json
 
@@ -117,11 +117,6 @@ class Place(NamedTuple):
 PLACE: ContextVar[Place | None] = ContextVar("waiting", default=None)
 
 
-@contextmanager
-def waiting_in(place: Place) -> Iterator[None]:
+def waiting_in(place: Place) -> AbstractContextManager[None]:
     """Have the calls of the block wait in this place, and not among the project's conversations."""
-    token = PLACE.set(place)
-    try:
-        yield
-    finally:
-        PLACE.reset(token)
+    return set_context(PLACE, place)
