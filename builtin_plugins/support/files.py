@@ -112,36 +112,31 @@ def _git_exclude_file(project: Path) -> Path | None:
 
     In a worktree or a submodule, `.git` is a file that points to the real folder.
     """
-    git = next((folder / ".git" for folder in (project, *project.parents) if (folder / ".git").exists()), None)
-    if git and git.is_file():
+    git = repository_folders(project)[0] / ".git"
+    if git.is_file():
         git = git.parent / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
-    if git and (git / "commondir").is_file():
+    if (git / "commondir").is_file():
         git /= os.fsdecode((git / "commondir").read_bytes()).strip()
-    return git / "info" / "exclude" if git and (git / "HEAD").is_file() else None
+    return git / "info" / "exclude" if (git / "HEAD").is_file() else None
 
 
 def ignore_local_files(config: Config) -> None:
-    """Make git ignore agent.local.toml and its lock file."""
-    with suppress(OSError):  # if git's files cannot be written, nothing can be committed either
-        _add_ignore_lines(config)
-
-
-def _add_ignore_lines(config: Config) -> None:
-    """Add the local files' names to .git/info/exclude, which changes no shared file.
+    """Make git ignore agent.local.toml and its lock file, through .git/info/exclude, which changes no shared file.
 
     Outside a repository they go into .gitignore, in case the folder becomes one later.
     """
-    file = _git_exclude_file(config.project)
-    if file is None and config.path == user_config():
-        return
-    file = file or config.project / ".gitignore"
-    before = file.read_bytes() if file.exists() else b""
-    names = dict.fromkeys([*_LOCAL_FILES, config.local_lock_path.name])
-    missing = "".join(f"{name}\n" for name in names if name.encode() not in before.split())
-    if missing:
-        file.parent.mkdir(exist_ok=True)
-        with file.open("ab") as opened:
-            opened.write((b"" if before[-1:] in b"\n" else b"\n") + missing.encode())
+    with suppress(OSError):  # if git's files cannot be written, nothing can be committed either
+        file = _git_exclude_file(config.project)
+        if file is None and config.path == user_config():
+            return
+        file = file or config.project / ".gitignore"
+        before = file.read_bytes() if file.exists() else b""
+        names = dict.fromkeys([*_LOCAL_FILES, config.local_lock_path.name])
+        missing = "".join(f"{name}\n" for name in names if name.encode() not in before.split())
+        if missing:
+            file.parent.mkdir(exist_ok=True)
+            with file.open("ab") as opened:
+                opened.write((b"" if before[-1:] in b"\n" else b"\n") + missing.encode())
 
 
 def refuse_newer_format(path: Path, version: int, newest: int, advice: str = "Upgrade agenthost to read it.") -> None:

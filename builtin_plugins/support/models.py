@@ -1,13 +1,17 @@
 """Works out which models a run may use, and estimates token counts. It needs no API key and sends no request."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 
-from agenthost.hookspecs import Host, Project, ProviderSpec, Setting, SubAgent
+from agenthost.hookspecs import Host, Media, Part, Project, ProviderSpec, Setting, SubAgent, Tool, ToolCall, ToolResult
 
 # `[agent] aliases`: the models that short names such as `sonnet` stand for in a sub-agent's file.
 MODEL_ALIASES: Setting[dict[str, str]] = Setting("aliases", dict[str, str], {}, on=("agent",))
 BYTES_PER_TOKEN = 4  # a rough figure, for estimates
-MEDIA_TOKENS = 1600  # likewise, for one image or document
+PART_TOKENS = 16  # for the role, id and delimiters of one part of a message
+_MEDIA_TOKENS = 1600  # for one image or document
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def declared_model(host: Project, name: str | None) -> ProviderSpec | None:
@@ -48,3 +52,18 @@ def reachable_models(host: Host, first: str | None) -> list[ProviderSpec]:
 def text_tokens(text: str) -> int:
     """Estimate the number of tokens in a text, from its size in bytes."""
     return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+
+
+def part_tokens(part: Part) -> int:
+    """Estimate the tokens of one part of a message."""
+    if isinstance(part, Media):
+        return _MEDIA_TOKENS
+    if isinstance(part, ToolResult):
+        return sum(map(part_tokens, part.parts)) + PART_TOKENS
+    text = part.name + _ENCODER.encode(part.arguments) if isinstance(part, ToolCall) else part.text
+    return text_tokens(text) + PART_TOKENS
+
+
+def tool_tokens(tools: Sequence[Tool]) -> int:
+    """Estimate the tokens of these tools' definitions."""
+    return text_tokens(json.dumps([(tool.name, tool.description, tool.input_schema) for tool in tools]))

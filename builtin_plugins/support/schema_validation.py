@@ -3,6 +3,7 @@
 jsonschema is slow to import, so import this module where it is used.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -128,6 +129,12 @@ def _check_subschemas(resource: referencing.Resource[Any], resolver: Any) -> Non
         _check_subschemas(subresource, resolver.in_subresource(subresource))
 
 
+@functools.cache  # making a class takes longer than most checks
+def _with_our_keywords(draft: Any) -> Any:
+    keywords = {"pattern": _check_pattern, "multipleOf": _check_multiple_of}
+    return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
 class Validator:
     """Validates values against a schema, in the draft that its `$schema` names or else in 2020-12."""
 
@@ -136,8 +143,7 @@ class Validator:
         self._formats = jsonschema.FormatChecker() if check_formats else None
         named = _KNOWN_DRAFT.fullmatch(str(schema.get("$schema")))
         self._draft: Any = _DRAFTS[named[1] if named else "draft/2020-12"]
-        keywords = {"pattern": _check_pattern, "multipleOf": _check_multiple_of}
-        self._class = jsonschema.validators.extend(self._draft, keywords)  # type: ignore[no-untyped-call]
+        self._class = _with_our_keywords(self._draft)
 
     def check_schema(self) -> None:
         """Raise `SchemaError` unless the schema is valid, and all that it refers to is inside it."""

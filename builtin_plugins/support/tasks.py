@@ -10,11 +10,11 @@ from anyio.abc import TaskGroup
 
 from agenthost.host import ungrouped
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 
 @contextmanager
-def set_context(variable: ContextVar[T], value: T) -> Iterator[None]:
+def set_context(variable: ContextVar[_T], value: _T) -> Iterator[None]:
     """Give a context variable this value during the block."""
     token = variable.set(value)
     try:

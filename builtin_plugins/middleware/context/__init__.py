@@ -1,12 +1,11 @@
 """Summarises old turns when a request nears the context limit, or when the provider refuses it as too long."""
 
-import json
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from agenthost.builtin_plugins.middleware.context.window import SUMMARY, Window, WindowState, note, tokens
-from agenthost.builtin_plugins.support.models import text_tokens
+from agenthost.builtin_plugins.support.models import text_tokens, tool_tokens
 from agenthost.hookspecs import (
     Compacted,
     ContextFull,
@@ -137,8 +136,7 @@ class _Fitter:
         self._state = request.state(WindowState)
         self._state.follow(request, self._host.secrets)
         if request.tools is not self._tools[0]:
-            listed = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
-            self._tools = request.tools, text_tokens(listed)
+            self._tools = request.tools, tool_tokens(request.tools)
         self._fixed_tokens = self._tools[1] + text_tokens(request.system)
 
     def _room(self, request: Request) -> int:

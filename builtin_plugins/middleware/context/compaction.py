@@ -12,15 +12,13 @@ from agenthost.builtin_plugins.middleware._thinking import without_thinking
 from agenthost.builtin_plugins.middleware.context.window import (
     DROPPED,
     OBJECTION,
-    PART_TOKENS,
     SUMMARY,
     Window,
     is_prompt,
     note,
-    part_tokens,
     tokens,
 )
-from agenthost.builtin_plugins.support.models import BYTES_PER_TOKEN, text_tokens
+from agenthost.builtin_plugins.support.models import BYTES_PER_TOKEN, PART_TOKENS, part_tokens, text_tokens
 from agenthost.hookspecs import (
     ContextFull,
     Json,

@@ -11,38 +11,23 @@ from dataclasses import replace
 from typing import Any
 
 from agenthost.builtin_plugins.middleware._cursor import MessageCursor
-from agenthost.builtin_plugins.support.models import MEDIA_TOKENS, text_tokens
+from agenthost.builtin_plugins.support.models import part_tokens
 from agenthost.hookspecs import (
     MASK_PATTERN,
     OLD_MASK,
     Json,
-    Media,
     Message,
-    Part,
     Request,
     Secrets,
-    ToolCall,
     ToolResult,
     decode_message,
     encode_message,
 )
 
-PART_TOKENS = 16  # for a part's role, id and delimiters
 SUMMARY, DROPPED = "summary", "dropped"  # keys in the `notes` of the messages that stand for what is left out
 OBJECTION = "objection"  # a key in the `notes` of a message that sent the model back to work, as a Stop hook does
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
 NOTE = "context"
 VERSION = 1
-
-
-def part_tokens(part: Part) -> int:
-    """Estimate the tokens of one part of a message."""
-    if isinstance(part, Media):
-        return MEDIA_TOKENS
-    if isinstance(part, ToolResult):
-        return sum(map(part_tokens, part.parts)) + PART_TOKENS
-    text = part.name + _ENCODER.encode(part.arguments) if isinstance(part, ToolCall) else part.text
-    return text_tokens(text) + PART_TOKENS
 
 
 def tokens(messages: Iterable[Message]) -> int:

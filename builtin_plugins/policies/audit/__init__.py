@@ -6,7 +6,7 @@ A call that cannot be logged does not run.
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agenthost.hookspecs import AccessRefused, Event, Host, Run, Setting, Table, hookimpl
+from agenthost.hookspecs import Event, Host, Run, Setting, Table, hookimpl
 
 if TYPE_CHECKING:
     from agenthost.builtin_plugins.policies.audit.log import AuditLog
@@ -40,9 +40,7 @@ def before_start(host: Host) -> None:
 
 @hookimpl
 def observe(event: Event, run: Run | None, host: Host) -> None:
-    if isinstance(event, AccessRefused) and "audit" in host.config.extensions:
-        host.shared(_new_audit_log).record_refusal(event)
-    elif run and "audit" in host.config.extensions:
+    if "audit" in host.config.extensions:
         host.shared(_new_audit_log).record(event, run)
 
 

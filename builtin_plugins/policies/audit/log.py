@@ -51,16 +51,18 @@ class AuditLog:
         self._path = path
         self.flush()
 
-    def record(self, event: Event, run: Run) -> None:
-        """Log a call's start, decision or result. A call that ends with no decision is logged as refused."""
-        decided = run.state(_DecidedCalls)
+    def record(self, event: Event, run: Run | None) -> None:
+        """Log a call's start, decision or result, or a sandbox's refusal. A call with no decision counts as refused."""
+        decided = run.state(_DecidedCalls) if run else set()
         match event:
-            case CallStarted(call, conversation):
+            case AccessRefused(plugin, access, target):  # a server's connections belong to no one call
+                self._write("refusal", ToolCall("", "", {}), plugin=plugin, access=access, target=target)
+            case CallStarted(call, conversation) if run:
                 self._write("call", call, conversation=conversation, arguments=call.arguments)
             case CallDecided(call, allowed, reason):
                 decided.add(call.id)
                 self._write("decision", call, allowed=allowed, reason=reason, arguments=call.arguments)
-            case CallFinished(call, result, seconds):
+            case CallFinished(call, result, seconds) if run:
                 error = result.text[:MAX_ERROR_LENGTH] if result.is_error else None
                 if call.id not in decided:  # withheld, unknown, malformed, or cancelled at the prompt
                     reason = error or "an extension answered in the tool's place"
@@ -80,10 +82,6 @@ class AuditLog:
                 self.flush()
             except StopRun as failure:  # the next step stops the run, unless the line can be written by then
                 self._host.warn(str(failure))
-
-    def record_refusal(self, event: AccessRefused) -> None:
-        """Log what a sandbox refused. A server's connections belong to no one call, so the entry names none."""
-        self._write("refusal", ToolCall("", "", {}), plugin=event.plugin, access=event.access, target=event.target)
 
     def require_written(self) -> None:
         """Retry the lines that could not be written, and raise `StopRun` if that fails again."""

@@ -3,7 +3,6 @@
 A request whose provider gives no token counts is charged by an estimate.
 """
 
-import json
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,30 +11,23 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from agenthost.builtin_plugins.policies.budget.settings import BUDGET, Budget
-from agenthost.builtin_plugins.support.models import MEDIA_TOKENS, reachable_models, text_tokens
+from agenthost.builtin_plugins.support.models import part_tokens, reachable_models, text_tokens, tool_tokens
 from agenthost.builtin_plugins.support.runs import group_state
 from agenthost.builtin_plugins.support.wording import cost_text
 from agenthost.hookspecs import (
     Host,
     Incomplete,
-    Media,
-    Message,
     Model,
-    Part,
     ProviderSpec,
     Reply,
     Request,
     Run,
     StopRun,
     Stream,
-    ToolCall,
-    ToolResult,
     Usage,
     UsageFault,
     WrapperModel,
 )
-
-MESSAGE_TOKENS = 4  # the overhead of each message: its role and its delimiters
 
 
 class BudgetReached(Incomplete, StopRun):
@@ -158,28 +150,12 @@ async def within_budget(host: Host, run: Run) -> AsyncIterator[None]:
         del host.shared(_ledgers)[run]
 
 
-def _part_tokens(part: Part) -> int:
-    """Estimate the tokens of one part of a message."""
-    if isinstance(part, ToolCall):
-        return text_tokens(part.name + json.dumps(part.arguments))
-    if isinstance(part, ToolResult):
-        return sum(map(_part_tokens, part.parts))
-    return MEDIA_TOKENS if isinstance(part, Media) else text_tokens(part.text)
-
-
-def _message_tokens(message: Message) -> int:
-    return MESSAGE_TOKENS + sum(map(_part_tokens, message.parts))
-
-
 class _RecordingStream:
     """Keeps a copy of the streamed text, to estimate the cost of a reply that breaks off without counts."""
 
     def __init__(self, inner: Stream) -> None:
-        self._inner = inner
+        self._inner, self.sent, self.discard = inner, inner.sent, inner.discard
         self.deltas: list[str] = []
-
-    def sent(self) -> None:
-        self._inner.sent()
 
     def text(self, delta: str) -> None:
         self.deltas.append(delta)
@@ -188,9 +164,6 @@ class _RecordingStream:
     def reasoning(self, delta: str) -> None:
         self.deltas.append(delta)
         self._inner.reasoning(delta)
-
-    def discard(self, reason: str) -> None:
-        self._inner.discard(reason)
 
 
 class BudgetedModel(WrapperModel):
@@ -218,12 +191,12 @@ class BudgetedModel(WrapperModel):
             usage = reply.usage
             if not usage.input_tokens:
                 host.warn(f"{spec.name}/{spec.model} reports no token counts, so the budget goes by an estimate.")
-                usage = self._estimate(request, usage.output_tokens or _message_tokens(reply.message))
+                usage = self._estimate(request, usage.output_tokens or sum(map(part_tokens, reply.message.parts)))
             ledger.charge(usage)
         return reply
 
     def _estimate(self, request: Request, output_tokens: int) -> Usage:
         """Estimate the tokens and the cost of a request for which the provider gave no counts."""
-        tools = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in request.tools])
-        usage = Usage(text_tokens(request.system + tools) + sum(map(_message_tokens, request.messages)), output_tokens)
+        in_messages = sum(part_tokens(part) for message in request.messages for part in message.parts)
+        usage = Usage(text_tokens(request.system) + tool_tokens(request.tools) + in_messages, output_tokens)
         return replace(usage, cost_usd=self._host.hook.price_request(spec=self._spec, usage=usage, host=self._host))

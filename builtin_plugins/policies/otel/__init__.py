@@ -71,9 +71,8 @@ def _metrics(host: Host) -> "Metrics | None":
 async def _observed_run(run: Run, host: Host) -> AsyncIterator[None]:
     """Trace a run, and count it unless it is a sub-agent's."""
     spans, metrics = host.shared(_start)
-    async with spans.traced_run(run):
-        with nullcontext() if run.parent else metrics.measured_run():
-            yield
+    with spans.traced_run(run), nullcontext() if run.parent else metrics.measured_run():
+        yield
 
 
 @hookimpl

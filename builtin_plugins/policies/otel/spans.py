@@ -7,8 +7,8 @@ Prompts, replies and results are masked first, and then truncated for collectors
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -130,13 +130,11 @@ class Spans:
                 self._fail(span, type(root_cause(error)).__name__, explain(error))
                 raise
 
-    @asynccontextmanager
-    async def traced_run(self, run: Run) -> AsyncIterator[None]:
+    def traced_run(self, run: Run) -> AbstractContextManager[Span]:
         agents, (provider, _, model) = agents_of(run.conversation.id), (run.model or "").partition("/")
         name = agents[-1] if agents else self._host.config.project.name
         attributes = {"gen_ai.agent.name": name, "gen_ai.request.model": model, **_provider_attributes(provider)}
-        with self._span("invoke_agent", name, SpanKind.INTERNAL, run, attributes):
-            yield
+        return self._span("invoke_agent", name, SpanKind.INTERNAL, run, attributes)
 
     def traced_model(self, spec: ProviderSpec, inner: Model) -> Model:
         return _TracedModel(inner, spec, self)
