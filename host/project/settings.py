@@ -156,6 +156,7 @@ def _explain_error(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[lis
         if others:  # the step names a member of the union, and is no key
             shape = next((member for member in members if getattr(member, "__name__", "") == step), None)
             if not is_dataclass(shape):
+                members = [float if member is int and float in members else member for member in members]
                 forms = ", ".join(dict.fromkeys(form for member in members for form in _forms(member)))
                 return keys, f"`{'.'.join(keys)}` should be {' or '.join(forms.rsplit(', ', 1))}."
             continue
