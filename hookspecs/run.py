@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Protocol, Self, TypeVar
 
@@ -112,6 +113,12 @@ class Run(Protocol):
         """Store JSON data in the `notes` of the conversation's last message, where a later process finds it.
 
         `name` is the extension's. `usage` is what the note took to make, and adds to the conversation's.
+        """
+
+    def keep_pending(self, call: ToolCall) -> AbstractContextManager[None]:
+        """Leave one of the model's calls pending if the run ends within the block, even by a kill.
+
+        A run that goes on with no prompt then makes the call again, so it must be safe to repeat.
         """
 
     def emit(self, event: Event) -> None:

@@ -52,7 +52,7 @@ class Tool:
     aliases: tuple[str, ...] = ()
     argument_aliases: Mapping[str, str] = field(default_factory=dict)  # by the tool's own names
     # For an extension's tool that acts only through `Host.call` and `Host.run`, with the same call ids each time. After
-    # a wait for approval its call is made again, and what had happened within it is replayed from the journal.
+    # a wait for approval, a stop or a kill its call is made again, and its earlier calls are answered by the journal.
     resumable: bool = False
 
     @property

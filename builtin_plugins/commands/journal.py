@@ -2,15 +2,21 @@
 
 A batch's row and a queued response are recorded whole. Any other run is resumed from its conversation, so only what
 happens within a call is recorded, such as a sub-agent's work. If that call has to wait, its entries go into the notes.
+A program's entries also go into a file while it runs, so that it can go on after a kill.
 """
 
-from collections.abc import Generator
+import os
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+
+import anyio
 
 from agenthost.builtin_plugins.commands._common.journal import (
     NOTE,
     SCOPE,
+    FileJournal,
     Journal,
     Scope,
     encode_usage,
@@ -21,8 +27,10 @@ from agenthost.builtin_plugins.support.runs import parent_of
 from agenthost.hookspecs import (
     ApprovalNeeded,
     Event,
+    Fault,
     Handler,
     Host,
+    Json,
     Model,
     OpenModel,
     Reply,
@@ -43,7 +51,7 @@ from agenthost.hookspecs import (
     hookimpl,
     wrap_model,
 )
-from agenthost.host import explain, root_cause
+from agenthost.host import explain, root_cause, short_hash, write_atomically
 
 UNKNOWN_OUTCOME = "The run ended during this call. Its outcome is unknown, and it was not run again."
 
@@ -96,14 +104,50 @@ async def _replay_or_call(handler: Handler, scope: Scope, tool: Tool, host: Host
     await journal.wait_until_saved()
     try:
         result = await handler(call)
-    except Exception as error:
-        if not isinstance(root_cause(error), StopRun):
+    except BaseException as error:
+        if isinstance(error, Exception) and not isinstance(root_cause(error), StopRun):
             keep_masked(ToolResult.of(call, explain(error), is_error=True))
         elif writes and scope.call not in journal.started:
             journal.add(key, None)
         raise
     keep_masked(result)
     return result
+
+
+def _journal_file(host: Host, conversation: str) -> Path:
+    return host.folders.project / "journals" / f"{short_hash(conversation)}.jsonl"
+
+
+def _note_entries(run: Run, entries: Json) -> None:
+    run.annotate(NOTE, noted_entries(run.conversation.messages[-1:]) | entries)
+
+
+async def _call_with_file(handler: Handler, scope: Scope, run: Run, host: Host, call: ToolCall) -> ToolResult:
+    """Run a resumable call so that it can go on however the run ends.
+
+    While the reply's note says that the file is in use, only the file knows what the call has done.
+    """
+    path, in_use = _journal_file(host, run.conversation.id), f"file {scope.call}"
+    earlier = scope.journal.earlier
+    if earlier.get(in_use):
+        try:
+            earlier = earlier | FileJournal.read(path)
+        except (OSError, ValueError, LookupError, TypeError):
+            raise Fault(UNKNOWN_OUTCOME) from None
+        _note_entries(run, earlier | {in_use: False})  # before the file is emptied
+    write_atomically(path, "")
+    _note_entries(run, {in_use: True})
+    try:
+        with path.open("ab") as file, run.keep_pending(call):
+            journal = FileJournal(earlier, file)
+            try:
+                with recording(scope._replace(journal=journal)):
+                    return await handler(call)
+            except BaseException:
+                _note_entries(run, journal.entries_of_call(scope.call) | {in_use: False})
+                raise
+    finally:
+        path.unlink(missing_ok=True)
 
 
 async def _call(handler: Handler, tool: Tool, run: Run, host: Host, call: ToolCall) -> ToolResult:
@@ -117,12 +161,14 @@ async def _call(handler: Handler, tool: Tool, run: Run, host: Host, call: ToolCa
         outer.journal.earlier = noted_entries(last) | outer.journal.earlier
     position = f"{outer.position(run.conversation)}/{call.id}"
     scope = Scope(outer.journal, position, can_wait, can_wait and tool.is_resumable)
+    if tool.resumable and can_wait and host.store and not recorded and os.access(host.folders.project, os.W_OK):
+        return await _call_with_file(handler, scope, run, host, call)
     try:
         with recording(scope):
             return await (_replay_or_call(handler, scope, tool, host, call) if recorded else handler(call))
     except ApprovalNeeded as needed:
         if is_outermost and needed.is_waiting:
-            run.annotate(NOTE, noted_entries(run.conversation.messages[-1:]) | scope.journal.entries_of_call(position))
+            _note_entries(run, scope.journal.entries_of_call(position))
         raise
 
 
@@ -142,6 +188,11 @@ def before_step(call: ToolCall | None) -> None:
     scope = SCOPE.get()
     if scope and call:
         scope.journal.started.add(scope.call)
+
+
+@hookimpl(optionalhook=True)
+def forget_conversation(id: str, host: Host) -> Callable[[], Awaitable[None]]:
+    return partial(anyio.Path(_journal_file(host, id)).unlink, missing_ok=True)
 
 
 @hookimpl

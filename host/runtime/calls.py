@@ -9,10 +9,8 @@ import anyio
 
 from agenthost.hookspecs import ApprovalNeeded, CallFinished, CallStarted, Fault, StopRun, Tool, ToolCall, ToolResult
 from agenthost.host.errors import did_you_mean, explain, root_cause, ungrouped
-from agenthost.host.runtime.gate import PENDING
-from agenthost.host.runtime.run import AgentRun
+from agenthost.host.runtime.run import INTERRUPTED, AgentRun, pending_result
 
-INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
 SKIPPED = "The call did not run: the run ended before its turn."
 
 
@@ -74,14 +72,11 @@ async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], o
         result = result or ToolResult.of(call, INTERRUPTED, is_error=True)
         if call.id in run.unstarted:
             run.unstarted.remove(call.id)
-            result = _pending(call, SKIPPED if result.text == INTERRUPTED else result.text)
+            result = pending_result(call, SKIPPED if result.text == INTERRUPTED else result.text)
+        elif call.id in run.repeatable:
+            result = pending_result(call, result.text)
         keep(result)
         run.emit(CallFinished(call, result, time.monotonic() - began))
-
-
-def _pending(call: ToolCall, why: str) -> ToolResult:
-    """Make the result of a call that never started, and that a later run may still make."""
-    return replace(ToolResult.of(call, why, is_error=True), structured=PENDING)
 
 
 def _count_concurrent(run: AgentRun, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> int:
@@ -128,7 +123,7 @@ async def run_in_order(run: AgentRun, calls: Mapping[int, ToolCall], keep: Calla
                 raise unapproved[0]
     finally:
         for key in waiting:
-            keep(key, _pending(calls[key], SKIPPED))
+            keep(key, pending_result(calls[key], SKIPPED))
         for key in waiting:
             run.emit(CallStarted(calls[key]))
-            run.emit(CallFinished(calls[key], _pending(calls[key], SKIPPED), 0))
+            run.emit(CallFinished(calls[key], pending_result(calls[key], SKIPPED), 0))

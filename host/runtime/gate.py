@@ -19,9 +19,8 @@ from agenthost.hookspecs import (
     hookimpl,
 )
 from agenthost.host.errors import explain
-from agenthost.host.runtime.run import AgentRun
+from agenthost.host.runtime.run import PENDING, AgentRun
 
-PENDING = {"agenthost": "pending"}  # as a result's `structured`: the call never started, so a later run may make it
 NO_APPROVAL = "No approval extension is loaded, so no tool may run. Check `[extensions] disable`, or install one."
 
 

@@ -26,10 +26,10 @@ from agenthost.hookspecs import (
     UsageFault,
     mask_for,
 )
-from agenthost.host.runtime.calls import INTERRUPTED, run_in_order
+from agenthost.host.runtime.calls import run_in_order
 from agenthost.host.runtime.events import EventStream
-from agenthost.host.runtime.gate import NO_APPROVAL, PENDING
-from agenthost.host.runtime.run import AgentRun
+from agenthost.host.runtime.gate import NO_APPROVAL
+from agenthost.host.runtime.run import INTERRUPTED, PENDING, AgentRun
 
 
 def _without_invocations(message: Message) -> Message:

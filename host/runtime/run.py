@@ -8,12 +8,32 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from agenthost.hookspecs import Conversation, Diagnostic, Event, Host, Listener, Person, Tool, Usage
+from agenthost.hookspecs import (
+    Conversation,
+    Diagnostic,
+    Event,
+    Host,
+    Listener,
+    Person,
+    StopRun,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from agenthost.host.errors import root_cause
 from agenthost.host.runtime.events import EventBus
 
 T = TypeVar("T")
 # A task that outlives the run that started it, such as a server's, sets this to None.
 CURRENT_RUN: ContextVar["AgentRun | None"] = ContextVar("run", default=None)
+PENDING = {"agenthost": "pending"}  # as a result's `structured`: a later run may still make the call
+INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
+
+
+def pending_result(call: ToolCall, why: str) -> ToolResult:
+    """Make the result of a call that a later run may still make."""
+    return replace(ToolResult.of(call, why, is_error=True), structured=PENDING)
 
 
 class _Warnings(set[Event]):
@@ -33,6 +53,7 @@ class AgentRun:
     only: Collection[str] | None = None  # globs of the tools that it may use
     model: str | None = None
     unstarted: set[str] = field(default_factory=set)  # ids of the calls that had not begun when the run ended
+    repeatable: set[str] = field(default_factory=set)  # and of those that had, but can be made again
     is_active: bool = False
     is_direct: bool = False
 
@@ -70,6 +91,17 @@ class AgentRun:
         self.conversation.usage += usage
         if store:
             store.add_notes(self.conversation, len(messages) - 1, self.host.secrets.mask(messages[-1]), usage)
+
+    @contextmanager
+    def keep_pending(self, call: ToolCall) -> Iterator[None]:
+        if self.host.store:  # the call's real result replaces this one
+            self.host.store.add_result(self.conversation, pending_result(call, INTERRUPTED))
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception) or isinstance(root_cause(error), StopRun):
+                self.repeatable.add(call.id)
+            raise
 
     def emit(self, event: Event) -> None:
         if self.events.admit(event, self.state(_Warnings)):

@@ -4,16 +4,22 @@ An entry's key is its kind and its position in the conversation, since the order
 """
 
 import asyncio
+import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+from agenthost.builtin_plugins.support.files import refuse_newer_format
+from agenthost.builtin_plugins.support.json_data import load_json
 from agenthost.builtin_plugins.support.runs import agents_of
 from agenthost.hookspecs import Conversation, Host, Json, Message, RequestFinished, Usage, UsageFault
 
+MAX_DEPTH = 400  # of a checkpoint, which must have room for a deeply nested result inside it
 RESULT = "result"  # the key of the entry that ends a run
 NOTE = "journal"  # the note of a reply in which a call waits. It holds the entries that the call goes on from
 Checkpoint = tuple[Json, Callable[[], object]]  # entries, and what to call once they are in the database
@@ -92,6 +98,33 @@ class Journal:
         self.usage += event.usage
         self.model = event.model if is_own and not event.error else self.model
         self.add("spent", {"usage": encode_usage(self.usage), "model": self.model})
+
+
+class FileJournal(Journal):
+    """A journal that appends each checkpoint to a file, for a run that has no queue."""
+
+    VERSION = 1
+
+    def __init__(self, entries: Json, file: BinaryIO) -> None:
+        super().__init__(entries)
+        self._file = file
+
+    @classmethod
+    def read(cls, path: Path) -> Json:
+        """Return a file's entries. A last line that a kill cut short is dropped: nothing had acted on it yet."""
+        entries: Json = {}
+        for line in path.read_bytes().split(b"\n")[:-1]:
+            checkpoint = load_json(line, max_depth=MAX_DEPTH)
+            refuse_newer_format(path, checkpoint["version"], cls.VERSION)
+            entries |= checkpoint["entries"]
+        return entries
+
+    def save(self, key: str, value: Any) -> None:
+        self.add(key, value)
+        self._file.write(json.dumps({"version": self.VERSION, "entries": self._unsaved}).encode() + b"\n")
+        self._file.flush()
+        os.fsync(self._file.fileno())  # or after a power cut, a write would seem not to have begun
+        self._unsaved = {}
 
 
 class Scope(NamedTuple):

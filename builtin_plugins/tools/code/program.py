@@ -23,7 +23,7 @@ import pydantic_monty as monty
 from agenthost.builtin_plugins.support.json_data import load_json
 from agenthost.builtin_plugins.support.wording import count_text
 from agenthost.builtin_plugins.tools.code.signatures import functions_of, signature, stubs
-from agenthost.hookspecs import Fault, Host, Run, Tool, ToolCall, ToolResult
+from agenthost.hookspecs import ApprovalNeeded, Fault, Host, Run, StopRun, Tool, ToolCall, ToolResult
 from agenthost.host import ungrouped
 
 MAX_SECONDS = 5  # of the program's own computing, and not of its calls
@@ -88,6 +88,10 @@ class _Driver:
         self._now: datetime | None = None
         self.succeeded: Counter[str] = Counter()
         self.failed: Counter[str] = Counter()
+
+    def describe_progress(self) -> str:
+        """Tell the model which calls it must not make again."""
+        return f"These calls had succeeded, and stay done: {_counts_text(self.succeeded) or 'none'}."
 
     def _new_call(self, name: str, arguments: dict[str, Any]) -> ToolCall:
         return ToolCall(f"{self._call.id}.{next(self._numbers)}", name, arguments)
@@ -258,8 +262,12 @@ async def run_program(host: Host, run: Run, clock: str, call: ToolCall) -> ToolR
             error = _as_text(failure.display())
         except (monty.MontyError, _OverLimit) as failure:
             error = f"The program was ended. {failure}"
-    if error:  # the model must know which calls not to make again
-        ending = [error, f"These calls had succeeded, and stay done: {_counts_text(driver.succeeded) or 'none'}."]
+        except (StopRun, anyio.get_cancelled_exc_class()) as stop:
+            if not isinstance(stop, ApprovalNeeded):  # whose text is a question for a person
+                stop.add_note(driver.describe_progress())
+            raise
+    if error:
+        ending = [error, driver.describe_progress()]
     else:
         failures = _counts_text(driver.failed)
         ending = ["" if value is None else _as_text(value), failures and f"[These calls failed: {failures}.]"]

@@ -1,6 +1,7 @@
 """code__run: programs that call tools."""
 
 import random
+import re
 import signal
 import sys
 from importlib.util import find_spec
@@ -168,33 +169,82 @@ def test_a_program_that_waits_at_every_write_repeats_none(project, model, seed):
 
 KILLER = """
 import os, signal
-from agenthost.hookspecs import CallFinished, hookimpl
-finished = []
+from agenthost.hookspecs import CallFinished, CallStarted, hookimpl
+steps = []
 @hookimpl
 def observe(event):
-    if isinstance(event, CallFinished) and event.call.name.startswith("t__"):
-        finished.append(event)
-        if len(finished) == int(os.environ.get("KILL_AFTER", 0)):
+    if isinstance(event, CallStarted | CallFinished) and event.call.name.startswith("t__"):
+        steps.append(event)
+        if len(steps) == int(os.environ.get("KILL_AT", 0)):
             os.kill(os.getpid(), signal.SIGKILL)
 """
+
+
+STOPPER = """
+import os
+from agenthost.hookspecs import Interrupted, hookimpl
+@hookimpl
+def before_step(call):
+    if call and call.arguments.get("id") == int(os.environ.get("STOP_AT", 0)):
+        raise Interrupted("Interrupted.")
+"""
+
+
+def kill_at(step):
+    return {"KILL_AT": str(step)}
 
 
 @pytest.mark.parametrize("seed", range(2, 5))
 def test_a_batch_that_is_killed_within_a_program_goes_on_and_repeats_no_write(project, model, seed):
     find_spec("dbos") or missing("the extra `batch` is not installed")
     code, ids = writing_program(seed)
-    code = code.replace("await asyncio", "try:\n    await asyncio").replace(
-        "))\n", "))\nexcept RuntimeError:\n    pass\n"
-    )
+    # The last write's result may not have reached the database yet, and its outcome is then unknown.
+    code = re.sub("(?m)^await .*", r"try:\n    \g<0>\nexcept RuntimeError:\n    pass", code)
     configure(project, model.call("code__run", {"code": code}).say("Done."))
     project.install("killer", KILLER), project.write("rows.jsonl", '{"prompt": "Go."}\n')
     batch = "batch", "rows.jsonl", "-o", "out.jsonl", "--yes"
-    project.run(
-        *batch, env={"KILL_AFTER": str(random.Random(seed).randint(1, code.count("t__")))}, code=-signal.SIGKILL
-    )
+    project.run(*batch, env=kill_at(random.Random(seed).randint(1, 2 * code.count("t__"))), code=-signal.SIGKILL)
     project.run(*batch)
     assert model.results()[0].startswith("finished") and len(model.requests) == 2
     assert_each_written_once(project, ids)
+
+
+@pytest.mark.parametrize("seed", range(5, 9))
+def test_a_run_that_is_killed_again_and_again_within_a_program_repeats_no_write(project, model, seed):
+    (code, ids), rng = writing_program(seed), random.Random(seed)
+    configure(project, model.call("code__run", {"code": code}).say("Done."))
+    project.install("killer", KILLER)
+    for words in (["Go."], ["--continue"], ["--continue"]):
+        killed = project.run("run", "--yes", *words, env=kill_at(rng.randint(1, 2 * code.count("t__"))), code=None)
+        assert killed.returncode == -signal.SIGKILL
+    assert project.run("run", "--yes", "--continue").stdout == "Done.\n"
+    assert model.results() == ["finished"] and len(model.requests) == 2
+    assert_each_written_once(project, ids)
+    assert not list(project.state.rglob("journals/*"))
+
+
+CLOSE_THREE = "for id in (1, 2, 3):\n    await t__close_ticket(id=id, note='n')\n'finished'"
+
+
+def test_a_program_that_was_stopped_goes_on_or_tells_the_model_how_far_it_got(project, model):
+    configure(project, model.call("code__run", {"code": CLOSE_THREE}).say("Stopped."))
+    project.install("stopper", STOPPER)
+    project.run("run", "--yes", "Go.", env={"STOP_AT": "2"}, code=130)
+    project.run("run", "--yes", "--continue", env={"STOP_AT": "3"}, code=130)
+    project.run("run", "--yes", "--continue", "Never mind.")
+    assert "stay done: t__close-ticket 2 times" in model.results()[0]
+    assert_each_written_once(project, [1, 2])
+
+
+def test_a_killed_program_whose_journal_is_gone_is_not_run_again(project, model):
+    configure(project, model.call("code__run", {"code": CLOSE_THREE}).say("Done."))
+    project.install("killer", KILLER)
+    project.run("run", "--yes", "Go.", env=kill_at(2), code=-signal.SIGKILL)
+    (journal,) = project.state.rglob("journals/*")
+    journal.unlink()
+    project.run("run", "--yes", "--continue")
+    assert "outcome is unknown" in model.results()[0]
+    assert_each_written_once(project, [1])
 
 
 def test_a_case_replays_a_program_and_sees_its_calls(project, model):
