@@ -32,6 +32,7 @@ class Workload:
     metrics: tuple[str, ...]
     calls: int = 1
     tools: int = 1
+    pace: float = 0  # seconds that the model takes for each reply
     node_servers: int = 0
     ci: bool = False  # as in a CI job: servers come by npx, and agenthost runs --locked with nothing remembered
     running: bool = False  # agenthost is already running, and the others start as usual
@@ -44,6 +45,7 @@ class Workload:
 
 WORKLOADS = {
     "one": Workload(("first_ms", "wall_ms", "host_mb")),
+    "paced": Workload(("own_ms",), pace=1),
     "running": Workload(("serve_ms", "acp_ms"), running=True),
     "twenty": Workload(("first_ms", "wall_ms", "tree_mb"), node_servers=19),
     "ci": Workload(("first_ms", "wall_ms", "tree_mb"), node_servers=9, ci=True),
@@ -55,7 +57,8 @@ WORKLOADS = {
 def run_once(workload: Workload, name: str, launch: Launch, model: Model) -> Figures:
     if workload.running and name == "agenthost":
         return run_running(launch, model, workload.calls)
-    figures = run(launch, model, workload.calls, memory=any(metric.endswith("_mb") for metric in workload.metrics))
+    memory = any(metric.endswith("_mb") for metric in workload.metrics)
+    figures = run(launch, model, workload.calls, memory, workload.pace)
     return dict.fromkeys(workload.metrics, figures["first_ms"]) if workload.running else figures
 
 

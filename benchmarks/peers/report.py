@@ -10,6 +10,7 @@ Json = dict[str, Any]
 TITLES = {
     "first_ms": "first request, ms",
     "wall_ms": "whole run, ms",
+    "own_ms": "whole run less the model's time, ms",
     "serve_ms": "first request by `serve --http`, ms",
     "acp_ms": "first request by `acp`, ms",
     "host_mb": "memory of the host, MB",

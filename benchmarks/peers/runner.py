@@ -100,17 +100,18 @@ def check(script: Script, output: str) -> None:
         raise Failed("the answer was not printed")
 
 
-def run(launch: Launch, model: Model, calls: int, memory: bool) -> Figures:
+def run(launch: Launch, model: Model, calls: int, memory: bool, pace: float = 0) -> Figures:
     """The figures of one conversation, from a new process."""
     peak = Memory()
     sample = peak.sample if memory else lambda: None
-    script = model.script = Script(calls, on_request=sample)
+    script = model.script = Script(calls, on_request=sample, pace=pace)
     started, ended, output = execute(launch, sample)
     check(script, output)
     first, last = script.requests[0], script.requests[-1]
     figures = {
         "first_ms": (first.arrival - started) * 1e3,
         "wall_ms": (ended - started) * 1e3,
+        "own_ms": (ended - started - script.waited) * 1e3,
         "request_kb": first.size / 1e3,
     }
     if memory:
