@@ -26,7 +26,7 @@ _CALL = re.compile(
     re.MULTILINE,
 )
 _ASKS_TO_SEE = re.compile(r"\b(examples?|syntax|format|show|list|explain|looks? like)\b|(?<!\.)\bjson\b", re.IGNORECASE)
-_SAYS_EXAMPLE = re.compile(r".{0,60}\bexample\b.{0,200}", re.IGNORECASE | re.DOTALL)
+_SAYS_EXAMPLE = re.compile(r"\W*example\W*", re.IGNORECASE)  # a weak model uses the word in any excuse
 
 
 def _since_prompt(messages: Sequence[Message]) -> Sequence[Message]:

@@ -34,6 +34,8 @@ _WRAPPERS = re.compile(
 _NAME_THEN_JSON = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)(?:\[ARGS\])?)\s*(?=\{)")
 _ELEMENT = re.compile(r'<(function|invoke)(?:=| name=")([\w.-]+)"?>(?!\s*\{)(.*?)</\1>', re.DOTALL)
 _PARAMETER = re.compile(r'\s*<parameter(?:=| name=")([^">\n]+)"?>\n?(.*?)\n?</parameter>\s*', re.DOTALL)
+# Models borrow the tag in which their template lists the tools. It may hold definitions, so it is no call's markup.
+_IN_TOOLS_TAG = re.compile(r"<tools>(.*)</tools>", re.DOTALL)
 _PYTHONIC = re.compile(r"\[?([\w-]+)\((?:\w+=.*)?\)\]?", re.DOTALL)
 _NAMED_IN_CALL = re.compile(
     r'"name": ?"([\w-]+)",\s*"(?:arg|param|input)|^(?:print\()?([\w-]+)\(|^Action: ([\w-]+)$', re.MULTILINE
@@ -143,6 +145,8 @@ def is_invented(name: str, tools: Mapping[str, Tool]) -> bool:
 
 def _bare_calls(text: str, tools: Mapping[str, Tool]) -> list[ToolCall]:
     """Parse JSON without markup as calls, if it has a call's keys, names or invents tools and is no definition."""
+    if tagged := _IN_TOOLS_TAG.fullmatch(text):
+        text = tagged[1].strip()
     text = with_json_spelling(text) if text.startswith(("{'", "[{'")) else text  # as some templates list the tools
     calls = _parse_calls(text) if text.startswith(("{", "[")) and re.search('"(argument|parameter)s"', text) else []
     for call in calls:

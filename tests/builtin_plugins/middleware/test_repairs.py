@@ -135,6 +135,17 @@ def test_an_example_of_a_call_stays_the_answer_with_a_warning(project, model, ba
     assert done.stdout.strip() == FENCED and "did not run" in done.stderr
 
 
+def test_an_excuse_that_has_the_word_example_is_no_success(project, model, base):
+    model.say(FENCED).say("EXAMPLE. I cannot call tools here.")
+    assert decided(run(project, code=3)) == []
+
+
+def test_a_call_in_the_tag_that_lists_the_tools_runs_and_a_definition_there_does_not(project, model, base):
+    definition = json.dumps({"name": "knowledge-base__search", "parameters": obj(query=STRING)})
+    model.say(f"<tools>\n{FENCED.splitlines()[1]}\n</tools>").say(f"<tools>{definition}</tools>")
+    assert decided(run(project)) == [("knowledge-base__search", {"query": "a"})]
+
+
 @pytest.mark.parametrize("parameters", [obj(query=STRING), {"type": "object"}, {"query": "string"}])
 def test_an_answer_that_quotes_a_tools_definition_is_no_call(project, model, base, parameters):
     text = json.dumps({"type": "function", "function": {"name": "knowledge-base__search", "parameters": parameters}})
