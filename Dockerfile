@@ -1,5 +1,5 @@
 # syntax=docker/dockerfile:1
-# An image that serves one locked agent. docs/deploy.md explains it.
+# An image that serves one locked agent. docs/reference/deploy.md explains it.
 #   docker build --build-context agent=PATH/TO/THE/AGENT -t my-agent .
 
 # --build-context replaces this empty stage with the agent's folder.

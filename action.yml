@@ -79,7 +79,7 @@ runs:
           printf '%s\n' 'abi <abi/4.0>,' 'profile bwrap /usr/bin/bwrap flags=(unconfined) {' '  userns,' '}' |
             as_root apparmor_parser --replace || true
         fi
-        works || echo "::warning::bubblewrap does not work on this runner. See docs/sandbox.md of agenthost."
+        works || echo "::warning::bubblewrap does not work on this runner. See docs/reference/sandbox.md of agenthost."
 
     - id: agent
       name: Sync the plugins, and test or run the agent

@@ -1,4 +1,4 @@
-"""Runs the tasks with one host and one model, and checks each outcome. docs/tasks.md has the commands.
+"""Runs the tasks with one host and one model, and checks each outcome. benchmarks/tasks/README.md has the commands.
 
 Each finished task is kept in RESULTS/NAME, with its transcript, and is not run again. With no NAME, this only prints
 the figures of every run in RESULTS.

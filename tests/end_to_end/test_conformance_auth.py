@@ -18,7 +18,7 @@ SCENARIOS = [
 
 def test_the_manual_names_each_scenario_that_is_left_out():
     left_out = {name for name in client_scenarios() if name.startswith("auth/") and name[5:] not in SCENARIOS}
-    manual = (REPOSITORY / "docs/oauth.md").read_text(encoding="utf-8")
+    manual = (REPOSITORY / "docs/reference/oauth.md").read_text(encoding="utf-8")
     assert [name for name in left_out if f"`{name}`" not in manual] == []
 
 

@@ -45,7 +45,7 @@ def test_the_scenarios_that_apply_pass_and_the_manual_lists_the_others(project):
     for scenario in APPLY:
         assert {check["status"] for check in checks[scenario]} - {"INFO"} == {"SUCCESS"}, checks[scenario]
     listed = re.findall(
-        r"`([a-z0-9-]+)(\*?)`", (REPOSITORY / "docs/serve.md").read_text().partition("## Conformance")[2]
+        r"`([a-z0-9-]+)(\*?)`", (REPOSITORY / "docs/reference/serve.md").read_text().partition("## Conformance")[2]
     )
     for scenario in checks.keys() - APPLY:
         assert any(scenario == name or (star and scenario.startswith(name)) for name, star in listed), scenario

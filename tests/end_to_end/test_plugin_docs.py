@@ -1,4 +1,4 @@
-"""The examples in docs/plugins.md and docs/authoring.md."""
+"""The examples in docs/reference/plugins.md and docs/reference/authoring.md."""
 
 import re
 import subprocess

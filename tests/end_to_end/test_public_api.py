@@ -42,7 +42,7 @@ def is_public(module, name):
 
 def test_the_reference_is_current():
     published = (REPOSITORY / "docs" / "api.md").read_text("utf-8")
-    assert published == REFERENCE["page"]() + "\n", "run: python docs/write_api.py > docs/api.md"
+    assert published == REFERENCE["page"]() + "\n", "run: python docs/write_api.py > docs/reference/api.md"
 
 
 @pytest.mark.parametrize("module", PUBLIC)

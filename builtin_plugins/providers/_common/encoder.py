@@ -263,7 +263,7 @@ class Encoder(ABC):
     and a `Toolset` keep what was already encoded, so that a turn encodes only what is new. A subclass supplies its
     format in `_encode_body`, `_encode_message` and `_describe_tool`.
 
-    A quirk is a way in which an endpoint departs from its format. docs/providers.md lists them.
+    A quirk is a way in which an endpoint departs from its format. docs/reference/providers.md lists them.
     """
 
     format: ClassVar[str]  # the key of this format's data in a part's `opaque`

@@ -212,7 +212,7 @@ def test_it_never_asks_at_a_terminal(project):
 
 async def test_the_documented_client_settings_start_it(project):
     project.configure(servers={"s": plain_server()})
-    page = (REPOSITORY / "docs/serve.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/reference/serve.md").read_text(encoding="utf-8")
     codex = tomllib.loads(re.search(r'```toml title="~/.codex/config.toml"\n(.*?)```', page, re.S)[1])["mcp_servers"]
     editor = json.loads(re.search(r"```json\n(.*?)```", page, re.S)[1])["servers"]
     (claude,) = re.findall(r"^claude mcp add .* -- (.*)", page, re.M)

@@ -300,7 +300,7 @@ def test_it_can_ask_the_person_at_the_terminal(project):
 
 
 def test_the_manual_shows_what_is_sent_and_what_is_enough(project):
-    page = (REPOSITORY / "docs/command-providers.md").read_text()
+    page = (REPOSITORY / "docs/reference/command-providers.md").read_text()
     config, given, events = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("toml", "json", "text"))
     project.write("agent.toml", config)
     project.write("provider.py", f"import sys\nopen('given', 'w').write(sys.stdin.read())\nprint({events!r})")

@@ -6,7 +6,7 @@ import pytest
 from support.formats import Bench, reply
 from support.project import REPOSITORY
 
-PAGE = (REPOSITORY / "docs" / "providers.md").read_text(encoding="utf-8")
+PAGE = (REPOSITORY / "docs" / "reference" / "providers.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.anyio

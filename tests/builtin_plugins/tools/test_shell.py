@@ -147,7 +147,7 @@ async def test_long_output_keeps_its_ends_and_no_half_of_a_secret(project):
 
 def test_the_manuals_example(project):
     need("bwrap")
-    section = (REPOSITORY / "docs/sandbox.md").read_text(encoding="utf-8").partition("## shell__run")[2]
+    section = (REPOSITORY / "docs/reference/sandbox.md").read_text(encoding="utf-8").partition("## shell__run")[2]
     config, command = re.findall(r"(?s)```\w+\n(.*?)```", section)
     project.write("agent.toml", config)
     project.run(*shlex.split(command)[1:], trusted=False, env={"REPORT_TOKEN": "any"})

@@ -304,7 +304,7 @@ async def test_tokens_are_split_for_a_keyring_with_small_entries(project, server
 
 
 def test_the_manuals_example(project, server):
-    page = (REPOSITORY / "docs/oauth.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/reference/oauth.md").read_text(encoding="utf-8")
     config, commands, *_ = re.findall(r"(?s)```\w+\n(.*?)```", page)
     project.write("agent.toml", re.sub(r'url = ".*"', f'url = "{server.url}"', config))
     outputs = [project.run(*line.split()[1:], trusted=False).stdout for line in commands.splitlines()]

@@ -1,4 +1,4 @@
-"""The examples of docs/ci.md and docs/chat.md, run as they are printed."""
+"""The examples of docs/reference/run.md and docs/reference/chat.md, run as they are printed."""
 
 import json
 import re

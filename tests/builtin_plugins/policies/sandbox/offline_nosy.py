@@ -124,7 +124,8 @@ def test_the_table_in_the_manual(project, tls):
         with pytest.raises(BlockingIOError):
             udp.recv(1)
     rows = re.findall(
-        r"(?m)^\| (.+) \| (Stopped|Possible) \| (Stopped|Possible) \|", (REPOSITORY / "docs/sandbox.md").read_text()
+        r"(?m)^\| (.+) \| (Stopped|Possible) \| (Stopped|Possible) \|",
+        (REPOSITORY / "docs/reference/sandbox.md").read_text(),
     )
     assert found == {row[0]: row[1 if BACKEND == "bubblewrap" else 2] for row in rows}
 
