@@ -37,9 +37,18 @@ hookimpl = pluggy.HookimplMarker("agenthost")  # the decorator that implements a
 class Command:
     """A subcommand of `agenthost`, as `add_commands` declares it."""
 
+    RUN = "Run the agent"
+    SET_UP = "Set up the agent"
+    SHARE = "Pin, check and share the agent"
+    INSPECT = "Inspect the agent"
+    SERVE = "Offer the agent to other programs"
+    PLUGINS = "Find and write plugins"
+    GROUPS = (RUN, SET_UP, SHARE, INSPECT, SERVE, PLUGINS)  # the headings that `--help` shows first, in this order
+
     name: str
     summary: str
     target: str  # MODULE:ATTRIBUTE of a click command, imported only when it runs
+    group: str = "Other commands"  # its heading in `--help`: one of `GROUPS`, or any other text
 
 
 @hookspec

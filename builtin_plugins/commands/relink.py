@@ -91,7 +91,9 @@ def before_start(host: Host) -> None:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("relink", "Take over the data of this project's former folder.", f"{__name__}:relink")]
+    return [
+        Command("relink", "Take over the data of this project's former folder.", f"{__name__}:relink", Command.SET_UP)
+    ]
 
 
 @hookimpl(optionalhook=True)

@@ -55,7 +55,7 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("history", "List, show and delete conversations.", f"{__name__}.command:history")]
+    return [Command("history", "List, show and delete conversations.", f"{__name__}.command:history", Command.INSPECT)]
 
 
 @hookimpl

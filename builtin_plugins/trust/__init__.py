@@ -60,7 +60,7 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("trust", "Show what agent.toml would run, and accept it.", f"{__name__}:trust")]
+    return [Command("trust", "Show what agent.toml would run, and accept it.", f"{__name__}:trust", Command.SHARE)]
 
 
 @hookimpl

@@ -5,4 +5,11 @@ from agenthost.hookspecs import Command, hookimpl
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("acp", "Offer the agent to an editor, over the Agent Client Protocol.", f"{__name__}.command:acp")]
+    return [
+        Command(
+            "acp",
+            "Offer the agent to an editor, over the Agent Client Protocol.",
+            f"{__name__}.command:acp",
+            Command.SERVE,
+        )
+    ]

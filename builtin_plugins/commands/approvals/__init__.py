@@ -22,7 +22,9 @@ def _earlier_id() -> str | None:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("approvals", "List, allow and deny the calls that wait.", f"{__name__}.command:approvals")]
+    return [
+        Command("approvals", "List, allow and deny the calls that wait.", f"{__name__}.command:approvals", Command.RUN)
+    ]
 
 
 @hookimpl

@@ -32,4 +32,4 @@ def add_hookspecs() -> object:
 @hookimpl
 def add_commands() -> list[Command]:
     target = f"{__name__}.command:check"
-    return [Command("check", "Start every server, and report faults, drift and token costs.", target)]
+    return [Command("check", "Start every server, and report faults, drift and token costs.", target, Command.SHARE)]

@@ -24,12 +24,12 @@ def add_hookspecs() -> object:
 @hookimpl
 def add_commands() -> list[Command]:
     return [
-        Command("list", "List the plugins.", f"{_COMMANDS}:list_plugins"),
-        Command("show", "Show one plugin, and what it would run.", f"{_COMMANDS}:show"),
-        Command("tools", "List the tools.", f"{_COMMANDS}:tools"),
-        Command("skills", "List the skills.", f"{_COMMANDS}:skills"),
-        Command("models", "List the providers and their models.", f"{_COMMANDS}:models"),
-        Command("extensions", "List the extensions.", f"{_COMMANDS}:extensions"),
-        Command("call", "Call one tool, with no model.", f"{_COMMANDS}:call"),
-        Command("schema", "Print the JSON Schema of agent.toml.", f"{__name__}.schema:schema"),
+        Command("list", "List the plugins and servers.", f"{_COMMANDS}:list_plugins", Command.INSPECT),
+        Command("show", "Show one plugin or server, and what it would run.", f"{_COMMANDS}:show", Command.INSPECT),
+        Command("tools", "List the tools.", f"{_COMMANDS}:tools", Command.INSPECT),
+        Command("skills", "List the skills.", f"{_COMMANDS}:skills", Command.INSPECT),
+        Command("models", "List the providers and their models.", f"{_COMMANDS}:models", Command.INSPECT),
+        Command("extensions", "List the extensions.", f"{_COMMANDS}:extensions", Command.INSPECT),
+        Command("call", "Call one tool, with no model.", f"{_COMMANDS}:call", Command.INSPECT),
+        Command("schema", "Print the JSON Schema of agent.toml.", f"{__name__}.schema:schema", Command.INSPECT),
     ]

@@ -29,4 +29,4 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("run", "Run the agent on a prompt, or open a chat.", f"{__name__}.command:run")]
+    return [Command("run", "Run the agent on a prompt, or open a chat.", f"{__name__}.command:run", Command.RUN)]

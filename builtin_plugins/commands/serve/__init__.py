@@ -25,4 +25,4 @@ def add_settings() -> list[Setting[Any]]:
 @hookimpl
 def add_commands() -> list[Command]:
     target = f"{__name__}.command:serve"
-    return [Command("serve", "Offer the tools as one MCP server, and the agent over HTTP.", target)]
+    return [Command("serve", "Offer the tools as one MCP server, and the agent over HTTP.", target, Command.SERVE)]

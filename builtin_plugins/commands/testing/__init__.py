@@ -19,4 +19,4 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("test", "Replay, record or run the agent's test cases.", f"{__name__}.command:test")]
+    return [Command("test", "Replay, record or run the agent's test cases.", f"{__name__}.command:test", Command.SHARE)]

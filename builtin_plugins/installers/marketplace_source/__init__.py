@@ -42,6 +42,10 @@ def add_settings() -> list[Setting[Any]]:
 @hookimpl
 def add_commands() -> list[Command]:
     return [
-        Command("search", "Search the marketplaces.", f"{__name__}.commands:search"),
-        Command("marketplace", "Add, list and remove marketplaces.", f"{__name__}.commands:marketplace"),
+        Command(
+            "search", "Search the marketplaces and the MCP registry.", f"{__name__}.commands:search", Command.PLUGINS
+        ),
+        Command(
+            "marketplace", "Add, list and remove marketplaces.", f"{__name__}.commands:marketplace", Command.PLUGINS
+        ),
     ]

@@ -5,4 +5,8 @@ from agenthost.hookspecs import Command, hookimpl
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("import", "Bring over another host's MCP servers.", f"{__name__}.command:import_servers")]
+    return [
+        Command(
+            "import", "Bring over another host's MCP servers.", f"{__name__}.command:import_servers", Command.SET_UP
+        )
+    ]

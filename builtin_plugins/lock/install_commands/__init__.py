@@ -51,14 +51,19 @@ def add_hookspecs() -> object:
 @hookimpl
 def add_commands() -> list[Command]:
     return [
-        Command("init", "Write a starter agent.toml.", f"{__name__}.starter:init"),
-        Command("add", "Install a plugin or a server, and turn it on.", f"{__name__}.adding:add"),
-        Command("remove", "Remove a plugin.", f"{__name__}.managing:remove"),
-        Command("enable", "Turn a plugin on.", f"{__name__}.managing:enable"),
-        Command("disable", "Turn a plugin off.", f"{__name__}.managing:disable"),
-        Command("confine", "Propose and write a sandbox for a server that has none.", f"{__name__}.confining:confine"),
-        Command("set", "Set a plugin's config field.", f"{__name__}.managing:set_value"),
-        Command("deps", "Install a plugin's npm dependencies.", f"{__name__}.installing:deps"),
-        Command("sync", "Install exactly what agent.lock pins.", f"{__name__}.installing:sync"),
-        Command("update", "Move plugins and packages to newer content.", f"{__name__}.updating:update"),
+        Command("init", "Write a starter agent.toml.", f"{__name__}.starter:init", Command.SET_UP),
+        Command("add", "Install a plugin or a server, and turn it on.", f"{__name__}.adding:add", Command.SET_UP),
+        Command("remove", "Remove a plugin or a server.", f"{__name__}.managing:remove", Command.SET_UP),
+        Command("enable", "Turn a plugin or a server on.", f"{__name__}.managing:enable", Command.SET_UP),
+        Command("disable", "Turn a plugin or a server off.", f"{__name__}.managing:disable", Command.SET_UP),
+        Command(
+            "confine",
+            "Propose and write a sandbox for a server that has none.",
+            f"{__name__}.confining:confine",
+            Command.SET_UP,
+        ),
+        Command("set", "Set a plugin's config field.", f"{__name__}.managing:set_value", Command.SET_UP),
+        Command("deps", "Install a plugin's npm dependencies.", f"{__name__}.installing:deps", Command.SET_UP),
+        Command("sync", "Install exactly what agent.lock pins.", f"{__name__}.installing:sync", Command.SHARE),
+        Command("update", "Move plugins and packages to newer content.", f"{__name__}.updating:update", Command.SHARE),
     ]

@@ -67,4 +67,4 @@ def pinned_tools(server: Server, host: Host) -> tuple[list[Tool], ServerDetails]
 @hookimpl
 def add_commands() -> list[Command]:
     target = f"{__name__}.command:lock"
-    return [Command("lock", "Pin today's packages and tool definitions in agent.lock.", target)]
+    return [Command("lock", "Pin today's packages and tool definitions in agent.lock.", target, Command.SHARE)]

@@ -46,4 +46,11 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [Command("commands", "List the commands and skills that /NAME invokes.", f"{__name__}.listing:commands")]
+    return [
+        Command(
+            "commands",
+            "List the commands and skills that /NAME invokes.",
+            f"{__name__}.listing:commands",
+            Command.INSPECT,
+        )
+    ]

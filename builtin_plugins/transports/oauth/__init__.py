@@ -102,6 +102,6 @@ def add_settings() -> list[Setting[Any]]:
 @hookimpl
 def add_commands() -> list[Command]:
     return [
-        Command("login", "Log in to a remote server with OAuth.", f"{_COMMANDS}:login"),
-        Command("logout", "Revoke and forget a remote server's tokens.", f"{_COMMANDS}:logout"),
+        Command("login", "Log in to a remote server with OAuth.", f"{_COMMANDS}:login", Command.SET_UP),
+        Command("logout", "Revoke and forget a remote server's tokens.", f"{_COMMANDS}:logout", Command.SET_UP),
     ]
