@@ -70,14 +70,24 @@ class _Subcommands(click.Group):
         return found + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(command.name, command.summary) for command in _commands().values()])
+        """List the commands under their groups' headings, with one column of summaries for all."""
+        width = max(map(len, _commands()), default=0)
+        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in Command.GROUPS}
+        for command in _commands().values():
+            groups.setdefault(command.group, []).append((command.name.ljust(width), command.summary))
+        for heading, rows in groups.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="agenthost", message="agenthost %(version)s")
 def agenthost() -> None:
-    """Run an AI agent whose tools, skills and model all come from one agent.toml."""
+    """Run an AI agent whose tools, skills and model all come from one agent.toml.
+
+    Start with `agenthost init`. Each command has its own --help.
+    """
 
 
 def _run() -> int:
