@@ -12,7 +12,7 @@ from agenthost.host.cli import main
 from support.project import REPOSITORY
 
 SOURCES = ("hookspecs/**/*.py", "host/**/*.py", "builtin_plugins/**/*.py")
-PAGES = ("README.md", "agent.toml.example", "docs/**/*.md", "examples/*/*.md")
+PAGES = ("README.md", "agent.toml.example", "docs/**/*.md", "examples/*/*.md", "benchmarks/features.md")
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 ANY = "X"  # stands for a value that is filled into a message
 # Options of other programs that are named without their program.
@@ -50,7 +50,7 @@ def messages_in(source):
 
 
 def as_prose(page):
-    """Turn each command of a shell example into a code span, and drop other examples, which test_docs.py runs."""
+    """Turn each command of a shell example into a code span, and drop other examples, which other tests run."""
 
     def spans(block):
         commands = re.split(r"\n|\||&&|;|\$\(| # ", block[2].replace("\\\n", " ").replace("`", ""))
@@ -83,7 +83,7 @@ def commands(project, monkeypatch):
         found[words] = {name for each in command.get_params(context) for name in (*each.opts, *each.secondary_opts)}
         if isinstance(command, click.Group):
             pending += [((*words, name), command.get_command(context, name)) for name in command.list_commands(context)]
-    return found
+    return found | {("count",): set()}  # which the guide to extensions adds
 
 
 def wrong_command_lines(text, commands):

@@ -1,109 +1,113 @@
-"""The manual's examples, run as they are printed."""
+"""The manual's links, its generated pages, and the reference's examples. test_guides.py follows the guides."""
 
+import ast
 import os
 import re
-import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from agenthost.host import load_config
-from support.project import AGENTHOST, BIN, REPOSITORY, plain_server
+from support.manual import blocks
+from support.project import REPOSITORY, plain_server
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), *sorted(REPOSITORY.glob("examples/*/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
-
-
-def blocks(page, label):
-    return re.findall(rf"^```{re.escape(label)}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+EXTENSIONS = "docs/reference/extensions.md"
 
 
-def code_in(page):
-    pairs = re.findall(r"(?s)```sh.*?\n(.*?)```|```.*?```|`([^`]+)`", page.read_text("utf-8"))
-    return "\n".join(map("".join, pairs))
+def markdown_files():
+    for folder, folders, files in os.walk(REPOSITORY):
+        folders[:] = [name for name in folders if name != "node_modules" and not name.startswith(".")]
+        yield from (Path(folder, name) for name in files if name.endswith(".md"))
 
 
-@each_page
+PAGES = sorted(markdown_files())
+
+
+def prose_of(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text("utf-8"))
+
+
+def links_of(page):
+    """Yield the file and the anchor of each link within the repository."""
+    text = re.sub(r"(`+)[^\n]*?\1", "", prose_of(page))
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", text):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_link_leads_somewhere():
+    links = [(page, file, anchor) for page in PAGES for file, anchor in links_of(page)]
+    assert len(links) > 500
+    assert not [
+        f"{page.name}: {file.name}#{anchor}"
+        for page, file, anchor in links
+        if not file.exists() or (anchor and anchor not in anchors_of(file))
+    ]
+
+
+def test_the_index_lists_every_page():
+    index = REPOSITORY / "docs/README.md"
+    assert set(REPOSITORY.glob("docs/*/*.md")) <= {file for file, _ in links_of(index)}
+
+
+def test_every_page_that_the_code_names_exists():
+    patterns = ("hookspecs/**/*.py", "host/**/*.py", "builtin_plugins/**/*.py", "Dockerfile", "action.yml", "*.example")
+    texts = (file.read_text("utf-8") for pattern in patterns for file in REPOSITORY.glob(pattern))
+    named = {path for text in texts for path in re.findall(r"\bdocs/[\w/-]+\.md", text)}
+    assert named and not [path for path in named if not (REPOSITORY / path).exists()]
+
+
+def test_the_generated_pages_are_current():
+    subprocess.run([sys.executable, REPOSITORY / "docs/generate.py", "--check"], check=True)
+
+
+def test_every_message_in_troubleshooting_is_in_the_source():
+    sources = [file for folder in ("host", "builtin_plugins") for file in (REPOSITORY / folder).rglob("*.py")]
+    nodes = [node for file in sources for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    parts = [node.values if isinstance(node, ast.JoinedStr) else [node] for node in nodes if is_text(node)]
+    messages = "\n".join("".join(part.value if is_literal(part) else "…" for part in each) for each in parts)
+    quoted = re.findall(r"(?m)^### `(.*)`$", prose_of(REPOSITORY / "docs/reference/troubleshooting.md"))
+    assert len(quoted) > 30
+    assert not [text for text in quoted if not re.search(".*".join(map(re.escape, text.split("…"))), messages)]
+
+
+def is_literal(node):
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def is_text(node):
+    return is_literal(node) or isinstance(node, ast.JoinedStr)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")], ids=lambda page: page.name)
 def test_every_config_example_is_valid(project, page):
     for text in blocks(page, "toml"):
         assert load_config(project.write("agent.toml", text)).path == project.config
 
 
-@each_page
-def test_every_link_leads_somewhere(page):
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose):
-        file = page.parent / target if target else page
-        assert file.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-def test_every_documented_command_and_option_exists(project):
-    used = {}
-    for page in PAGES:
-        for line in re.findall(r"(?:^|\| )agenthost ([a-z][^|#\n]*)", code_in(page), re.MULTILINE):
-            words = line.split()
-            command = tuple(
-                words[: 2 if words[0] in ("marketplace", "history") and words[1:2] and words[1].isalpha() else 1]
-            )
-            used.setdefault(command, set()).update(word for word in words if re.fullmatch(r"--?[a-z][a-z-]*", word))
-    assert len(used) > 15
-    for command, options in used.items():
-        usage = project.run(*command, "--help").stdout
-        assert not {option for option in options if option not in usage}, command
-
-
-def test_the_first_agent_needs_only_the_installed_command(project):
-    _, *script = blocks(REPOSITORY / "README.md", 'sh title="first.sh"')[0].splitlines()
-    (project.home / "agenthost").symlink_to(AGENTHOST)  # as pipx installs it: uvx is not on PATH
-    env = project.env | {"PATH": f"{project.home}{os.pathsep}{os.defpath}"}
-    done = subprocess.run(["sh", "-ec", "\n".join(script)], cwd=project.dir, env=env, input=b"", capture_output=True)
-    assert b"+09:00" in done.stdout, done.stderr
-
-
-def test_the_extension_example_installs_and_runs(project):
-    page = REPOSITORY / "docs" / "extensions.md"
-    for language, name in (("python", "word_count.py"), ("toml", "pyproject.toml")):
-        project.write(name, blocks(page, f'{language} title="{name}"')[0])
-    install, call = map(shlex.split, blocks(page, "sh")[0].splitlines())
-    site = project.home / "site"
-    subprocess.run([BIN / install[0], *install[1:], "--quiet", "--target", site], cwd=project.dir, check=True)
-    assert project.run(*call[1:], env={"PYTHONPATH": str(site)}).stdout == "3\n"
-
-
-def test_the_wrapper_and_command_example(project):
-    project.write("site/shout.py", blocks(REPOSITORY / "docs" / "extensions.md", 'python title="shout.py"')[0])
-    project.write("site/shout-1.dist-info/METADATA", "Name: shout\nVersion: 1\n")
-    project.write("site/shout-1.dist-info/entry_points.txt", "[agenthost]\nshout = shout\n")
-    project.env["PYTHONPATH"] = str(project.dir / "site")
+def test_the_wrapper_example(project):
+    project.install("shout", *blocks(EXTENSIONS, 'python title="shout.py"'))
     project.configure(servers={"plain": plain_server()})
     assert project.run("call", "plain__echo", '{"text": "hi"}').stdout == "HI\n"
-    assert int(project.run("count").stdout) == len(project.json("tools"))
-
-
-def test_the_embedding_example_runs_and_is_typed(project, model):
-    script = project.write("embed.py", blocks(REPOSITORY / "docs" / "extensions.md", 'python title="embed.py"')[0])
-    project.configure(model, servers={"time": {"command": "mcp-server-time"}})
-    model.call("time__get_current_time", {"timezone": "Asia/Tokyo"}).say("Late.").say("Earlier.")
-    done = subprocess.run([sys.executable, script], cwd=project.dir, env=project.env, capture_output=True, text=True)
-    assert done.stdout.startswith("Late.\nEarlier. Usage(input_tokens=30"), done.stderr
-    assert "+09:00" in model.results()[0]
-    subprocess.run([sys.executable, "-m", "mypy", "--strict", script], cwd=REPOSITORY, check=True)
 
 
 def test_the_replacement_example(project, model):
-    project.install("recent", blocks(REPOSITORY / "docs" / "extensions.md", 'python title="recent.py"')[0])
+    project.install("recent", blocks(EXTENSIONS, 'python title="recent.py"')[0])
     project.configure(model.say("A").say("B"))
     project.run("run", "a")
     project.run("run", "b", "--continue")
     assert model.requests[-1]["messages"] == [{"role": "user", "content": "b"}]
 
 
-def test_the_test_kit_example(project):
-    for name in ("word_count.py", "test_word_count.py"):
-        project.write(name, blocks(REPOSITORY / "docs" / "extensions.md", f'python title="{name}"')[0])
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=project.dir, capture_output=True, text=True)
-    assert "1 passed" in done.stdout, done.stdout
+def test_an_extension_can_head_a_group_in_the_help(project):
+    source = "from agenthost.hookspecs import Command, hookimpl\n@hookimpl\ndef add_commands():\n    return "
+    project.install("acme", source + '[Command("ship", "Ship.", "a:b", "Acme"), Command("odd", "Odd.", "a:c")]')
+    usage = project.run("--help").stdout
+    headings = re.findall(r"(?m)^(\w.*):\n  (\w+) ", usage)
+    assert headings[0] == ("Run the agent", "run") and headings[-2:] == [("Acme", "ship"), ("Other commands", "odd")]

@@ -13,7 +13,7 @@ import pytest
 from agenthost.builtin_plugins import MODULES
 from support.project import REPOSITORY, plain_server
 
-REFERENCE = runpy.run_path(str(REPOSITORY / "docs" / "write_api.py"))
+REFERENCE = runpy.run_path(str(REPOSITORY / "docs" / "generators" / "api.py"))
 PUBLIC = REFERENCE["public_modules"]()
 public_names = functools.cache(REFERENCE["public_names"])
 KIT = "agenthost.builtin_plugins.support"
@@ -38,11 +38,6 @@ def imported_names(file):
 
 def is_public(module, name):
     return module in (*PUBLIC, KIT) and name in public_names(module)
-
-
-def test_the_reference_is_current():
-    published = (REPOSITORY / "docs" / "api.md").read_text("utf-8")
-    assert published == REFERENCE["page"]() + "\n", "run: python docs/write_api.py > docs/reference/api.md"
 
 
 @pytest.mark.parametrize("module", PUBLIC)

@@ -79,7 +79,7 @@ def test_one_file_is_in_effect(project, monkeypatch):
 def test_the_published_schema_is_current_and_strict(project):
     schema = json.loads(project.run("schema").stdout)
     published = REPOSITORY / "docs" / "agent.schema.json"
-    assert schema == json.loads(published.read_bytes()), "run: agenthost schema > docs/agent.schema.json"
+    assert schema == json.loads(published.read_bytes()), "run: python docs/generate.py"
     validator = jsonschema.Draft202012Validator(schema)
     assert validator.is_valid({"plugins": {"a": {"config": {"n": 1, "token": {"env": "T"}}}}})
     assert not validator.is_valid({"agent": {"modle": "x"}})

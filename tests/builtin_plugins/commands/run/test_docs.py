@@ -1,4 +1,4 @@
-"""The examples of docs/reference/run.md and docs/reference/chat.md, run as they are printed."""
+"""The examples of the reference's pages on `run` and the chat, run as they are printed."""
 
 import json
 import re
@@ -9,14 +9,15 @@ import pexpect
 import pytest
 
 from agenthost.builtin_plugins.commands.run.chat.slash import COMMANDS
+from support.manual import blocks
 from support.project import REPOSITORY, need, plain_server
 from support.window import Window, talkative_server
 
-CI, CHAT = ((REPOSITORY / "docs" / name).read_text("utf-8") for name in ("ci.md", "chat.md"))
+RUN, CHAT, FORMATS = (f"docs/reference/{name}.md" for name in ("run", "chat", "formats"))
 
 
-def blocks(page, label):
-    return re.findall(rf"(?ms)^```{re.escape(label)}\n(.*?)^```", page)
+def text_of(page):
+    return (REPOSITORY / page).read_text("utf-8")
 
 
 def shell(project, script):
@@ -27,10 +28,9 @@ def shell(project, script):
 
 
 def test_the_script_examples(project, model):
-    project.configure(model.say("Storage.").say("Short.").say('{"risk": "high"}'))
+    project.configure(model.say("Storage.").say("Short."))
     project.write("notes.md", "notes")
-    project.write("verdict.json", blocks(CI, 'json title="verdict.json"')[0])
-    assert shell(project, "".join(blocks(CI, "sh"))) == 'Short.\n{"risk": "high"}\n'
+    assert shell(project, "".join(blocks(RUN, "sh"))) == "Short.\n"
     assert (project.dir / "answer.txt").read_text() == "Storage.\n"
 
 
@@ -42,10 +42,12 @@ def test_the_ci_job_on_a_machine_that_has_nothing_installed(project, model):
     project.run("lock")
     shutil.rmtree(project.state)
     model.calls(("issues__echo", {"text": "none"}), ("t__work", {"until": "."})).say("No issues.")
-    result = json.loads(shell(project, blocks(CI, 'sh title="job.sh"')[0]).splitlines()[-1])
+    job = blocks("docs/guides/run-in-ci.md", 'sh title="job.sh"')[0].replace(">answer.txt", "--json >events.jsonl")
+    shell(project, job)
+    result = json.loads((project.dir / "events.jsonl").read_text().splitlines()[-1])
     assert (result["status"], result["text"], model.results()) == ("ok", "No issues.", ["none", "dug"])
     for event in map(json.loads, (project.dir / "events.jsonl").read_text().splitlines()):
-        fields = re.search(rf"(?m)^\| `{event.pop('type')}`.*?\|(.*?)\|", CI)[1]
+        fields = re.search(rf"(?m)^\| `{event.pop('type')}`.*?\|(.*?)\|", text_of(FORMATS))[1]
         assert {"conversation", *re.findall(r"\w+", fields)} == set(event)
 
 
@@ -58,7 +60,7 @@ def test_the_conversation_example(project, model):
 
 
 def test_every_slash_command_is_documented():
-    assert not [name for name, it in COMMANDS.items() if f"`{f'/{name} {it.arguments}'.strip()}`" not in CHAT]
+    assert not [name for name, it in COMMANDS.items() if f"`{f'/{name} {it.arguments}'.strip()}`" not in text_of(CHAT)]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_every_slash_command_is_documented():
 )
 def test_shell_completion(project, name, options, first):
     program = shutil.which(name) or pytest.skip(f"{name} is not installed")
-    line = re.search(rf"(?m)^\| {name}.* `(.*)` \|$", CHAT)[1].replace("\\|", "|")
+    line = re.search(rf"(?m)^\| {name}.* `(.*)` \|$", text_of(CHAT))[1].replace("\\|", "|")
     window = Window(pexpect.spawn(program, options, env=project.env | {"TERM": "xterm"}, encoding="utf-8"))
     window.press(f"{first}{line}; echo 'lo''aded'\r")
     window.see("loaded")

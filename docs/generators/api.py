@@ -1,4 +1,4 @@
-"""Prints docs/api.md, the reference of the public Python API, from the source's signatures, docstrings and comments."""
+"""Writes the reference of the public Python API, from the source's signatures, docstrings and comments."""
 
 import ast
 import importlib
@@ -14,9 +14,9 @@ INTRODUCTION = """\
 # Python API reference
 
 Every name that an extension or an embedding program may import, and every hook. All else is private, and may change.
-[Extensions and the Python API](extensions.md) shows how they are used, and `help()` gives each one's details.
+[Extensions](extensions.md) shows how they are used, and `help()` gives each one's details.
 
-This page is generated from the source, by `python docs/write_api.py > docs/api.md`."""
+This page is generated from the source, by `python docs/generate.py`."""
 
 
 def public_modules():
@@ -105,7 +105,3 @@ def page():
         entries = (entry(*find_definition(name, each)) for each in public_names(name))
         sections += [f"## {name}", module.__doc__.strip(), "\n".join(line for lines in entries for line in lines)]
     return "\n\n".join(sections)
-
-
-if __name__ == "__main__":
-    print(page())
