@@ -25,6 +25,7 @@ from agenthost.hookspecs.config import (
     Settings,
     Table,
     Value,
+    command_references,
     declared_values,
 )
 from agenthost.hookspecs.errors import (
@@ -229,6 +230,7 @@ __all__ = [
     "UsageFault",
     "Value",
     "WrapperModel",
+    "command_references",
     "declared_values",
     "decode_message",
     "decode_part",

@@ -68,6 +68,16 @@ class Secrets(Protocol):
         """Return the text of a literal or a reference, and mask it from now on if it is a secret.
 
         Unless `secret` says, the value and its `name` decide that. `where` names the setting in an error.
+        A command's value is the last that was fetched. If there is none, this blocks while the command runs.
+        """
+
+    async def fetch(self, settings: object) -> None:
+        """Run the commands that a setting or a table refers to, unless their values are fresh. Raises `Fault`."""
+
+    async def renew(self, values: T, *, refused: bool = False) -> T:
+        """Return resolved text or JSON data, with what commands gave in it replaced by their fresh values.
+
+        With `refused`, a server has rejected these values, so a command runs again unless it has done so since.
         """
 
     def add(self, secret: str, name: str = "secret") -> None:

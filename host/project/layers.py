@@ -61,7 +61,7 @@ def disabled_by(files: Files, path: Path, *, locked: bool = False) -> list[str]:
 def _is_reference(value: Any) -> bool:
     if not isinstance(value, dict) or not value.keys() <= _REFERENCE_KEYS:
         return False
-    return isinstance(value.get("env", value.get("file")), str)
+    return isinstance(value.get("env", value.get("file")), str) or isinstance(value.get("command"), list)
 
 
 def _merged(lower: Any, upper: Any, joined: set[Keys], keys: Keys = ()) -> Any:

@@ -150,7 +150,7 @@ def _explain_error(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[lis
             if bool in members and Reference not in members:
                 return keys, f"`{'.'.join(keys)}` should be true, false or an array of strings."
             if not is_dataclass(shape):
-                variable = ', { env = "NAME" }' if Reference in members else ""
+                variable = ', { env = "NAME" }, { command = ["PROGRAM"] }' if Reference in members else ""
                 return keys, f'`{".".join(keys)}` should be a string{variable} or {{ file = "PATH" }}.'
     expected = _TOML_TYPE_NAMES.get(problem["type"])
     cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])

@@ -7,6 +7,7 @@ from anyio.abc import TaskGroup
 
 from agenthost.hookspecs import Diagnostic, Fault, Host, Phase, ServerDetails, StopRun
 from agenthost.host.errors import ungrouped
+from agenthost.host.project.binding import bind_idle_server
 from agenthost.host.runtime.servers import SupervisedServer
 
 RETRY_WAIT = 3.0  # seconds that the start waits for a server that failed on an earlier run
@@ -52,13 +53,13 @@ class Fleet:
             for declared in entry.plugin.servers:
                 key = entry.server_key(declared)
                 try:
-                    spec = declared if host.options.stand_in_tools else host.bind(entry, declared)
+                    spec = declared if host.options.stand_in_tools else bind_idle_server(host, entry, declared)
                 except Fault as fault:
                     self.report(Diagnostic("warning", str(fault), plugin=entry.id, broken=True))
                     continue
                 old = before.get(key)
                 keep = old and old.state == "ready" and (old.spec, old.entry) == (spec, entry)
-                wanted[key] = old if old and keep else SupervisedServer(host, self._tasks, key, entry, spec)
+                wanted[key] = old if old and keep else SupervisedServer(host, self._tasks, key, entry, spec, declared)
         self.servers = wanted
         await _each((old for key, old in before.items() if wanted.get(key) is not old), SupervisedServer.stop)
         host.hook.before_start(host=host)

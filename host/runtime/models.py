@@ -13,7 +13,7 @@ from agenthost.host.project.binding import bind_provider
 from agenthost.host.runtime.holding import Held
 
 
-def _resolve(host: Host, name: str) -> ProviderSpec:
+async def _resolve(host: Host, name: str) -> ProviderSpec:
     """Turn PROVIDER/MODEL into a spec with its secrets filled in, or raise a `Fault` that says what is missing."""
     if not name and not host.config.path.exists():
         raise UsageFault("This folder has no agent.toml. Write one with `agenthost init`, or name one with -c.")
@@ -34,7 +34,7 @@ def _resolve(host: Host, name: str) -> ProviderSpec:
             f"Write a model as PROVIDER/MODEL, and see `agenthost models`.{causes}"
         )
     try:
-        spec = bind_provider(host, spec)
+        spec = await bind_provider(host, spec)
     except Fault as fault:
         raise Fault(f"provider `{provider}`: {fault}") from None
     model = spec.model_or_default(model)
@@ -72,14 +72,14 @@ class ModelPool:
         """Return the name of the model for a run that names none. It is empty if no model is set."""
         return self._chosen or self._host.options.model or self._host.config.agent.model or ""
 
-    def _resolved_spec(self, name: str) -> ProviderSpec:
+    async def _resolved_spec(self, name: str) -> ProviderSpec:
         if name not in self._specs:
-            self._specs[name] = _resolve(self._host, name)
+            self._specs.setdefault(name, await _resolve(self._host, name))
         return self._specs[name]
 
     async def _get(self, name: str, *, reopen: bool = False) -> _PooledModel:
         """Return the open model of this name, and open it first if it is new or its settings have changed."""
-        host, spec, model = self._host, self._resolved_spec(name), self._current.get(name)
+        host, spec, model = self._host, await self._resolved_spec(name), self._current.get(name)
         if model and model.spec is spec and not reopen:
             return model
         async with self._opening:
@@ -123,19 +123,21 @@ class ModelPool:
             model.runs -= 1
             self._close_unused()
 
-    def for_run(self, name: str) -> OpenModel:
-        """Return the model for one run: what `route_model` gives, or else the named model."""
+    @asynccontextmanager
+    async def for_run(self, name: str) -> AsyncIterator[Model]:
+        """Yield the model for one run: what `route_model` gives, or else the named model."""
         routed: OpenModel | None = self._host.hook.route_model(
-            spec=self._resolved_spec(name), name=name, host=self._host
+            spec=await self._resolved_spec(name), name=name, host=self._host
         )
-        return routed or self.borrow(name)
+        async with routed or self.borrow(name) as model:
+            yield model
 
     async def use(self, name: str | None) -> ProviderSpec:
         """Open a model afresh and make it the default. With no name, only check that a run could open the default."""
         former = self.default_name()
         if not name:
             async with self.for_run(former):
-                return self._resolved_spec(former)
+                return await self._resolved_spec(former)
         self._specs.pop(name, None)
         model = await self._get(name, reopen=True)
         self._chosen = name

@@ -24,6 +24,7 @@ from agenthost.hookspecs import (
     Tool,
     ToolCall,
     ToolResult,
+    command_references,
     declared_values,
 )
 from agenthost.host.errors import explain, root_cause
@@ -44,6 +45,7 @@ class SupervisedServer:
     key: str
     entry: PluginEntry
     spec: ServerSpec
+    declared: ServerSpec  # before it was bound
 
     def __post_init__(self) -> None:
         self.state: ServerState = "idle"
@@ -108,9 +110,14 @@ class SupervisedServer:
                 if link.reason:
                     return
                 self._require_protections()
-                if not self.spec.url:
-                    make_data_folder(self.entry, self.spec)
-                opened = self.host.hook.launch(spec=self.spec, link=link, host=self.host)
+                spec = self.spec
+                if any(command_references(self.entry.settings)):  # each start gets fresh values
+                    with link.pause_timeouts():
+                        await self.host.secrets.fetch(self.entry.settings)
+                    spec = self.host.bind(self.entry, self.declared)
+                if not spec.url:
+                    make_data_folder(self.entry, spec)
+                opened = self.host.hook.launch(spec=spec, link=link, host=self.host)
                 if opened is None:
                     raise Fault(
                         f"no loaded extension has the transport `{self.spec.transport}`. See `agenthost extensions`."
