@@ -1,6 +1,7 @@
 """The kernel's tables of agent.toml, and `Setting`, by which an extension adds its own."""
 
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -41,7 +42,7 @@ class Checked:
 
 @frozen
 class Reference(Table):
-    """A value read at use from a variable or a file. It is masked as a secret unless `secret` is false."""
+    """A value read at use from a variable, a file or a command. It is masked as a secret unless `secret` is false."""
 
     env: str | None = None
     file: str | None = None
@@ -49,21 +50,36 @@ class Reference(Table):
     prefix: str = ""  # put before the value, and no part of the secret
     suffix: str = ""
     default: str | None = None  # for a variable that is unset or empty
+    command: tuple[str, ...] = ()  # a program and its arguments, which print the value. No shell is used
+    max_age: float = field(default=300, metadata=_POSITIVE | _NEEDS_NO_TRUST)  # seconds until the command runs again
 
     def __post_init__(self) -> None:
-        if bool(self.env) == bool(self.file):
-            raise ValueError('write a reference as { env = "NAME" } or { file = "PATH" }')
-        if self.file and self.default is not None:
-            raise ValueError("`default` goes with `env`, and not with `file`")
+        if sum(map(bool, (self.env, self.file, self.command))) != 1:
+            raise ValueError('write a reference as { env = "NAME" }, { file = "PATH" } or { command = ["PROGRAM"] }')
+        if self.default is not None and not self.env:
+            raise ValueError("`default` goes with `env`, and not with `file` or `command`")
 
     def __str__(self) -> str:
         source = f"variable {self.env}" if self.env else f"file {self.file}"
+        source = f"command {shlex.join(self.command)}" if self.command else source
         default = "" if self.default is None else f", or else {self.default or 'nothing'}"
         return f"{self.prefix}<{source}{default}>{self.suffix}"
 
 
 Scalar = str | bool | int | float  # the value of a plugin's config field
-Value = str | Reference  # a setting that is written out, or read from a variable or a file
+Value = str | Reference  # a setting that is written out, or read from a variable, a file or a command
+
+
+def command_references(value: Any, name: str = "") -> Iterator[tuple[str, Reference]]:
+    """Yield each reference to a command in a setting or a table, at any depth, with its key."""
+    if isinstance(value, Reference):
+        yield from [(name, value)] if value.command else []
+    elif isinstance(value, Table | Mapping):
+        for key, item in (vars(value) if isinstance(value, Table) else value).items():
+            yield from command_references(item, key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from command_references(item, name)
 
 
 @frozen

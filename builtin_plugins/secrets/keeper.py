@@ -3,9 +3,10 @@
 import base64
 import os
 import re
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote
 
 from agenthost.builtin_plugins.secrets.detection import (
@@ -24,13 +25,42 @@ from agenthost.builtin_plugins.secrets.masking import (
     refuse_masks,
     replace_surrogates,
 )
-from agenthost.builtin_plugins.secrets.sources import EnvFiles, env_file_values, learn_secrets
+from agenthost.builtin_plugins.secrets.sources import (
+    MAX_FILE_BYTES,
+    EnvFiles,
+    declared_commands,
+    env_file_values,
+    learn_secrets,
+    leaves,
+)
 from agenthost.builtin_plugins.secrets.values import is_blank, is_weak
-from agenthost.hookspecs import Config, Fault, Folders, PluginEntry, Project, Reference, Tool, ToolCall, Value
+from agenthost.hookspecs import (
+    Config,
+    Fault,
+    Folders,
+    PluginEntry,
+    Project,
+    Reference,
+    Tool,
+    ToolCall,
+    Value,
+    command_references,
+)
+
+if TYPE_CHECKING:
+    from agenthost.builtin_plugins.secrets.commands import SecretCommand
 
 T = TypeVar("T")
-MAX_FILE_BYTES = 1 << 20
 MIN_LENGTH = 3
+
+
+def _replace_texts(value: Any, pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str]) -> Any:
+    """Apply `pattern.sub` to text, or to each string among the values of JSON data."""
+    if isinstance(value, dict):
+        return {key: _replace_texts(item, pattern, replacement) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_replace_texts(item, pattern, replacement) for item in value)
+    return pattern.sub(replacement, value) if isinstance(value, str) else value
 
 
 class SecretKeeper:
@@ -44,6 +74,9 @@ class SecretKeeper:
         self._env_files: EnvFiles | None = None
         self._public: set[str] = set()  # values that are marked `secret = false`
         self._public_variables: set[str] = set()  # and the variables that such references name
+        self._trusted: Project | None = None  # until it is set, no command runs
+        self._commands: dict[tuple[str, ...], SecretCommand] = {}
+        self._in_use: dict[Reference, str] = {}  # the references to commands that were resolved, and their names
         for name, value in os.environ.items():
             if name.lower().endswith("_proxy"):
                 self._add_secrets_in(value if "://" in value else f"://{value}", [name], None)
@@ -52,6 +85,7 @@ class SecretKeeper:
         return secret_span(name, text)
 
     def learn(self, project: Project) -> None:
+        self._trusted = project
         learn_secrets(project)
         self._env_files = self._env_files or EnvFiles(project)
         self._env_files.read_changed()
@@ -77,13 +111,54 @@ class SecretKeeper:
         if secret is False and value.env:  # before it is read, since it may be set only in an env file
             self._public_variables.add(value.env)
         text = self._read_reference(value, where)
+        if value.command:
+            secret, self._in_use[value] = secret is not False, name
         self._add_secrets_in(text, [value.env or name, name], secret, is_reference=text != value.default)
         whole = f"{value.prefix}{text}{value.suffix}"
-        if whole != text:
-            self._add_secrets_in(
-                whole, [""], False if secret is False else None
-            )  # for a password in its prefix or suffix
+        if whole != text:  # its prefix or suffix may hold a password
+            self._add_secrets_in(whole, [""], False if secret is False else None)
         return whole
+
+    def _command(self, reference: Reference) -> "SecretCommand":
+        """Return a reference's command. Raises `Fault` unless a trusted project declares it."""
+        if reference.command not in self._commands:
+            from agenthost.builtin_plugins.secrets.commands import SecretCommand
+
+            folder = declared_commands(self._trusted).get(reference.command) if self._trusted else None
+            if folder is None:
+                raise Fault(f"{reference} runs only for an agent.toml that names it. Run `agenthost trust`.")
+            self._commands[reference.command] = SecretCommand(reference.command, folder)
+        return self._commands[reference.command]
+
+    async def fetch(self, settings: object) -> None:
+        for name, reference in command_references(settings):
+            await self._fetch(reference, name)
+
+    async def _fetch(self, reference: Reference, name: str, *, refused: bool = False) -> None:
+        """Run a reference's command if it has no value, or one that is old or `refused`."""
+        command = self._command(reference)
+        if refused or not command.values or command.is_older_than(reference.max_age):
+            try:
+                await command.fetch()
+            except Fault as fault:
+                if refused or not (command.values and self._trusted):
+                    raise Fault(self.mask(f"`{name}` has no value: {fault}")) from None
+                self._trusted.warn(f"`{name}` keeps its earlier value, which may still work: {fault}")
+            self.resolve(reference, name, name)  # so that it is masked
+
+    async def renew(self, values: T, *, refused: bool = False) -> T:
+        if not self._in_use:
+            return values
+        origins = {value: reference for reference in self._in_use for value in self._command(reference).values}
+        # A very short value could not be told from other text, and a longer one may contain a shorter.
+        known = sorted((value for value in origins if len(value) >= MIN_LENGTH), key=len, reverse=True)
+        pattern = re.compile("|".join(map(re.escape, known)) or "(?!)")
+        for value in {value for _, text in leaves("", values) for value in pattern.findall(str(text))}:
+            reference = origins[value]
+            is_current = value == self._command(reference).current()
+            await self._fetch(reference, self._in_use[reference], refused=refused and is_current)
+        renewed: T = _replace_texts(values, pattern, lambda match: self._command(origins[match[0]]).current())
+        return renewed
 
     def _add_secrets_in(
         self, text: str, names: list[str], secret: bool | None, *, in_env_file: bool = False, is_reference: bool = False
@@ -108,7 +183,12 @@ class SecretKeeper:
             self.add(each, names[0])
 
     def _read_reference(self, reference: Reference, where: str) -> str:
-        """Return the value of the environment variable or file that a reference names."""
+        """Return the value of the environment variable, file or command that a reference names."""
+        if reference.command:
+            try:
+                return self._command(reference).current()
+            except Fault as fault:
+                raise Fault(self.mask(f"{where} has no value: {fault}")) from None
         if reference.env:
             text = os.environ.get(reference.env) or reference.default
             if text is None:

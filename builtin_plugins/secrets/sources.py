@@ -30,40 +30,44 @@ from agenthost.hookspecs import (
 
 MAX_FOLDERS = 2000  # that are searched for .env files, the nearest first
 MAX_FILE_BYTES = 1 << 20
-_PLACEHOLDER = re.compile(r"\$\{|<(variable|file) [^>]*>")
+_PLACEHOLDER = re.compile(r"\$\{|<(variable|file|command) [^>]*>")
 
 
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Value, None]]:
-    """Yield each string and reference nested in a value, with its key, in the form that `_project_values` yields."""
+def leaves(name: str, value: Any) -> Iterator[tuple[str, Value]]:
+    """Yield each string and reference nested in a value, with its key."""
     if isinstance(value, str | Reference):
-        yield name, value, None
+        yield name, value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _leaves(name, item)
+            yield from leaves(name, item)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves(key, item)
+            yield from leaves(key, item)
     elif is_dataclass(value):
         for field in fields(value):
             if field.metadata.get("secret", True):
-                yield from _leaves(field.name, getattr(value, field.name))
+                yield from leaves(field.name, getattr(value, field.name))
+
+
+def _setting_values(config: Config) -> Iterator[tuple[str, Value]]:
+    """Yield each value in agent.toml's tables that may be a secret, with its name."""
+    yield from (("source", table.source) for table in config.plugins.values() if table.source)
+    runnable = [*config.plugins.values(), *config.servers.values()]
+    for table in runnable:
+        yield from leaves("", [table.env, table.headers])
+    for server in config.servers.values():
+        yield from ((name, reference) for _, name, reference in server.argument_references())
+        yield from leaves("url", server.url)
+    for key, table in vars(config).items():
+        if key == "extensions" or key not in Config.__dataclass_fields__:
+            yield from leaves(key, table)
+    for holder in (config.agent, config.discovery, *config.providers.values(), *runnable):
+        yield from leaves("", {setting.key: value for setting, value in declared_values(holder).items()})
 
 
 def _project_values(host: Project) -> Iterator[tuple[str, Value, bool | None]]:
     """Yield each configured value that may be a secret: its name, the value, and True if it surely is one."""
-    config = host.config
-    yield from (("source", table.source, None) for table in config.plugins.values() if table.source)
-    runnable = [*config.plugins.values(), *config.servers.values()]
-    for table in runnable:
-        yield from _leaves("", [table.env, table.headers])
-    for server in config.servers.values():
-        yield from ((name, reference, None) for _, name, reference in server.argument_references())
-        yield from _leaves("url", server.url)
-    for key, table in vars(config).items():
-        if key == "extensions" or key not in Config.__dataclass_fields__:
-            yield from _leaves(key, table)
-    for holder in (config.agent, config.discovery, *config.providers.values(), *runnable):
-        yield from _leaves("", {setting.key: value for setting, value in declared_values(holder).items()})
+    yield from ((name, value, None) for name, value in _setting_values(host.config))
     for provider in host.providers.values():
         yield "api_key", provider.api_key or "", True
         yield "base_url", provider.base_url, None
@@ -89,11 +93,32 @@ def learn_secrets(host: Project) -> None:
     """Register the secrets of the project's settings and of the environment. The project must be trusted."""
     for name, value, secret in _project_values(host):
         with suppress(Fault, OSError):  # reported where the value is needed
-            # Reading a pipe would wait, and would take the value from the one who needs it.
-            if not (isinstance(value, Reference) and value.file) or host.config.resolve(value.file).is_file():
+            # A command waits for its first use. So does a pipe, whose value would be taken from the one who needs it.
+            if isinstance(value, str) or value.env or (value.file and host.config.resolve(value.file).is_file()):
                 host.secrets.resolve(value, name, name, secret=secret)
     for name, value in os.environ.items():
         host.secrets.resolve(value, name, name)
+
+
+def _commands_in(data: Any) -> Iterator[tuple[str, ...]]:
+    """Yield the commands of the references in agent.toml's tables, as they are written."""
+    if isinstance(data, dict) and isinstance(data.get("command"), list):
+        yield tuple(map(str, data["command"]))
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _commands_in(item)
+
+
+def declared_commands(host: Project) -> dict[tuple[str, ...], Path]:
+    """Return the commands that a trusted project may run for its references, each with the folder to run it in."""
+    config = host.config
+    if host.options.stand_in_model and host.options.stand_in_tools:  # a replay, which may not have asked for trust
+        return {}
+    typed = (value.command for _, value, _ in _project_values(host) if isinstance(value, Reference))
+    folders = dict.fromkeys((*typed, *_commands_in(config.data)), config.project)
+    if config.user_path:  # the user's own commands need no consent, so they must not find a project's scripts
+        folders |= dict.fromkeys(_commands_in(config.layers.get("user")), config.user_path.parent)
+    return folders
 
 
 def env_file_values(path: Path) -> Iterator[tuple[str, str, bool]]:
@@ -142,7 +167,7 @@ class EnvFiles:
     def after_call(self, call: ToolCall) -> None:
         """Read the env files that a call named or changed, or whose folder it named, since its result may show them."""
         project = self._host.config.project
-        texts = [text for _, leaf, _ in _leaves("", call.arguments) if len(text := str(leaf)) < 4096]
+        texts = [text for _, leaf in leaves("", call.arguments) if len(text := str(leaf)) < 4096]
         words = [word for text in texts for word in (text, *re.split(r"""[\s"';|&<>=()]+""", text))]
         folders = [project]
         for previous, word in pairwise(["", *words]):

@@ -29,6 +29,7 @@ from agenthost.hookspecs import (
     Scalar,
     ServerSettings,
     ServerSpec,
+    command_references,
     declared_values,
 )
 from agenthost.host import escape_invisible, fill_provider, fill_server, visible_json
@@ -79,13 +80,18 @@ def safe_line(line: str) -> str:
 
 
 def _trusted_fields(table: Any) -> list[Field[Any]]:
-    """List the fields of a settings class that need consent."""
-    return [field for field in fields(table) if field.metadata.get("trust", True)]
+    """List the fields of a settings class that need consent, as any does that would run a command."""
+    return [
+        field
+        for field in fields(table)
+        if field.metadata.get("trust", True) or any(command_references(getattr(table, field.name)))
+    ]
 
 
 def _extension_values(table: Any) -> Json:
     """Return a table's values for the keys that extensions declare, and that need consent."""
-    return {setting.key: value for setting, value in declared_values(table).items() if setting.trust}
+    values = declared_values(table).items()
+    return {setting.key: value for setting, value in values if setting.trust or any(command_references(value))}
 
 
 def _paths_in(value: Any) -> Sequence[str]:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -20,7 +21,9 @@ from agenthost.hookspecs import (
     ServerSettings,
     ServerSpec,
     Value,
+    command_references,
 )
+from agenthost.host.project.folders import short_hash
 
 V = TypeVar("V", bound=Value)
 RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
@@ -131,9 +134,29 @@ def bind_server(host: Project, entry: PluginEntry, spec: ServerSpec) -> ServerSp
     return fill_server(entry, spec, _resolve_bindings(host, entry), _resolved(host, entry.settings.headers, "header"))
 
 
-def bind_provider(host: Project, spec: ProviderSpec) -> ProviderSpec:
+def _with_stand_ins(value: Any) -> Any:
+    """Put text in place of each reference to a command, in a value or in a table or an array of values."""
+    if isinstance(value, Reference) and value.command:
+        return f"<command {short_hash(str(value))}>"
+    if isinstance(value, dict):
+        return {key: _with_stand_ins(item) for key, item in value.items()}
+    return tuple(map(_with_stand_ins, value)) if isinstance(value, tuple) else value
+
+
+def bind_idle_server(host: Project, entry: PluginEntry, spec: ServerSpec) -> ServerSpec:
+    """Bind a server that may never start, without running its references' commands. Bind it again to start it."""
+    if any(command_references(entry.settings)):
+        settings = replace(entry.settings, **_with_stand_ins(vars(entry.settings)))
+        with suppress(Fault):  # its manifest needs the real value, as for a number or a host
+            return replace(bind_server(host, replace(entry, settings=settings), spec), settings=entry.settings)
+    return bind_server(host, entry, spec)
+
+
+async def bind_provider(host: Project, spec: ProviderSpec) -> ProviderSpec:
     """Return a provider's spec as it is used, secrets included."""
+    await host.secrets.fetch({"api_key": spec.api_key, "headers": spec.headers, "env": spec.env})
     if spec.plugin:
+        await host.secrets.fetch(host.plugins[spec.plugin].settings)
         spec = fill_provider(spec, _resolve_bindings(host, host.plugins[spec.plugin]))
     key = None if spec.api_key is None else host.secrets.resolve(spec.api_key, "api_key", "the API key", secret=True)
     return replace(

@@ -33,7 +33,7 @@ async def test_servers_and_providers_get_typed_values_and_keep_their_folders(pro
     monkeypatch.setenv("PORT", "8080")
     config = {"token": 12, "port": {"env": "PORT"}, "debug": "true"}
     async with host_with(project, config=config, env={"A": "mine", "PLUGIN_ROOT": "/"}) as host:
-        for spec in (bound(host), bind_provider(host, host.providers["plugin:p:m"])):
+        for spec in (bound(host), await bind_provider(host, host.providers["plugin:p:m"])):
             assert spec.args == ("8080", "true")
             assert spec.env.items() >= {"T": "12", "A": "mine", "PLUGIN_ROOT": str(project.dir / "plugins/p")}.items()
 
