@@ -16,7 +16,7 @@ _NPM_GIT = r"(?:git(?:\+(?:https?|ssh))?://|(?:github|gitlab|bitbucket):|\w[\w.-
 _PYTHON_NAME = r"[A-Za-z0-9][\w.-]*"
 _EXTRAS = r"(?:\[[\w., -]*\])?"
 _PYTHON_URL = r"(?:git\+(?:https?|ssh)|https?)://[^\s<>$]+"
-_REFERENCE = "<(variable|file) "  # how an unresolved reference appears in a command line
+_REFERENCE = "<(variable|file|command) "  # how an unresolved reference appears in a command line
 _ARCHIVES = (".tgz", ".tar.gz", ".whl", ".zip")
 
 # An option that ends in `=` takes a value. Those that are not listed here leave a server unpinned.

@@ -110,6 +110,7 @@ async def _run(host: Host, entry: PluginEntry, hook: PluginHook, given: Json) ->
             raise Fault(f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB.")
 
     try:
+        await host.secrets.fetch(entry.settings)
         async with confine(host, _program(host, entry, hook, given), SANDBOX.get(entry.settings)) as confined:
             with env_file(host, entry, hook) as more:
                 status = await run_process(

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -39,6 +39,9 @@ async def open_sandbox(host: Host, program: Program, sandbox: Sandbox) -> AsyncI
     """Prepare a program's sandbox, and carry its connections until the block ends."""
     sandbox = with_answers(host, program.plugin, sandbox)
     backend = await choose_backend(host, sandbox)
+    # A command may have printed a newer token meanwhile, and an older one in the program would get no placeholder.
+    fresh: tuple[Sequence[str], dict[str, str]] = await host.secrets.renew((program.command, dict(program.env)))
+    program = replace(program, command=fresh[0], env=fresh[1])
     tokens = brokered_tokens(host, program, sandbox)
     program = with_placeholders(program, tokens)
     view, env = await lay_out(host, program, sandbox)

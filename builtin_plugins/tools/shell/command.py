@@ -86,6 +86,7 @@ async def make_program(host: Host, run: Run, arguments: Json) -> Program:
     script, settings = arguments["command"], SETTINGS.get(host.config)
     if not script.strip():
         raise Fault("`command` should be the text of a command line.")
+    await host.secrets.fetch(settings.env)
     env = {name: host.secrets.resolve(value, name, f"`shell.env.{name}`") for name, value in settings.env.items()}
     # Setup scripts are passed in variables, which keeps their secrets off the command line. They are evaluated on the
     # command's first line, so that line numbers in its errors stay right.

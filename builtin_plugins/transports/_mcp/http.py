@@ -118,11 +118,24 @@ class _Client(httpx2.AsyncClient):
         """Send a request. A fault while logging in fails only that request, and not the connection."""
         self.unanswered = max(0, self.unanswered - 1)
         try:
+            await self._renew_headers(request)
+            response = await super().send(request, **options)
+            if response.status_code != 401 or not await self._renew_headers(request, refused=True):
+                return response
+            await response.aclose()
             return await super().send(request, **options)
-        except Fault as fault:  # from `spec.auth`
+        except Fault as fault:  # from `spec.auth`, or from a reference's command
             from mcp.client.oauth import OAuthError
 
             raise OAuthError(str(fault)) from fault  # the one kind that the SDK fails a single request for
+
+    async def _renew_headers(self, request: httpx2.Request, *, refused: bool = False) -> bool:
+        """Put the fresh values of references' commands in a request's headers. Return whether any changed."""
+        sent = {name: request.headers[name] for name in self._channel.spec.headers if name in request.headers}
+        fresh = await self._channel.host.secrets.renew(sent, refused=refused)
+        if fresh != sent:
+            request.headers.update(fresh)
+        return fresh != sent
 
     def _bounded(self, response: httpx2.Response, body: type[_Body] = _Body) -> httpx2.Response:
         """Return the response with a body that is limited in size, and repaired."""
