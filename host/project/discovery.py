@@ -26,6 +26,7 @@ from agenthost.host.project.config import ID_RULE, is_valid_id
 from agenthost.host.project.folders import short_hash
 
 _PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}
+_PLUGIN_PROVIDER_KEYS = {"options", "default_model", "max_tools", "stall_timeout"}
 
 
 def inspect(host: Project, candidate: Candidate) -> Inspection:
@@ -195,4 +196,15 @@ class Discovery:
         for entry in self._enabled_plugins():
             for spec in entry.plugin.providers:
                 name = f"plugin:{entry.id}:{spec.name}"
-                self.providers[name] = replace(spec, name=name, plugin=entry.id)
+                self.providers[name] = self._with_table(replace(spec, name=name, plugin=entry.id))
+
+    def _with_table(self, spec: ProviderSpec) -> ProviderSpec:
+        """Lay the `[providers]` table of a plugin's provider over it. Where it is reached stays the plugin's choice."""
+        table = self._host.config.providers.get(spec.name, ProviderSettings())
+        given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
+        for key in sorted(given.keys() - _PLUGIN_PROVIDER_KEYS):
+            del given[key]
+            message = f'`{key}` in [providers."{spec.name}"] has no effect. Use the plugin\'s `config` or `env`.'
+            self._report(Diagnostic("warning", message, plugin=spec.plugin))
+        given["options"] = {**spec.options, **table.options}
+        return replace(spec, **given)

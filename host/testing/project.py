@@ -29,6 +29,8 @@ _DROPPED = (
     "OPENAI_",
     "OLLAMA_",
     "AWS_P",
+    "AWS_BEARER_TOKEN",
+    "CLOUD_ML_REGION",
     "XDG_",
     "DBUS_",
     "NO_COLOR",
