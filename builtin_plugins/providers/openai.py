@@ -1,13 +1,13 @@
 """Adds the provider type `openai`, for any Chat Completions endpoint, and a preset of that name."""
 
-from agenthost.builtin_plugins.providers._common.vendors import openai_preset
+from agenthost.builtin_plugins.providers._common.vendors import preset
 from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl
 def discover(config: Config) -> list[ProviderSpec]:
     """Offer the preset `openai`."""
-    return [openai_preset(config, "openai")]
+    return [preset(config, "openai")]
 
 
 @hookimpl

@@ -1,13 +1,13 @@
 """Adds the provider type `openai-responses`, for any Responses API endpoint, and a preset of that name."""
 
-from agenthost.builtin_plugins.providers._common.vendors import openai_preset
+from agenthost.builtin_plugins.providers._common.vendors import preset
 from agenthost.hookspecs import Config, Host, OpenModel, ProviderSpec, hookimpl
 
 
 @hookimpl
 def discover(config: Config) -> list[ProviderSpec]:
     """Offer the preset `openai-responses`."""
-    return [openai_preset(config, "openai-responses")]
+    return [preset(config, "openai-responses")]
 
 
 @hookimpl

@@ -1,8 +1,8 @@
-"""Adds presets for the vendors that speak Chat Completions, and the setting `quirks` for every provider."""
+"""Adds presets for Claude's clouds and the Chat Completions vendors, and the setting `quirks` for every provider."""
 
 from typing import Any
 
-from agenthost.builtin_plugins.providers._common.vendors import QUIRKS, VENDORS, chat_preset, replaces_preset
+from agenthost.builtin_plugins.providers._common.vendors import CLOUDS, QUIRKS, VENDORS, preset, replaces_preset
 from agenthost.hookspecs import Config, ProviderSpec, Setting, hookimpl
 
 
@@ -13,4 +13,4 @@ def add_settings() -> list[Setting[Any]]:
 
 @hookimpl(trylast=True)  # another extension's provider of the same name wins
 def discover(config: Config) -> list[ProviderSpec]:
-    return [chat_preset(config, name, vendor) for name, vendor in VENDORS.items() if not replaces_preset(config, name)]
+    return [preset(config, name) for name in (*VENDORS, *CLOUDS) if not replaces_preset(config, name)]

@@ -21,9 +21,9 @@ _RATE = {"ge": 0, "allow_inf_nan": False}
 Tiers = Sequence[tuple[int, float]]  # (threshold, rate): the rate for a whole request with more input tokens than that
 CACHE_VERSION = 1
 # Maps a provider preset's name to its vendor's name in genai-prices.
-VENDORS = {"openai-responses": "openai", "gemini": "google", "xai": "x-ai"} | {
-    name: name for name in ("anthropic", "openai", "azure", "openrouter", "groq", "mistral", "deepseek")
-}
+VENDORS = {name: name for name in ("anthropic", "openai", "azure", "openrouter", "groq", "mistral", "deepseek")}
+VENDORS |= {"openai-responses": "openai", "gemini": "google", "xai": "x-ai"}
+VENDORS |= {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,9 @@ from agenthost.hookspecs import (
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Gemini's value for a foreign call
 
 _ABOUT_NULL_CONTENT = r"<nil>|\bnull\b|NoneType|\bcontent\b.{0,80}(string|required|missing)|missing.{0,20}\bcontent\b"
+_THINKING_CHUNKS = "thinking_chunks"  # where Mistral's thinking is stored. It is sent as a part of the content
+_TEXT_OF_BLOCK = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
+MAX_SHORT_DESCRIPTION = 1024
 PATH = "/chat/completions"
 _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 _NESTED = {
@@ -94,6 +97,8 @@ def _assistant_message_json(message: Message, quirks: set[str]) -> Json:
     for part in message.parts:
         if isinstance(part, Reasoning) and "no-reasoning" not in quirks:
             sent |= part.opaque or {}
+    if chunks := sent.pop(_THINKING_CHUNKS, None):
+        sent["content"] = [*chunks, *([_part_json(Text(message.text))] if message.text else [])]
     for call in message.calls:
         function = {"name": call.name, "arguments": encode(call.arguments).decode()}
         sent.setdefault("tool_calls", []).append(
@@ -122,6 +127,17 @@ def _tool_messages_json(message: Message) -> tuple[list[Json], list[Part]]:
 def _with_cache_mark(encoded: bytes) -> bytes:
     """Add a cache mark to the last part of the last message in these bytes."""
     return encoded.removesuffix(b"}]}") + CACHE_MARK + b"}]}"
+
+
+def _move_overflow(description: str, schema: Json) -> tuple[str, Json]:
+    """Shorten a tool's description, and put the rest in that of its first parameter, which has no such limit."""
+    start = description[:MAX_SHORT_DESCRIPTION]
+    start = start.rpartition("\n")[0] or start.rpartition(" ")[0] or start
+    name = next((name for name, item in schema["properties"].items() if isinstance(item, dict)), None)
+    holder = schema if name is None else schema["properties"][name]
+    rest = f"{holder.get('description', '')}\nThe tool's description goes on:{description.removeprefix(start)}"
+    holder = holder | {"description": rest.lstrip()}
+    return start, holder if name is None else schema | {"properties": schema["properties"] | {name: holder}}
 
 
 class ChatEncoder(Encoder):
@@ -185,7 +201,9 @@ class ChatEncoder(Encoder):
         return has_null and self.add_quirks(["no-null-content"])
 
     def _describe_tool(self, tool: Tool, schema: Json) -> Json:
-        description = tool.description[:1024] if "short-descriptions" in self._quirks else tool.description
+        description = tool.description
+        if "short-descriptions" in self._quirks and len(description) > MAX_SHORT_DESCRIPTION:
+            description, schema = _move_overflow(description, schema)
         return {"type": "function", "function": {"name": tool.name, "description": description, "parameters": schema}}
 
 
@@ -206,12 +224,25 @@ class _PartialCall:
         return extends(last, piece) and not last.rstrip().endswith("}")
 
 
+def _join_block(blocks: list[Json], piece: Json) -> None:
+    """Add a streamed piece to the reasoning blocks. Each comes in pieces, signature last, and must go back whole."""
+    key, last = _TEXT_OF_BLOCK.get(piece.get("type", "")), blocks[-1] if blocks else {}
+    if key and all(last.get(field) == piece.get(field) for field in ("type", "index")) and not last.get("signature"):
+        earlier, later = last.get(key) or "", piece.get(key) or ""
+        is_repeated = piece.get("signature") and later == earlier  # LiteLLM may send all of it again
+        last |= {name: value for name, value in piece.items() if value} | {
+            key: later if is_repeated else earlier + later
+        }
+    else:
+        blocks.append(piece)
+
+
 class ChatAssembler(Assembler):
     def __init__(self, author: str, stream: Stream) -> None:
         super().__init__(author, stream)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = defaultdict(list)  # by the field that it came in
-        self._details: list[Json] = []
+        self._blocks: dict[str, list[Json]] = defaultdict(list)  # of signed reasoning, likewise
         self._extra: Json | None = None
         self._calls: list[_PartialCall] = []
         self._latest: dict[Any, _PartialCall] = {}  # by index
@@ -255,15 +286,18 @@ class ChatAssembler(Assembler):
         thoughts = {key: delta[key] for key in ("reasoning_content", "reasoning") if isinstance(delta.get(key), str)}
         for key, thought in thoughts.items():
             self._reasoning[key].append(thought)
-        for detail in delta.get("reasoning_details") or ():
-            self._take_detail(detail)
+        for key in ("reasoning_details", "thinking_blocks"):  # OpenRouter's and LiteLLM's
+            for block in delta.get(key) or ():
+                _join_block(self._blocks[key], block)
         self._extra = delta.get("extra_content") or self._extra
         content = delta.get("content") or ""
         if isinstance(content, list):
             for part in content:
-                if part.get("type") == "thinking":  # Mistral's, which is only shown
+                if part.get("type") == "thinking":  # Mistral's
                     pieces = part.get("thinking") or ()
-                    self._show(reasoning="".join(piece.get("text", "") for piece in pieces if isinstance(piece, dict)))
+                    thought = "".join(piece.get("text", "") for piece in pieces if isinstance(piece, dict))
+                    self._show(reasoning=thought)
+                    _join_block(self._blocks[_THINKING_CHUNKS], part | {"thinking": thought, "closed": True})
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         refusal = delta.get("refusal")
         if refusal:
@@ -276,17 +310,6 @@ class ChatAssembler(Assembler):
             self._take_call_piece(piece)
         if text or delta.get("tool_calls"):
             self.complete = False  # some servers give a finish reason, and then go on
-
-    def _take_detail(self, detail: Json) -> None:
-        """Join the pieces of a reasoning block. OpenRouter streams them, signature last, and wants the block whole."""
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        last = self._details[-1] if self._details else {}
-        is_same_block = all(last.get(field) == detail.get(field) for field in ("type", "index"))
-        if key and is_same_block and not last.get("signature"):
-            joined = (last.get(key) or "") + (detail.get(key) or "")
-            last |= {name: value for name, value in detail.items() if value} | {key: joined}
-        else:
-            self._details.append(detail)
 
     def _take_call_piece(self, piece: Json) -> None:
         """Add a streamed piece to the tool call that it continues, or start a new call with it."""
@@ -323,10 +346,18 @@ class ChatAssembler(Assembler):
 
     def _parts(self) -> Iterator[Part]:
         thoughts = {key: join_deltas(pieces) for key, pieces in self._reasoning.items()}
-        signed = {"reasoning_details": self._details, "extra_content": self._extra}
+        chunks = self._blocks[_THINKING_CHUNKS]
+        signed: Json = {
+            "reasoning_details": self._blocks["reasoning_details"],
+            # Claude refuses a block that has no signature, as one has that was cut short.
+            "thinking_blocks": [it for it in self._blocks["thinking_blocks"] if it.get("signature") or it.get("data")],
+            _THINKING_CHUNKS: [chunk | {"thinking": [_part_json(Text(chunk["thinking"]))]} for chunk in chunks],
+            "extra_content": self._extra,
+        }
         fields = thoughts | {key: value for key, value in signed.items() if value}
         if fields:
-            yield Reasoning(next(filter(None, thoughts.values()), ""), {"chat": fields})
+            text = next(filter(None, thoughts.values()), "".join(chunk["thinking"] for chunk in chunks))
+            yield Reasoning(text, {"chat": fields})
         yield Text(join_deltas(self._text))
         for call in self._calls:
             opaque = {"chat": {"extra_content": call.extra}} if call.extra else None

@@ -27,7 +27,9 @@ from agenthost.hookspecs import (
     ToolResult,
 )
 
-_ABOUT_REASONING = r"signature|thinking`? blocks?|encrypted.content|reasoning_(content|details)|\.reasoning\b|'rs_\w+'"
+_ABOUT_REASONING = (
+    r"signature|thinking`?[ _]blocks?|ThinkChunk|encrypted.content|reasoning_(content|details)|\.reasoning\b|'rs_\w+'"
+)
 _ABOUT_IMAGES = r"image|\bvision|multi-?modal"
 _ABOUT_DOCUMENTS = (
     r"\bpdf|\bdocument|file_data|input_file|['\"`]file['\"`]|invalid message format"

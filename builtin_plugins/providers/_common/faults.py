@@ -11,6 +11,7 @@ from agenthost.hookspecs import ContextFull, ProviderFault
 MAX_MESSAGE = 2000
 _KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.~+/=%"
 _STATUS_OF_KIND = {
+    "authentication_error": 401,
     "api_error": 500,
     "server_error": 500,
     "internal_error": 500,

@@ -121,6 +121,7 @@ class MessagesEncoder(Encoder):
     format = "messages"
     max_tools = None
     can_defer = True
+    marks_system = True  # whether the system prompt gets a cache mark, for which it must be an array
     quirk_patterns: ClassVar = {
         "no-cache-marks": "cache_control|prompt caching",
         "no-deferred-tools": "defer_loading|tool_reference|tool reference|deferred tool",
@@ -151,7 +152,7 @@ class MessagesEncoder(Encoder):
         tools, history = self._tools_json(), self._messages_json(request)
         system = encode(request.system) if request.system.strip() else b""
         if "no-cache-marks" not in self._quirks and "cache_control" not in self._spec.options:
-            if system:
+            if system and self.marks_system:
                 system = array([_with_cache_mark(encode(_block_json(Text(request.system))))])
             elif tools:
                 tools = _with_cache_mark(tools[:-1]) + b"]"

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -16,9 +17,15 @@ import httpx
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.login import Login, is_refused_login
 from agenthost.builtin_plugins.providers._common.replies import Assembler, ReplyReader
 from agenthost.builtin_plugins.providers._common.toolset import ToolCache
-from agenthost.builtin_plugins.providers._common.vendors import known_quirks
+from agenthost.builtin_plugins.providers._common.vendors import (
+    environment_headers,
+    fill_variables,
+    known_quirks,
+    preset_of,
+)
 from agenthost.builtin_plugins.support.http import first_cause, open_transport, origin, proxy_for
 from agenthost.builtin_plugins.support.json_data import load_json
 from agenthost.builtin_plugins.support.urls import is_loopback, is_valid_header
@@ -64,6 +71,9 @@ def _display_url(url: httpx.URL) -> str:
 
 def _request_headers(spec: ProviderSpec, api_headers: Mapping[str, str]) -> dict[str, str]:
     """Merge the headers that the API needs with those that the user configured, which win."""
+    if str(spec.api_key).startswith("{"):
+        advice = "Make its command print only the token."
+        raise UsageFault(f"The `api_key` of the provider `{spec.name}` is JSON with no token that is known. {advice}")
     headers = dict(_DEFAULT_HEADERS)
     for name, given in (*api_headers.items(), *spec.headers.items()):
         value = str(given).strip()
@@ -92,32 +102,44 @@ class Endpoint:
             raise UsageFault(f"The URL of the provider `{spec.name}` holds a login. Move it to `api_key` or `headers`.")
         self.url, self.display_url = parsed, _display_url(parsed)
         self.stall_seconds = stall_seconds
-        self._headers = _request_headers(spec, headers)
+        self.headers = _request_headers(spec, headers)
         self._timeout = httpx.Timeout(stall_seconds, connect=min(CONNECT_SECONDS, stall_seconds), pool=None)
         # Opening the first one now reports a bad proxy or CA file before any request.
         self._idle_transports: list[httpx.AsyncHTTPTransport] = [open_transport(httpx, str(self.url))]
 
     @asynccontextmanager
     async def send(
-        self, body: bytes | None, on_sent: Callable[[], None] = lambda: None
+        self, body: bytes | None, on_sent: Callable[[], None] = lambda: None, headers: dict[str, str] | None = None
     ) -> AsyncIterator[httpx.Response]:
         """POST the body, or GET if there is none, and yield the response before its body is read."""
+
+        async def content() -> AsyncIterator[bytes]:
+            yield body or b""
+            on_sent()
+
+        def request_to(url: httpx.URL) -> httpx.Request:
+            extensions, sent = {"timeout": self._timeout.as_dict()}, headers or self.headers
+            if not body:
+                return httpx.Request("GET", url, headers=sent, extensions=extensions)
+            sent = sent | {"content-length": str(len(body))}
+            return httpx.Request("POST", url, headers=sent, content=content(), extensions=extensions)
+
         # Each request in flight has a transport to itself. In a shared one, every request costs time that is
         # quadratic in the number of open connections.
         transport = self._idle_transports.pop() if self._idle_transports else open_transport(httpx, str(self.url))
         try:
-            async with aclosing(await self._follow_redirects(transport, body, on_sent)) as response:
+            async with aclosing(await self._follow_redirects(transport, request_to)) as response:
                 yield response
         finally:
             self._idle_transports.append(transport)
 
     async def _follow_redirects(
-        self, transport: httpx.AsyncHTTPTransport, body: bytes | None, on_sent: Callable[[], None]
+        self, transport: httpx.AsyncHTTPTransport, request_to: Callable[[httpx.URL], httpx.Request]
     ) -> httpx.Response:
         """Send the request, and follow only redirects that keep its body and keep its credentials in their origin."""
         url = self.url
         for _ in range(MAX_REDIRECTS + 1):
-            response = await transport.handle_async_request(self._build_request(url, body, on_sent))
+            response = await transport.handle_async_request(request_to(url))
             if not response.has_redirect_location:
                 return response
             await response.aclose()
@@ -131,19 +153,6 @@ class Endpoint:
             f"{self.display_url} redirects to {_display_url(url)}, which was not followed. "
             "If you trust that address, make it the provider's `base_url`."
         )
-
-    def _build_request(self, url: httpx.URL, body: bytes | None, on_sent: Callable[[], None]) -> httpx.Request:
-        """Build a POST that calls `on_sent` once its body has left, or a GET if there is no body."""
-        extensions = {"timeout": self._timeout.as_dict()}
-        if not body:
-            return httpx.Request("GET", url, headers=self._headers, extensions=extensions)
-
-        async def content() -> AsyncIterator[bytes]:
-            yield body
-            on_sent()
-
-        headers = self._headers | {"content-length": str(len(body))}
-        return httpx.Request("POST", url, headers=headers, content=content(), extensions=extensions)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -163,7 +172,7 @@ def _may_be_refusal(fault: ProviderFault, status: int) -> bool:
     # llama.cpp and OpenRouter use 404 and 500 for a request that the model cannot take.
     unsupported = status in (404, 500) and re.search("support|alternate", str(fault))
     about_request = unsupported or (status in (400, 415, 422) and not fault.transient)
-    return bool(about_request) and not isinstance(fault, ContextFull)
+    return bool(about_request) and not (isinstance(fault, ContextFull) or is_refused_login(fault))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -198,6 +207,7 @@ class RemoteModel:
         self._spec, self._endpoint, self._assembler = spec, endpoint, assembler
         self._encoder, self._warn, self._tool_cache = encoder, host.warn, ToolCache()
         self._quirks = known_quirks(spec, host.config)
+        self._login = Login(host, spec.name, endpoint.headers)
         self._has_answered = False
         self.limits = ModelLimits(spec.max_tools or encoder.max_tools, defers_tools=self._new_encoder().defers_tools)
 
@@ -213,10 +223,10 @@ class RemoteModel:
         for _ in range(MAX_PAUSES - 1):
             if not paused or reply.message.calls:
                 break
-            partial, usage = reply.message, reply.usage
-            continued = replace(request, messages=(*request.messages, partial))
+            start, usage = reply.message, reply.usage
+            continued = replace(request, messages=(*request.messages, start))
             reply, paused = await self._send_until_accepted(encoder, continued, stream)
-            whole = replace(reply.message, parts=partial.parts + reply.message.parts)
+            whole = replace(reply.message, parts=start.parts + reply.message.parts)
             reply = replace(reply, message=whole, usage=usage + reply.usage)
         if paused and reply.message.calls:  # they need their results first
             return Reply(reply.message, "end", reply.usage)
@@ -225,20 +235,21 @@ class RemoteModel:
     async def _send_until_accepted(self, encoder: Encoder, request: Request, stream: Stream) -> tuple[Reply, bool]:
         """Send the request, adapting it after each refusal. Return the reply, and whether it is paused."""
         while True:
-            assembler = self._assembler(encoder.author, stream)
             try:
-                reply = await self._send_once(encoder.body(request), assembler, stream)
-                return encoder.restore(reply), assembler.paused
+                send = partial(self._send_once, encoder.body(request), encoder.author, stream)
+                assembler = await self._login.call(send, stream)
+                return encoder.restore(assembler.reply()), assembler.paused
             except _Refusal as refusal:
                 if not encoder.adapt_to_refusal(str(refusal.fault)):
                     raise refusal.fault from None
                 if not encoder.defers_tools:
                     self.limits = replace(self.limits, defers_tools=False)
 
-    async def _send_once(self, body: bytes, assembler: Assembler, stream: Stream) -> Reply:
-        """Send a body and return the reply. Raises `_Refusal` if a changed request might be accepted."""
+    async def _send_once(self, body: bytes, author: str, stream: Stream, headers: dict[str, str]) -> Assembler:
+        """Send a body and read the response. Raises `_Refusal` if a changed request might be accepted."""
+        assembler = self._assembler(author, stream)
         try:
-            async with self._endpoint.send(body, stream.sent) as response:
+            async with self._endpoint.send(body, stream.sent, headers) as response:
                 self._has_answered = True
                 if not response.is_success:
                     fault = await self._read_error_response(response)
@@ -247,7 +258,7 @@ class RemoteModel:
         except NETWORK_ERRORS as error:
             if not assembler.complete:
                 raise self._network_fault(error) from None
-        return assembler.reply()
+        return assembler
 
     async def _read_body(self, response: httpx.Response, assembler: Assembler) -> None:
         """Feed the response's body to the assembler, and stop waiting soon after the reply is complete."""
@@ -266,7 +277,7 @@ class RemoteModel:
                         raise self._stall_fault(f"only keep-alives for {keep_alive_seconds:g} s")
                 reader.close()
         except ProviderFault as fault:
-            if assembler.may_be_refusal(fault):  # a router reports one after status 200
+            if assembler.may_be_refusal(fault) and not is_refused_login(fault):  # a router reports one after status 200
                 raise _Refusal(fault) from None
             raise
 
@@ -334,6 +345,9 @@ async def open_remote(
     assembler: type[Assembler],
 ) -> AsyncIterator[Model]:
     """Open the model whose endpoint is at `path` under the provider's `base_url`."""
+    if not (spec.url or spec.base_url) and (vendor := preset_of(spec, host)):
+        fill_variables(vendor.base_url, spec.name)  # which names the one that is missing
+    headers = {**headers, **environment_headers(spec, host)}
     base, mark, query = spec.base_url.partition("?")
     base = base.rstrip("/").removesuffix(path)
     if path.startswith("/v1/"):

@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from agenthost.hookspecs import Config, ProviderSpec, Reference, Setting
+from agenthost.hookspecs import Config, Host, ProviderSpec, Reference, Setting, UsageFault
 
 Quirk = Literal[
     "alternating-roles",
@@ -36,15 +38,63 @@ Version = tuple[int, int]
 
 
 class Vendor(NamedTuple):
-    """A vendor's Chat Completions endpoint."""
+    """A vendor's endpoint, with the environment variables that the vendor's SDK reads."""
 
-    base_url: str
+    base_url: str  # {NAME} stands for a variable, and {NAME|OTHER} for the first of two that is set
     key_variables: tuple[str, ...]  # the first that is set holds the key
-    url_variable: str  # overrides `base_url`
+    url_variable: str  # overrides `base_url`. It may be NAME|OTHER too
     default_model: str = ""
     quirks: tuple[Quirk, ...] = ()
+    type: str = "openai"
+    header_variables: Mapping[str, str] = {}  # the header that each gives. With none named, it has lines of headers
 
 
+_OPENAI_HEADERS = {
+    "OPENAI_ORG_ID": "OpenAI-Organization",
+    "OPENAI_PROJECT_ID": "OpenAI-Project",
+    "OPENAI_CUSTOM_HEADERS": "",
+}
+_ENTRA_TOKEN = "AZURE_OPENAI_AD_TOKEN"
+_claude_vendor = partial(Vendor, type="anthropic", header_variables={"ANTHROPIC_CUSTOM_HEADERS": ""})
+OPENAI = Vendor(
+    "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "gpt-5.5", header_variables=_OPENAI_HEADERS
+)
+# Each of these is offered by the extension of its name, which has the provider type of that name.
+OWN_VENDORS = {
+    "openai": OPENAI,
+    "openai-responses": OPENAI._replace(type="openai-responses"),
+    "anthropic": _claude_vendor(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "ANTHROPIC_BASE_URL",
+        "claude-sonnet-5-6",
+    ),
+}
+CLOUDS = {
+    "bedrock": _claude_vendor(
+        "https://bedrock-runtime.{AWS_REGION|AWS_DEFAULT_REGION}.amazonaws.com",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "ANTHROPIC_BEDROCK_BASE_URL|ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+        "global.anthropic.claude-sonnet-5-6",
+    ),
+    "vertex": _claude_vendor(
+        "https://{CLOUD_ML_REGION}-aiplatform.googleapis.com/v1",
+        (),
+        "ANTHROPIC_VERTEX_BASE_URL",
+        "claude-sonnet-5-6",
+    ),
+    "foundry": _claude_vendor(
+        "https://{ANTHROPIC_FOUNDRY_RESOURCE}.services.ai.azure.com/anthropic",
+        ("ANTHROPIC_FOUNDRY_API_KEY",),
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        "claude-sonnet-5-6",  # a deployment has its model's name unless it was given another
+    ),
+}
+_IRREGULAR_HOSTS = {
+    "//global-aiplatform.": "//aiplatform.",
+    "//us-aiplatform.": "//aiplatform.us.rep.",
+    "//eu-aiplatform.": "//aiplatform.eu.rep.",
+}
 VENDORS = {
     "gemini": Vendor(
         "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -54,10 +104,11 @@ VENDORS = {
         ("letter-first-names", "signed-calls", "simple-schemas"),
     ),
     "azure": Vendor(
-        "/openai/v1",  # each customer has a host of their own
-        ("AZURE_OPENAI_API_KEY",),
+        "{AZURE_OPENAI_ENDPOINT}/openai/v1",
+        (_ENTRA_TOKEN, "AZURE_OPENAI_API_KEY"),
         "AZURE_OPENAI_ENDPOINT",
         quirks=("max-completion-tokens", "no-documents", "short-descriptions"),
+        header_variables=_OPENAI_HEADERS,
     ),
     "openrouter": Vendor(
         "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "OPENROUTER_BASE_URL", "openai/gpt-5.5"
@@ -74,7 +125,7 @@ VENDORS = {
         ("MISTRAL_API_KEY",),
         "MISTRAL_BASE_URL",
         "mistral-large-latest",
-        ("alternating-roles", "no-documents", "no-reasoning", "no-stream-options", "short-ids"),
+        ("alternating-roles", "no-documents", "no-stream-options", "short-ids"),
     ),
     "deepseek": Vendor(
         "https://api.deepseek.com",
@@ -95,11 +146,13 @@ VENDORS = {
     ),
 }
 
+_ALL_VENDORS = OWN_VENDORS | CLOUDS | VENDORS
+
 
 def replaces_preset(config: Config, name: str) -> bool:
     """Return whether the table with a vendor's name defines a whole provider, which ignores the preset."""
     table = config.providers.get(name)
-    return bool(table and table.type and (table.base_url or table.type != "openai"))
+    return bool(table and table.type and (table.base_url or table.type != _ALL_VENDORS[name].type))
 
 
 def _version(pattern: str, model: str) -> Version:
@@ -117,10 +170,11 @@ def _model_quirks(spec: ProviderSpec, hostname: str) -> set[Quirk]:
     """Return the model's quirks. A router rewrites requests, so some apply only to names without its prefix."""
     model, at_openai = spec.model, hostname == "api.openai.com"
     claude, gpt = claude_version(model), _version(r"(?:^|/)gpt-(\d)(?!\d)(?:\.(\d{1,2}))?", model)
+    is_unrouted_claude = bool(re.match(r"(([\w-]+\.)?anthropic\.)?claude-", model))  # Bedrock's names have a region
     rules: dict[Quirk, bool] = {
         "cache-marks": "claude" in model.lower(),
         "bound-thinking": claude >= (5, 1),
-        "deferred-tools": (claude >= (4, 5) and model.startswith("claude-") and spec.type == "anthropic")
+        "deferred-tools": (claude >= (4, 5) and is_unrouted_claude and spec.type == "anthropic")
         or (gpt >= (5, 4) and model.startswith("gpt-") and not hostname.endswith(".azure.com"))
         or at_openai,
         "structured-output-with-tools": (claude >= (4, 5) and spec.type == "anthropic") or gpt >= (4, 1) or at_openai,
@@ -147,47 +201,74 @@ def known_quirks(spec: ProviderSpec, config: Config) -> frozenset[str]:
     return frozenset(quirks)
 
 
-def _has_other_url(config: Config, name: str, base_url: str) -> bool:
-    """Return whether agent.toml gives the preset another address, in which case the vendor's key is not sent."""
+def _variable(names: str) -> str:
+    """Return the value of the first variable that is set, among names separated by `|`, or an empty string."""
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names.split("|"))), "")
+
+
+def fill_variables(template: str, provider: str) -> str:
+    """Put the variables' values in a part of a URL. Raises `UsageFault` for one that is not set."""
+
+    def value(names: re.Match[str]) -> str:
+        if not _variable(names[1]):
+            advice = f"Set it, or give [providers.{provider}] the whole `base_url`."
+            raise UsageFault(f"The provider `{provider}` needs the variable {names[1].partition('|')[0]}. {advice}")
+        return _variable(names[1])
+
+    return re.sub(r"\{([A-Z_|]+)\}", value, template)
+
+
+def _base_url(name: str) -> str:
+    """Return a vendor's URL, which is empty if a variable in it is not set."""
+    vendor = _ALL_VENDORS[name]
+    given = _variable(vendor.url_variable)
+    if given and name in VENDORS:  # if it is only a host, the usual path is added
+        given, (_, slash, path) = given.rstrip("/"), vendor.base_url.rpartition("://")[2].partition("/")
+        return given if "/" in given.rpartition("://")[2] else given + slash + path
+    if given:
+        return given
+    try:
+        url = fill_variables(vendor.base_url, name)
+    except UsageFault:  # opening the provider reports it
+        return ""
+    for regular, irregular in _IRREGULAR_HOSTS.items():
+        url = url.replace(regular, irregular)
+    return url
+
+
+def _has_other_url(config: Config, name: str) -> bool:
+    """Return whether agent.toml gives the preset another address, to which its key and headers are not sent."""
     table = config.providers.get(name)
-    return bool(table and table.base_url and table.base_url.rstrip("/") != base_url.rstrip("/"))
+    return bool(table and table.base_url and table.base_url.rstrip("/") != _base_url(name).rstrip("/"))
 
 
-def _key_variable(*names: str) -> str:
-    """Return the first of these variables that is set, or else the first, so that an error can name it."""
-    return next((name for name in names if os.environ.get(name)), names[0])
+def preset(config: Config, name: str) -> ProviderSpec:
+    """Build the provider of this name from its vendor's environment variables."""
+    vendor = _ALL_VENDORS[name]
+    variables = [variable for variable in vendor.key_variables if os.environ.get(variable)]
+    if not vendor.base_url.startswith("http://"):  # a server of the user's own needs no key
+        variables += [variable for variable in vendor.key_variables if variable != _ENTRA_TOKEN]  # for an error to name
+    key = Reference(env=variables[0]) if variables and not _has_other_url(config, name) else None
+    return ProviderSpec(name, vendor.type, vendor.default_model, base_url=_base_url(name), api_key=key)
 
 
-def vendor_preset(
-    config: Config, name: str, vendor: str, base_url: str, default_model: str, *other_keys: str
-) -> ProviderSpec:
-    """Build a provider from the environment variables that the vendor's SDK reads."""
-    base_url = os.environ.get(f"{vendor}_BASE_URL") or base_url
-    variable = _key_variable(f"{vendor}_API_KEY", *other_keys)
-    key = None if _has_other_url(config, name, base_url) else Reference(env=variable)
-    return ProviderSpec(name, name, default_model, base_url=base_url, api_key=key)
+def preset_of(spec: ProviderSpec, host: Host) -> Vendor | None:
+    """Return the vendor whose preset this provider is. A table or an extension may have taken the name for another."""
+    name, config = spec.name, host.config
+    if name not in _ALL_VENDORS or (replaces_preset(config, name) and name not in OWN_VENDORS):
+        return None
+    return _ALL_VENDORS[name] if name in config.providers or host.providers.get(name) == preset(config, name) else None
 
 
-def openai_preset(config: Config, name: str) -> ProviderSpec:
-    return vendor_preset(config, name, "OPENAI", "https://api.openai.com/v1", "gpt-5.5")
-
-
-def _base_url(vendor: Vendor) -> str:
-    """Return the vendor's URL. If its environment variable gives only a host, the usual path is added."""
-    given = os.environ.get(vendor.url_variable, "").strip().rstrip("/")
-    if not given:
-        return vendor.base_url if "://" in vendor.base_url else ""
-    _, slash, path = vendor.base_url.rpartition("://")[2].partition("/")
-    return given if "/" in given.rpartition("://")[2] else given + slash + path
-
-
-def chat_preset(config: Config, name: str, vendor: Vendor) -> ProviderSpec:
-    """Build a Chat Completions provider for one of `VENDORS`, with its URL and key from the environment."""
-    base_url, variable = _base_url(vendor), _key_variable(*vendor.key_variables)
-    is_optional = vendor.base_url.startswith("http://")  # a server of the user's own
-    has_no_key = _has_other_url(config, name, base_url) or (is_optional and not os.environ.get(variable))
-    key = None if has_no_key else Reference(env=variable)
-    return ProviderSpec(name, "openai", vendor.default_model, base_url=base_url, api_key=key)
+def environment_headers(spec: ProviderSpec, host: Host) -> dict[str, str]:
+    """Return the headers that the SDK of a preset's vendor would take from the environment."""
+    vendor, headers = preset_of(spec, host), dict[str, str]()
+    if vendor and not _has_other_url(host.config, spec.name):
+        for variable, header in vendor.header_variables.items():
+            value = os.environ.get(variable, "")
+            pairs = [(header, value)] if header and value else re.findall(r"(.*?):(.*)", value)
+            headers |= {name.strip(): host.secrets.resolve(text.strip(), name, variable) for name, text in pairs}
+    return headers
 
 
 def bearer_header(spec: ProviderSpec) -> dict[str, str]:

@@ -11,15 +11,18 @@ from anyio.abc import ByteSendStream, Process
 from agenthost.builtin_plugins.providers._common.child_log import ChildLog
 from agenthost.builtin_plugins.providers._common.encoding import encode
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.login import Login
 from agenthost.builtin_plugins.providers._common.messages_api import MessagesAssembler, MessagesEncoder
 from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJson, ReplyReader
 from agenthost.builtin_plugins.providers._common.toolset import ToolCache
+from agenthost.builtin_plugins.providers._common.vendors import known_quirks
 from agenthost.builtin_plugins.support.platforms import describe_exit
 from agenthost.builtin_plugins.support.processes import spawn
 from agenthost.hookspecs import (
     ContextFull,
     Fault,
     Host,
+    Json,
     ModelLimits,
     ProviderFault,
     ProviderSpec,
@@ -93,6 +96,11 @@ class _Generation:
             self.fault = self.fault or fault
 
 
+class _CommandEncoder(MessagesEncoder):
+    can_defer = False
+    marks_system = False  # programs expect it as a string
+
+
 class CommandModel:
     """A model that starts the provider's program anew for each reply."""
 
@@ -102,30 +110,37 @@ class CommandModel:
         self._spec, self._host = spec, host
         self._login_timeout, self._stall_timeout = login_timeout, spec.stall_timeout or stall_timeout
         always_sent = {"system": "", "tools": [], **spec.options}
-        self._new_encoder = partial(MessagesEncoder, replace(spec, options=always_sent), host.warn, ToolCache())
+        self._new_encoder = partial(_CommandEncoder, replace(spec, options=always_sent), host.warn, ToolCache())
+        quirks = known_quirks(spec, host.config)  # only Claude is known to take cache marks
+        self._quirks = {*quirks, "no-structured-output", *([] if "cache-marks" in quirks else ["no-cache-marks"])}
+        launch: Json = {"command": [spec.command, *spec.args], "env": dict(spec.env), "config": dict(spec.config)}
+        self._login = Login(host, spec.name, launch)
         self.limits = ModelLimits(spec.max_tools)
 
-    def _envelope(self, body: bytes) -> bytes:
+    def _envelope(self, body: bytes, config: Json) -> bytes:
         """Wrap a request's body in the JSON line that the program reads."""
         spec = self._spec
         own_id = spec.name.removeprefix(f"plugin:{spec.plugin}:")
         provider = {"id": spec.name, "pluginId": spec.plugin, "pluginProviderId": own_id, "type": "command"}
-        head = encode({"protocol": PROTOCOL, "provider": provider, "config": dict(spec.config)})
+        head = encode({"protocol": PROTOCOL, "provider": provider, "config": config})
         return b'%s,"request":%s}\n' % (head[:-1], body)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
+        return await self._login.call(partial(self._run_program, request, stream), stream)
+
+    async def _run_program(self, request: Request, stream: Stream, launch: Json) -> Reply:
+        """Get one reply. `launch` has the program's command, its variables and its config."""
         spec, host, encoder = self._spec, self._host, request.state(self._new_encoder)
-        encoder.add_quirks(["no-structured-output", "no-cache-marks"])  # the protocol has no such fields
+        encoder.add_quirks(self._quirks)
         if spec.plugin:
             make_data_folder(host.plugins[spec.plugin], spec)
         assembler = MessagesAssembler(encoder.author, stream)
         log = ChildLog(host, f"plugin:{spec.plugin}" if spec.plugin else f"provider:{spec.name}", urgent=True)
-        env = {name: str(value) for name, value in spec.env.items()}
         try:
-            async with spawn([spec.command, *spec.args], env=env, cwd=spec.cwd, terminal=True) as process:
+            async with spawn(launch["command"], env=launch["env"], cwd=spec.cwd, terminal=True) as process:
                 generation = _Generation(process, assembler, log, self._stall_timeout)
                 stream.sent()
-                await generation.run(self._envelope(encoder.body(request)), self._login_timeout)
+                await generation.run(self._envelope(encoder.body(request), launch["config"]), self._login_timeout)
                 status = process.returncode  # read here, since leaving the block ends a program that lingers
         except ExceptionGroup as errors:
             raise root_cause(errors) from None
@@ -137,7 +152,7 @@ class CommandModel:
             raise self._timeout_fault(generation.has_begun)
         if generation.fault and (generation.has_begun or not isinstance(generation.fault, NotJson)):
             if assembler.may_be_refusal(generation.fault) and encoder.adapt_to_refusal(str(generation.fault)):
-                return await self.reply(request, stream)
+                return await self._run_program(request, stream, launch)
             raise generation.fault
         if not (generation.has_begun or assembler.complete):
             raise ProviderFault(

@@ -315,3 +315,34 @@ async def test_an_earlier_image_that_the_program_refuses_is_left_out(project):
     earlier = Conversation(messages=[Message("user", (png(),)), Message("assistant", (Text("A dot."),))])
     async with open_host(project.config) as host:
         assert (await host.run("And now?", earlier)).text == "ok"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("name", "is_cached"), [("claude-sonnet-5-6", True), ("other", False)])
+async def test_a_plugins_provider_takes_options_and_claude_is_cached(project, name, is_cached):
+    project.write("kit/provider.py", PRELUDE + "answer(json.dumps(json.load(sys.stdin)['request']))")
+    provider = {"id": "m", "type": "command", "request": {"command": sys.executable, "args": ["provider.py"]}}
+    project.write("kit/plugin.json", {"id": "kit", "name": "Kit", "version": "1.0.0", "aiProviders": [provider]})
+    project.configure(
+        agent={"model": f"plugin:kit:m/{name}", "instructions": "Be brief."},
+        plugins={"kit": {"source": "./kit"}},
+        providers={"plugin:kit:m": {"options": {"top_k": 3}, "base_url": "http://127.0.0.1:1"}},
+    )
+    events = []
+    request = json.loads(await ask(project, listener=events.append))
+    assert (request["top_k"], request["system"]) == (3, "Be brief.")
+    assert ("cache_control" in request["messages"][0]["content"][0]) == is_cached
+    assert any('`base_url` in [providers."plugin:kit:m"] has no effect' in str(event) for event in events)
+
+
+@pytest.mark.anyio
+async def test_a_program_gets_a_new_token_when_it_reports_that_one_is_refused(project):
+    code = """
+        if os.environ["TOKEN"] == open("tokens").read().split()[0]:
+            emit("error", error={"type": "authentication_error", "message": "expired"})
+        else:
+            answer("Hello")
+    """
+    mint = "import os; token = os.urandom(9).hex(); print(token); print(token, file=open('tokens', 'a'))"
+    provide(project, code, {"env": {"TOKEN": {"command": [sys.executable, "-S", "-c", mint]}}})
+    assert (await ask(project), len(pids(project))) == ("Hello", 2)

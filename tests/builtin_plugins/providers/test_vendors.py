@@ -319,3 +319,32 @@ async def test_structured_output_keeps_the_users_options_and_never_blocks_tools(
 )
 def test_a_schema_that_a_vendor_would_narrow_is_left_to_the_host(schema):
     assert answer_format(schema, all_required=True, bounds=True) is None
+
+
+CALL = {"tool_calls": [{"index": 0, "id": "abcdefghi", "function": {"name": "note", "arguments": "{}"}}]}
+
+
+async def test_mistrals_thinking_goes_back_in_the_content(project, model):
+    def thinking(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}], "closed": True}
+
+    project.configure(agent={"model": "mistral/m"}, providers={"mistral": {"base_url": model.url}})
+    pieces = [{"content": [thinking("Let me ")]}, {"content": [thinking("see.")]}, {"content": "Noting."}, CALL]
+    model.send(sse(*map(chunk, pieces), chunk({}, "tool_calls"))).say("Done.")
+    await Bench().run(project)
+    sent_back = model.requests[1]["messages"][1]
+    assert sent_back["content"] == [thinking("Let me see."), {"type": "text", "text": "Noting."}]
+    assert sent_back.keys() == {"role", "content", "tool_calls"}
+
+
+@pytest.mark.parametrize("with_signature", ["", "Let me see."], ids=["alone", "with all of the text again"])
+async def test_litellms_thinking_blocks_go_back_whole(project, model, with_signature):
+    def thinking(text, signature=""):
+        return {"type": "thinking", "thinking": text, "signature": signature}
+
+    configure(project, model, "openai")
+    redacted = {"type": "redacted_thinking", "data": "AAEC"}
+    blocks = [thinking("Let me "), thinking("see."), thinking(with_signature, "s1"), redacted, thinking("unsigned")]
+    model.send(sse(*(chunk({"thinking_blocks": [it]}) for it in blocks), chunk(CALL, "tool_calls"))).say("Done.")
+    await Bench().run(project)
+    assert model.requests[1]["messages"][1]["thinking_blocks"] == [thinking("Let me see.", "s1"), redacted]
