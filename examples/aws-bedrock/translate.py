@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ USAGE = {
     "cacheWriteInputTokens": "cache_creation_input_tokens",
 }
 REFUSALS = ("guardrail_intervened", "content_filtered")
+BEFORE_ADAPTIVE_THINKING = r"claude-(3-|[a-z]+-4-([15]-|\d{8}))"  # Claude 4.5 and earlier
 CACHE_POINT = {"cachePoint": {"type": "default"}}
 
 
@@ -57,6 +59,10 @@ def _tool(tool: Json) -> Json:
     return {"toolSpec": {"name": tool["name"], **described, "inputSchema": {"json": tool["input_schema"]}}}
 
 
+def _has_cache_mark(message: Json) -> bool:
+    return isinstance(message["content"], list) and any("cache_control" in block for block in message["content"])
+
+
 def to_converse(request: Json, config: Json) -> Json:
     """The arguments of `converse_stream`."""
     numbers, tools = itertools.count(1), [_tool(tool) for tool in request.get("tools", ())]
@@ -64,12 +70,14 @@ def to_converse(request: Json, config: Json) -> Json:
     messages = [
         {"role": it["role"], "content": _content(it["content"], numbers, bool(tools))} for it in request["messages"]
     ]
-    if config.get("cache"):
-        for blocks in filter(None, (system, messages[-1]["content"])):
+    marked = [ours for ours, theirs in zip(messages, request["messages"], strict=True) if _has_cache_mark(theirs)]
+    if marked or config.get("cache"):
+        for blocks in filter(None, (system, *(message["content"] for message in marked or messages[-1:]))):
             blocks.append(CACHE_POINT)
-    extra = {key: request[key] for key in ("thinking", "top_k") if key in request}
+    extra = {key: request[key] for key in ("thinking", "output_config", "top_k") if key in request}
     if budget := config.get("thinkingBudget"):
-        extra["thinking"] = {"type": "enabled", "budget_tokens": int(budget)}
+        takes_budget = re.search(BEFORE_ADAPTIVE_THINKING, request["model"])
+        extra["thinking"] = {"type": "enabled", "budget_tokens": int(budget)} if takes_budget else {"type": "adaptive"}
     arguments = {
         "modelId": request["model"],
         "system": system,

@@ -64,7 +64,7 @@ async def ask(project, prompt="hi"):
 @pytest.mark.anyio
 async def test_tools_media_reasoning_and_usage_translate_both_ways(project, aws):
     agent = {"model": "plugin:aws-bedrock:claude", "instructions": "Be brief.", "max_tokens": 4000}
-    configure(project, aws, {"thinkingBudget": 2000, "cache": True}, agent=agent, servers={"plain": plain_server()})
+    configure(project, aws, {"thinkingBudget": 2000}, agent=agent, servers={"plain": plain_server()})
     thought = [{"reasoningContent": it} for it in ({"text": "Let me "}, {"text": "see."}, {"signature": "c2ln"})]
     redacted = [{"reasoningContent": {"redactedContent": "AAEC"}}]
     echo = [{"start": {"toolUse": {"toolUseId": "t1", "name": "plain__echo"}}}]
@@ -81,13 +81,13 @@ async def test_tools_media_reasoning_and_usage_translate_both_ways(project, aws)
     assert answer.conversation.usage == Usage(133, 7, 100, 20)
     assert logins(project) == []
     sent = aws.requests[1]
-    assert sent["path"] == "/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0/converse-stream"
+    assert sent["path"] == "/model/us.anthropic.claude-sonnet-5-6/converse-stream"
     assert sent["headers"]["Authorization"].startswith(f"AWS4-HMAC-SHA256 Credential={VALID_KEY}/")
     assert "/us-east-1/bedrock/aws4_request" in sent["headers"]["Authorization"]
     body, cache_point = sent["body"], {"cachePoint": {"type": "default"}}
     assert body["system"] == [{"text": "Be brief."}, cache_point]
     assert body["inferenceConfig"] == {"maxTokens": 4000}
-    assert body["additionalModelRequestFields"] == {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    assert body["additionalModelRequestFields"] == {"thinking": {"type": "adaptive"}}
     tools = {tool["toolSpec"]["name"]: tool["toolSpec"] for tool in body["toolConfig"]["tools"]}
     assert tools["plain__echo"]["inputSchema"]["json"]["properties"]["text"] == {"type": "string"}
     asked, called, results = (message["content"] for message in body["messages"])
@@ -96,6 +96,7 @@ async def test_tools_media_reasoning_and_usage_translate_both_ways(project, aws)
         {"image": {"format": "png", "source": {"bytes": PIXEL}}},
         {"document": {"format": "pdf", "source": {"bytes": PDF}, "name": "document 1"}},
         {"document": {"format": "pdf", "source": {"bytes": PDF}, "name": "document 2"}},
+        cache_point,
     ]
     assert called == [
         {"reasoningContent": {"reasoningText": {"text": "Let me see.", "signature": "c2ln"}}},
@@ -116,7 +117,7 @@ async def test_calls_become_text_where_no_tool_is_offered(project, aws):
     await ask(project)
     body = aws.requests[1]["body"]
     assert "toolConfig" not in body
-    assert [list(block) for message in body["messages"] for block in message["content"]] == [["text"]] * 3
+    assert [list(message["content"][0]) for message in body["messages"]] == [["text"]] * 3
 
 
 @pytest.mark.parametrize("before", ["expired", "absent"])
