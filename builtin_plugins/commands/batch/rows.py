@@ -59,17 +59,20 @@ class Template:
     """A prompt in which `{NAME}` is a field and `{{NAME}}` is the text `{NAME}`. Other braces stay as they are."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        self.fields = list(dict.fromkeys(name for _, name in _PLACEHOLDER.findall(text) if name))
+        self._start, *rest = _PLACEHOLDER.split(text)
+        # For each placeholder: its literal text or else its field's name, and the text that follows it.
+        self._pieces = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
+        self.fields = list(dict.fromkeys(name for _, name, _ in self._pieces if name))
         if not self.fields:
             raise UsageFault('--prompt names no field, so every row would get the same one. Write "Triage {title}".')
 
     def fill(self, fields: Mapping[str, Any]) -> str:
         """Make a row's prompt, or raise `ValueError`. A field's value is never read as a template."""
-        for name in self.fields:
-            if name not in fields:
+        prompt = self._start
+        for literal, name, following in self._pieces:
+            if name and name not in fields:
                 raise ValueError(f"it has no field `{name}`, only {one_line(', '.join(fields)) or 'none'}")
-        prompt = _PLACEHOLDER.sub(lambda match: match[1] or as_text(fields[match[2]]), self._text)
+            prompt += (literal or as_text(fields[name])) + following
         if not prompt.strip():
             raise ValueError("its prompt is empty")
         if not prompt.isascii() and _SURROGATE.search(prompt):

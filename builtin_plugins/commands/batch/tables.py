@@ -68,8 +68,9 @@ class Header:
         return exact or [at for at, each in enumerate(self.names) if each == _normalized_name(name)]
 
     def is_repeated_in(self, cells: Sequence[str]) -> bool:
-        pairs = zip(cells, self.names[: self.width], strict=False)
-        return len(cells) >= self.width and all(_normalized_name(cell) == name for cell, name in pairs)
+        if len(cells) < self.width or _normalized_name(cells[0]) != self.names[0]:  # this settles nearly every row
+            return False
+        return list(map(_normalized_name, cells[: self.width])) == self.names[: self.width]
 
     def is_reordered_in(self, cells: Sequence[str]) -> bool:
         """Tell whether most cells are this header's names, and some are in other places."""
@@ -219,6 +220,9 @@ def _holds_separate_rows(path: Path, header: Header, lines: list[Line], cells: l
 
 def _with_leading_spaces(cells: list[str], lines: list[Line], separator: str) -> list[str]:
     """Put back the spaces that were skipped in search of an opening quote, in the cells that had none."""
+    (_, text), mark = lines[0], f"{separator} "
+    if len(lines) == 1 and text[0] != " " and text.count(mark) == "\n".join(cells).count(mark):
+        return cells  # every space after a separator is inside quotes, so none was skipped
     spaced = next(csv.reader((text for _, text in lines), delimiter=separator))
     if len(spaced) != len(cells):
         return cells
@@ -233,7 +237,7 @@ def read_cells(
     Many programs write TSV with no quoting, so there a quote that does not enclose a cell is text.
     """
     consumed, put_back = list[Line](), deque[Line]()
-    is_tsv, width, spaced_separator = header.separator == "\t", len(header.columns), f"{header.separator} "
+    is_tsv, width = header.separator == "\t", len(header.columns)
 
     def next_line() -> str:
         consumed.append(put_back.popleft() if put_back else next(lines, (0, "")))
@@ -265,7 +269,7 @@ def read_cells(
             reader = new_reader()
             cells = text.rstrip("\r\n").split(header.separator)
             problem = "" if is_tsv and not lenient else problem
-        elif not (lenient or header.is_spaced) and (len(consumed) > 1 or text[0] == " " or spaced_separator in text):
+        elif not (lenient or header.is_spaced):
             cells = _with_leading_spaces(cells, consumed, header.separator)
         if not lenient and header.is_reordered_in(cells):
             raise UsageFault(
@@ -301,5 +305,5 @@ def shape_problem(header: Header, cells: list[str], is_first: bool, lenient: boo
 
 
 def _is_total(cells: Iterable[str]) -> bool:
-    label, *others = filter(None, map(str.strip, cells))
-    return bool(_TOTAL.fullmatch(label)) and all(map(_NO_WORDS.fullmatch, others))
+    filled = filter(None, map(str.strip, cells))
+    return bool(_TOTAL.fullmatch(next(filled))) and all(map(_NO_WORDS.fullmatch, filled))
