@@ -5,10 +5,15 @@
 The model is scripted, and makes the fewest requests that each way allows: direct calls that do not depend on each
 other come in one reply, and a program is right the first time. pi has only the servers' tools, and its program is
 written without first looking them up. It all runs in a network namespace that has only loopback.
+
+    python benchmarks/code_mode.py --base-url URL --model NAME
+
+This offers programs to a real model, behind a server for Chat Completions that needs no key, on the same tasks.
 """
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -56,6 +61,21 @@ TASKS = {
 }
 # The model must read each ticket to know which to get next, so a program saves nothing.
 STEPS = (1, 8, 15, 22, 29)
+# For a real model: a prompt, and a check of its answer and of the ids that were closed.
+PROMPTS = {
+    "Which of the tickets 1 to 100 are late? Give their ids.": lambda answer, _: (
+        numbers(answer) - {1} == {25, 50, 75, 100}
+    ),
+    "Which teams own the late tickets?": lambda answer, _: (
+        set(re.findall(r"team\d", answer)) == {"team1", "team2", "team3", "team4"}
+    ),
+    "Close the tickets 1 to 50.": lambda _, closed: numbers(closed) == set(range(1, 51)),
+    "Start at ticket 1 and follow `next` to the end. Which ticket is last?": lambda answer, _: 29 in numbers(answer),
+}
+
+
+def numbers(text):
+    return set(map(int, re.findall(r"\d+", text)))
 
 
 def scripts(task, host):
@@ -90,12 +110,38 @@ def run_pi(pi, project, model, servers, as_program):
     subprocess.run(command, cwd=project.dir, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
 
 
+def ticket_servers(folder):
+    server = {"command": sys.executable, "args": [str(SUPPORT / "ticket_server.py"), f"{folder}/closed"]}
+    return {"t": server, "p": server}
+
+
+def try_model(base_url, model):
+    print("| Task | Passed | Programs | Failed programs | Direct calls | Input tokens |")
+    for prompt, check in PROMPTS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            project, closed = Project(Path(folder)), Path(folder, "closed")
+            closed.touch()
+            project.configure(
+                agent={"model": f"real/{model}", "max_turns": 4, "max_tokens": 300},
+                providers={"real": {"type": "openai", "base_url": base_url}},
+                servers=ticket_servers(folder),
+                tools={"code": True},
+            )
+            output = project.run("run", prompt, "--yes", "--json", code=None, timeout=3600).stdout
+            *events, result = map(json.loads, output.splitlines())
+            calls = [call for event in events if event["type"] == "message" for call in event["calls"]]
+            programs = [each for each in events if each["type"] == "call_finished" and each["name"] == "code__run"]
+            print(*calls, result, sep="\n", file=sys.stderr)
+            passed, failed = check(result.get("text", ""), closed.read_text()), sum(it["is_error"] for it in programs)
+            cells = prompt, passed, len(programs), failed, len(calls) - len(programs), result["usage"]["input_tokens"]
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def measure(run, replies, as_program, expected):
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         for calls in replies:
             model.calls(*calls)
-        server = {"command": sys.executable, "args": [str(SUPPORT / "ticket_server.py"), f"{folder}/closed"]}
-        run(Project(Path(folder)), model.say("Done."), {"t": server, "p": server}, as_program)
+        run(Project(Path(folder)), model.say("Done."), ticket_servers(folder), as_program)
         assert all(expected in result for result in model.results()), model.results()[-1][:1000]
         return sum(len(json.dumps(request, separators=(",", ":"))) for request in model.requests)
 
@@ -103,7 +149,12 @@ def measure(run, replies, as_program, expected):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pi", help="The path of pi's command.")
-    pi = parser.parse_args().pi
+    parser.add_argument("--base-url")
+    parser.add_argument("--model")
+    options = parser.parse_args()
+    if options.base_url:
+        return try_model(options.base_url, options.model)
+    pi = options.pi
     isolate()
     hosts = {"agenthost": run_agenthost} | ({"pi": lambda *given: run_pi(pi, *given)} if pi else {})
     print("| kB |", " | ".join(f"{host}, {way}" for host in hosts for way in ("direct", "program")), "|")

@@ -1,5 +1,6 @@
 """Turns tools into Python functions: their names, the signatures that the model sees, and stubs to check a program."""
 
+import itertools
 import json
 import keyword
 import re
@@ -103,14 +104,29 @@ def stubs(functions: Mapping[str, Tool], *, with_keys: bool) -> str:
 def describe_functions(tools: Iterable[Tool]) -> str:
     """List the signatures that fit in the prompt. Those with a result's type come first, as no other place has it."""
     functions, lines, room = functions_of(tools), [_HEADING], MAX_CHARACTERS
+    objects: dict[str, None] = {}
+
+    def spell(fields: Mapping[str, str]) -> str:
+        objects[text := _inline(fields)] = None
+        return text
+
     for name, tool in sorted(functions.items(), key=lambda item: item[1].output_schema is None):
-        line = signature(name, tool)
+        line = _signature(name, tool, spell, spell)
         if (room := room - len(line)) < 0:
-            return "\n".join(
-                [*lines, "So are your other tools, with `_` for each character that Python does not allow."]
-            )
+            lines.append("So are your other tools, with `_` for each character that Python does not allow.")
+            break
         lines.append(line)
-    return "\n".join(lines)
+    return _name_repeated_types("\n".join(lines), objects)
+
+
+def _name_repeated_types(text: str, types: Iterable[str]) -> str:
+    """Spell out each type once, where several signatures have it, as a server's tools often return the same record."""
+    numbers = itertools.count(1)
+    for spelled in sorted(types, key=len, reverse=True):  # a type may be part of a longer one
+        if text.count(spelled) > 1:
+            name = f"T{next(numbers)}"
+            text = f"{text.replace(spelled, name)}\n{name} = {spelled}"
+    return text
 
 
 async def search_with_signatures(search: Handler, run: Run, call: ToolCall) -> ToolResult:

@@ -39,7 +39,8 @@ def test_the_model_gets_signatures_and_only_what_the_program_returns(project, mo
     configure(project, model, extensions={"audit": {"file": "audit.jsonl"}})
     assert project.run("run", "Go.").stderr.count("✓ t__get_ticket") == 100
     assert model.results() == ["late:\n[25,50,75,100]"] and "t__get_ticket" in model.offered()
-    assert 't__close_ticket(*, id: int, note: str = ...) -> {"id": int,' in model.requests[0]["messages"][0]["content"]
+    system = model.requests[0]["messages"][0]["content"]
+    assert "t__close_ticket(*, id: int, note: str = ...) -> T1" in system and '\nT1 = {"id": int,' in system
     assert (project.dir / "audit.jsonl").read_text().count('"type": "decision"') == 101
 
 
