@@ -7,6 +7,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
+from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.builtin_plugins.support.plugins import unknown_plugin
 from agenthost.hookspecs import Config, Host
 
@@ -41,6 +42,15 @@ def set_key(document: Any, keys: Sequence[str], value: Any) -> None:
         value, inner = tomlkit.table(), value
         value[key] = inner
     table[keys[depth]] = value
+
+
+def extend_list(document: Any, keys: Sequence[str], items: Sequence[str]) -> None:
+    """Add to a list the items that it lacks, and keep its comments. A missing list is created."""
+    listed = object_at(document, *keys[:-1]).get(keys[-1])
+    if listed:
+        listed.extend([item for item in dict.fromkeys(items) if item not in listed])
+    elif items:
+        set_key(document, keys, list(dict.fromkeys(items)))
 
 
 def delete_key(document: Any, keys: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Finds a plugin by name, and describes its origin and its parts."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,11 @@ _PARTS = ("skills", "commands", "agents", "hooks", "servers", "providers")
 HOOK_EVENTS = (
     *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "PreToolUse", "PostToolUse", "Stop"),
     *("PostToolUseFailure", "SubagentStart", "SubagentStop", "SessionEnd"),
+)
+# Where Claude Code and its twins keep a plugin's manifest, in the order in which they are looked for.
+CLAUDE_MANIFESTS = (
+    *(".claude-plugin/plugin.json", ".codex-plugin/plugin.json", ".cursor-plugin/plugin.json"),
+    *(".github/plugin/plugin.json", ".plugin/plugin.json"),
 )
 SETTINGS_FORMAT = "claude-settings"  # of the plugin that stands for a repository's .claude/settings.json
 
@@ -57,3 +63,11 @@ def directory_origin(config: Config, path: Path) -> str:
     """Return the `Candidate.origin` of a local plugin folder. A path inside the project is made relative to it."""
     path = path.resolve()
     return f"dir:{(path.relative_to(config.project) if path.is_relative_to(config.project) else path).as_posix()}"
+
+
+def plugin_folder(path: Path) -> Path:
+    """Return the plugin's folder if the path is that of its manifest or its SKILL.md, and otherwise the path itself."""
+    if path.name not in ("plugin.json", "manifest.json", "SKILL.md") or not os.path.isfile(path):
+        return path
+    inside = next(filter(path.absolute().match, CLAUDE_MANIFESTS), path.name)
+    return Path(os.path.normpath(path / ("../" * len(inside.split("/")))))
