@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from agenthost.builtin_plugins.formats._common.shapes import Shape, skipped
+from agenthost.builtin_plugins.formats._common.shapes import Shape, skip_on_fault
 from agenthost.builtin_plugins.formats._common.skill_files import read_skill, skill_folders
 from agenthost.builtin_plugins.support.files import resolve_within
 from agenthost.builtin_plugins.support.urls import is_loopback, is_valid_header
@@ -20,14 +20,11 @@ _OPTION_TYPES = ("string", "number", "boolean", "directory", "file")
 
 def read_skills(root: Path, location: str, report: Report, *, strict: bool = False, depth: int = 1) -> list[Skill]:
     """Read the skills in the plugin's folder `location`. A missing folder has none."""
-    if not os.path.lexists(root / location):
-        return []
-    try:
-        resolve_within(root / location, root)
-        folders = list(skill_folders(root / location, depth))
-    except Fault as fault:
-        report(skipped("skills", fault, location))
-        return []
+    folders = []
+    if os.path.lexists(root / location):
+        with skip_on_fault("skills", location, report):
+            resolve_within(root / location, root)
+            folders = skill_folders(root / location, depth)
     return list(filter(None, (read_skill(folder, report, root=root, strict=strict) for folder in folders)))
 
 

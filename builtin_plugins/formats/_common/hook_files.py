@@ -52,14 +52,6 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _sources(manifest: Manifest) -> list[Any]:
-    """List where the plugin's hooks are declared: its default hooks file, and the manifest's paths and tables."""
-    sources = _as_list(manifest.data.get("hooks") or [])
-    named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
-    default = [file for file in DEFAULT_FILES if os.path.lexists(manifest.root / file)][:1]
-    return [*(file for file in default if os.path.normpath(file) not in named), *sources[:MAX_HOOKS]]
-
-
 def _on_failure(*tables: Any) -> Any:
     """Return the first `onFailure` in these tables, however the key is spelled."""
     items = (item for table in tables if isinstance(table, dict) for item in table.items())
@@ -124,7 +116,11 @@ def _hooks_of_skill(skill: Skill) -> str:
 
 def with_hooks(plugin: Plugin, manifest: Manifest, report: Report) -> Plugin:
     """Return the plugin with the hooks of its manifest, its hooks file and its skills."""
-    return add_hooks(plugin, [*_sources(manifest), *plugin.skills], manifest.root, manifest.file, report)
+    declared = manifest.listed("hooks")[:MAX_HOOKS]
+    named = {os.path.normpath(source) for source in declared if isinstance(source, str)}
+    default = [file for file in DEFAULT_FILES if os.path.lexists(manifest.root / file)][:1]
+    sources = [*(file for file in default if os.path.normpath(file) not in named), *declared, *plugin.skills]
+    return add_hooks(plugin, sources, manifest.root, manifest.file, report)
 
 
 def add_hooks(plugin: Plugin, sources: Iterable[Any], root: Path, manifest: str, report: Report) -> Plugin:

@@ -13,19 +13,13 @@ from typing import Any, NamedTuple
 from agenthost.builtin_plugins.formats._common.skill_files import holds_skill, read_skill
 from agenthost.builtin_plugins.support.files import read_text, resolve_within
 from agenthost.builtin_plugins.support.json_data import load_json
+from agenthost.builtin_plugins.support.plugins import CLAUDE_MANIFESTS
 from agenthost.hookspecs import Candidate, Fault, Json, Rejected
 from agenthost.host import is_valid_id
 
 MAX_BYTES = 1 << 20
 ROOT_MANIFEST = "plugin.json"
 BUNDLE_MANIFEST = "manifest.json"
-CLAUDE_MANIFESTS = (
-    ".claude-plugin/plugin.json",
-    ".codex-plugin/plugin.json",
-    ".cursor-plugin/plugin.json",
-    ".github/plugin/plugin.json",
-    ".plugin/plugin.json",
-)
 _MARKETPLACE = ".claude-plugin/marketplace.json"
 _MARKETPLACE_FILES = (
     _MARKETPLACE,
@@ -43,6 +37,11 @@ class Manifest(NamedTuple):
     root: Path
     file: str  # relative to `root`. Empty for a plugin with no manifest file
     data: Json
+
+    def listed(self, key: str) -> list[Any]:
+        """Return a key's value as a list, since a manifest may give one item without the brackets."""
+        value = self.data.get(key) or []
+        return value if isinstance(value, list) else [value]
 
 
 def find_manifest(candidate: Candidate, format: str) -> Manifest | None:

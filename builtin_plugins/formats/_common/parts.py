@@ -8,7 +8,7 @@ from agenthost.builtin_plugins.formats._common.components import inside
 from agenthost.builtin_plugins.formats._common.hook_files import DEFAULT_FILES
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
 from agenthost.builtin_plugins.formats._common.prompt_files import read_agents, read_commands, without_duplicates
-from agenthost.builtin_plugins.formats._common.shapes import skipped
+from agenthost.builtin_plugins.formats._common.shapes import skip_on_fault
 from agenthost.hookspecs import Fault, Plugin, Report
 
 COPILOT = "com.github.copilot"  # the folder for Copilot's files in an Agent Plugins package
@@ -34,17 +34,15 @@ _DEFAULT_PATHS = {
 
 def declared_paths(manifest: Manifest, key: str, report: Report) -> Iterator[str]:
     """Yield the paths under a manifest's `key`, relative to the plugin. A missing or outside path is reported."""
-    root, declared = manifest.root, manifest.data.get(key) or []
-    for path in declared if isinstance(declared, list) else [declared]:
-        try:
+    root = manifest.root
+    for path in manifest.listed(key):
+        with skip_on_fault(key, manifest.file, report):
             if not isinstance(path, str):
                 raise Fault(f"`{key}` should be a path, or an array of paths.")
             resolved = inside(root / path, root, key)
             if not os.path.exists(resolved):
                 raise Fault(f"`{key}` names {path}, which does not exist. Correct the path.")
             yield os.path.relpath(resolved, root)
-        except Fault as fault:
-            report(skipped(key, fault, manifest.file))
 
 
 def _locations(manifest: Manifest, key: str, report: Report) -> list[str]:
@@ -66,8 +64,3 @@ def unread_parts(manifest: Manifest, read: Collection[str]) -> Iterator[str]:
         is_declared = manifest.format == "claude" and part != "extensions" and manifest.data.get(part)
         if part not in read and (is_declared or any(os.path.exists(manifest.root / path) for path in paths)):
             yield part
-
-
-def with_ignored(plugin: Plugin, manifest: Manifest, read: Collection[str]) -> Plugin:
-    """Return the plugin with each well-known part that is not in `read` listed as ignored."""
-    return replace(plugin, ignored=(*plugin.ignored, *unread_parts(manifest, read)))

@@ -1,6 +1,7 @@
 """Validates a manifest's JSON with pydantic, and words each problem so that it names the field and the fix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ValidationError
@@ -77,10 +78,11 @@ def report_unknown(parsed: Shape, file: str, report: Report, where: str = "") ->
         report(Diagnostic("warning", f"more unknown fields are ignored: {', '.join(unknown[MAX_LISTED:])}.", file))
 
 
-def parse_manifest(shape: type[S], manifest: Manifest) -> S:
-    """Validate a whole manifest, and reject the plugin if it has a problem."""
+@contextmanager
+def reject_on_fault(manifest: Manifest) -> Iterator[None]:
+    """Reject the whole plugin if the block, which checks its manifest, raises `Fault`."""
     try:
-        return parse(shape, manifest.data)
+        yield
     except Fault as fault:
         raise Rejected(str(fault), format=manifest.format, path=manifest.file) from None
 
@@ -88,3 +90,12 @@ def parse_manifest(shape: type[S], manifest: Manifest) -> S:
 def skipped(what: str, fault: Fault, file: str) -> Diagnostic:
     """Make the warning that a part of a plugin was skipped because of `fault`."""
     return Diagnostic("warning", f"{what} skipped: {fault}", file, broken=True)
+
+
+@contextmanager
+def skip_on_fault(what: str, file: str, report: Report) -> Iterator[None]:
+    """Report a `Fault` in the block as a skipped part of a plugin, and go on after the block."""
+    try:
+        yield
+    except Fault as fault:
+        report(skipped(what, fault, file))

@@ -10,18 +10,19 @@ from pydantic import Field
 from agenthost.builtin_plugins.formats._common.components import read_skills
 from agenthost.builtin_plugins.formats._common.hook_files import with_hooks
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, claude_manifest
-from agenthost.builtin_plugins.formats._common.parts import with_ignored, with_prompts
+from agenthost.builtin_plugins.formats._common.parts import unread_parts, with_prompts
 from agenthost.builtin_plugins.formats._common.shapes import (
     ClosedShape,
     Shape,
-    parse_manifest,
+    parse,
+    reject_on_fault,
     report_unknown,
     require,
-    skipped,
+    skip_on_fault,
 )
 from agenthost.builtin_plugins.formats._common.skill_files import SKILL_FILE, holds_skill
-from agenthost.builtin_plugins.formats.agent_plugins.servers import read_servers, schema_problem
-from agenthost.hookspecs import Diagnostic, Fault, Plugin, Rejected, Report
+from agenthost.builtin_plugins.formats.agent_plugins.servers import check_schema, read_servers
+from agenthost.hookspecs import Diagnostic, Plugin, Report
 
 _NAME = require(
     re.compile(r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?").fullmatch,
@@ -52,10 +53,9 @@ class Package(Shape):
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     """Read a package with all of its parts. A broken part is reported, and a broken manifest raises `Rejected`."""
-    problem = schema_problem(manifest.data, "plugin")
-    if problem:
-        raise Rejected(problem, format=manifest.format, path=manifest.file)
-    package = parse_manifest(Package, manifest)
+    with reject_on_fault(manifest):
+        check_schema(manifest.data, "plugin")
+        package = parse(Package, manifest.data)
     report_unknown(package, manifest.file, report)
     if not isinstance(manifest.data.get("extensions", {}), dict):
         report(Diagnostic("warning", "`extensions` is ignored. It should be an object.", manifest.file))
@@ -79,17 +79,15 @@ def _with_other_parts(plugin: Plugin, manifest: Manifest, report: Report) -> Plu
 
     Hooks run code, so they are read only if the package also has a manifest for Claude Code.
     """
-    try:
+    other = None
+    with skip_on_fault("its manifest for Claude", "", report):
         other = claude_manifest(manifest.root)
-    except Fault as fault:
-        report(skipped("its manifest for Claude", fault, ""))
-        other = None
     plugin = with_prompts(plugin, other or manifest._replace(data={}), report)
     plugin = with_hooks(plugin, other, report) if other else plugin
     has_servers = os.path.lexists(manifest.root / "mcp.json")
     read = {"skills": True, "commands": True, "agents": True, "hooks": bool(other), "mcpServers": has_servers}
-    plugin = with_ignored(plugin, manifest, [part for part, is_read in read.items() if is_read])
+    unread = list(unread_parts(manifest, [part for part, is_read in read.items() if is_read]))
     # By the specification, only the folders directly in skills/ count.
     groups = {file.parent.parent.name for file in manifest.root.glob(f"skills/*/*/{SKILL_FILE}")}
-    unread = [name for name in sorted(groups) if not holds_skill(manifest.root / "skills" / name)]
-    return replace(plugin, ignored=(*plugin.ignored, *(f"the skills within skills/{name}" for name in unread)))
+    names = (name for name in sorted(groups) if not holds_skill(manifest.root / "skills" / name))
+    return replace(plugin, ignored=(*plugin.ignored, *unread, *(f"the skills within skills/{name}" for name in names)))

@@ -17,7 +17,7 @@ from agenthost.builtin_plugins.formats._common.components import (
     plugin_folders,
 )
 from agenthost.builtin_plugins.formats._common.manifests import read_object
-from agenthost.builtin_plugins.formats._common.shapes import ClosedShape, NonEmpty, parse, skipped
+from agenthost.builtin_plugins.formats._common.shapes import ClosedShape, NonEmpty, parse, skip_on_fault, skipped
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, Report, ServerSpec
 
 FILE = "mcp.json"
@@ -44,16 +44,15 @@ class RemoteEntry(ClosedShape):
     headers: dict[str, str] = {}
 
 
-def schema_problem(data: Json, kind: str) -> str | None:
-    """Return what is wrong with a file's `$schema`, or None. The schema is never fetched (§5.2, §7.2.1)."""
+def check_schema(data: Json, kind: str) -> None:
+    """Raise `Fault` unless a file's `$schema` is the supported one. It is never fetched (§5.2, §7.2.1)."""
     supported = f"https://agent-plugins.org/schemas/1.0.0/{kind}.schema.json"
     if "$schema" not in data:
-        return f'`$schema` is missing. Add "$schema": "{supported}".'
+        raise Fault(f'`$schema` is missing. Add "$schema": "{supported}".')
     given = data["$schema"]
     if given != supported:
         found = f"`{given}`" if isinstance(given, str) else "not a string"
-        return f"`$schema` is {found}, which is unsupported. Use {supported}, for Agent Plugins 1.0.0."
-    return None
+        raise Fault(f"`$schema` is {found}, which is unsupported. Use {supported}, for Agent Plugins 1.0.0.")
 
 
 def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
@@ -64,9 +63,7 @@ def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
         return [], 0
     try:
         data = read_object(root, FILE)
-        problem = schema_problem(data, "mcp")
-        if problem:
-            raise Fault(problem)
+        check_schema(data, "mcp")
         entries = parse(McpFile, data).mcpServers
         check_count(entries)
     except Fault as fault:
@@ -76,10 +73,8 @@ def read_servers(root: Path, report: Report) -> tuple[list[ServerSpec], int]:
         report(Diagnostic("info", f"`${{CLAUDE_PLUGIN_...}}` is not expanded here. Use {_ROOT} or {_DATA}.", FILE))
     servers = []
     for name, entry in entries.items():
-        try:
+        with skip_on_fault(f"server `{name}`", FILE, report):
             servers.append(_parse_server(name, entry, root))
-        except Fault as fault:
-            report(skipped(f"server `{name}`", fault, FILE))
     return servers, len(entries)
 
 

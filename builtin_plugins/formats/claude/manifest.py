@@ -7,10 +7,10 @@ from dataclasses import replace
 from agenthost.builtin_plugins.formats._common.components import MAX_SERVERS, Option, check_option_types, read_skills
 from agenthost.builtin_plugins.formats._common.hook_files import with_hooks
 from agenthost.builtin_plugins.formats._common.manifests import Manifest
-from agenthost.builtin_plugins.formats._common.parts import declared_paths, with_ignored, with_prompts
-from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse_manifest, skipped
+from agenthost.builtin_plugins.formats._common.parts import declared_paths, unread_parts, with_prompts
+from agenthost.builtin_plugins.formats._common.shapes import Id, Shape, parse, reject_on_fault, skip_on_fault, skipped
 from agenthost.builtin_plugins.formats._common.skill_files import GROUPING_DEPTH, SKILL_FILE, holds_skill, read_skill
-from agenthost.builtin_plugins.formats.claude.servers import read_servers, server_sources, user_variables
+from agenthost.builtin_plugins.formats.claude.servers import read_servers, user_variables
 from agenthost.builtin_plugins.support.bundles import bundle_file, is_bundle
 from agenthost.builtin_plugins.support.urls import redact_urls
 from agenthost.hookspecs import Diagnostic, Fault, Plugin, Report, Skill
@@ -30,7 +30,8 @@ class Package(Shape):
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     """Read a plugin with all of its parts. A broken part is reported, and a broken manifest raises `Rejected`."""
-    package = parse_manifest(Package, manifest)
+    with reject_on_fault(manifest):
+        package = parse(Package, manifest.data)
     check_option_types(package.userConfig, "userConfig", manifest.file, report)
     skills = _read_all_skills(manifest, report)
     if not manifest.file:  # a single skill with no `name` is named after the plugin, not after its folder
@@ -41,7 +42,7 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     servers, declared = read_servers(manifest, report)
     config = {key: option.to_config_field(key) for key, option in package.userConfig.items()}
     needed = user_variables(servers)
-    files = [source for source in server_sources(manifest) if isinstance(source, str)]
+    files = [source for source in manifest.listed("mcpServers") if isinstance(source, str)]
     for source in filter(is_bundle, files[:MAX_SERVERS]):
         declared += 1
         bundle = _read_bundle(manifest, source, report)
@@ -62,22 +63,19 @@ def read_plugin(manifest: Manifest, report: Report) -> Plugin:
         several_servers=declared > 1,
         files=tuple(manifest.root / (bundle_file(file) if is_bundle(file) else file) for file in files),
     )
-    return with_ignored(
-        with_hooks(with_prompts(plugin, manifest, report), manifest, report), manifest, _SUPPORTED_PARTS
-    )
+    plugin = with_hooks(with_prompts(plugin, manifest, report), manifest, report)
+    return replace(plugin, ignored=(*plugin.ignored, *unread_parts(manifest, _SUPPORTED_PARTS)))
 
 
 def _read_bundle(manifest: Manifest, source: str, report: Report) -> Plugin | None:
     """Read an MCP bundle that the manifest names as a server. One that cannot be read is reported, and gives None."""
     from agenthost.builtin_plugins.formats._common.bundles import read_packed
 
-    try:
+    with skip_on_fault(f"the bundle {redact_urls(source)}", manifest.file, report):
         if "://" in source and not (manifest.root / bundle_file(source)).exists():
             raise Fault("it is downloaded as a plugin is installed. Add or update this one from git, or from a zip.")
         return read_packed(manifest.root, bundle_file(source), report)
-    except Fault as fault:
-        report(skipped(f"the bundle {redact_urls(source)}", fault, manifest.file))
-        return None
+    return None
 
 
 def _skill_locations(manifest: Manifest, report: Report) -> Iterator[str]:

@@ -17,7 +17,7 @@ from agenthost.builtin_plugins.formats._common.components import (
     review_url,
 )
 from agenthost.builtin_plugins.formats._common.manifests import Manifest, read_object
-from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, require, skipped
+from agenthost.builtin_plugins.formats._common.shapes import Shape, parse, require, skip_on_fault, skipped
 from agenthost.builtin_plugins.support.bundles import is_bundle
 from agenthost.hookspecs import Bindings, Diagnostic, Fault, Json, OAuthClient, Report, ServerSpec
 
@@ -66,40 +66,26 @@ def read_servers(manifest: Manifest, report: Report) -> tuple[list[ServerSpec], 
         return [], 0
     servers = []
     for name, (file, entry) in entries.items():
-        try:
+        with skip_on_fault(f"server `{name}`", file, report):
             servers.append(_parse_server(name, entry, file, report))
-        except Fault as fault:
-            report(skipped(f"server `{name}`", fault, file))
     return servers, len(entries)
-
-
-def server_sources(manifest: Manifest) -> list[Any]:
-    """List the entries of the manifest's `mcpServers`. Each is a file's path or a table of servers."""
-    declared = manifest.data.get("mcpServers") or []
-    return declared if isinstance(declared, list) else [declared]
 
 
 def _tables(manifest: Manifest, report: Report) -> Iterator[tuple[str, Json]]:
     """Yield each table of servers with the file that holds it, starting with the default files."""
     defaults = ("mcp.json", ".mcp.json") if manifest.file.startswith(".cursor") else (".mcp.json",)
-    sources = server_sources(manifest)
+    sources = manifest.listed("mcpServers")
     check_count(sources)
     named = {os.path.normpath(source) for source in sources if isinstance(source, str)}
-    for source in (
-        *(file for file in defaults if file not in named and os.path.lexists(manifest.root / file)),
-        *sources,
-    ):
-        if is_bundle(source):
-            continue
+    found = [file for file in defaults if file not in named and os.path.lexists(manifest.root / file)]
+    for source in (each for each in (*found, *sources) if not is_bundle(each)):
         file = source.removeprefix("./") if isinstance(source, str) else manifest.file
-        try:
+        with skip_on_fault("its servers", file, report):
             table = read_object(manifest.root, file) if isinstance(source, str) else source
             table = table.get("mcpServers", table) if isinstance(table, dict) else table
             if not isinstance(table, dict):
                 raise Fault("`mcpServers` should be an object that maps names to servers.")
             yield file, {name: entry for name, entry in table.items() if name != "$schema"}
-        except Fault as fault:
-            report(skipped("its servers", fault, file))
 
 
 def _parse_server(name: str, data: Any, file: str, report: Report) -> ServerSpec:

@@ -19,21 +19,11 @@ from agenthost.builtin_plugins.formats._common.shapes import (
     NonEmpty,
     Shape,
     parse,
-    parse_manifest,
+    reject_on_fault,
     report_unknown,
-    skipped,
+    skip_on_fault,
 )
-from agenthost.hookspecs import (
-    Bindings,
-    ConfigField,
-    Diagnostic,
-    Fault,
-    Plugin,
-    ProviderSpec,
-    Rejected,
-    Report,
-    ServerSpec,
-)
+from agenthost.hookspecs import Bindings, ConfigField, Diagnostic, Fault, Plugin, ProviderSpec, Report, ServerSpec
 from agenthost.host import convert_config_value
 
 S = TypeVar("S", bound=Shape)
@@ -94,12 +84,9 @@ class Package(Shape):
 
 def read_plugin(manifest: Manifest, report: Report) -> Plugin:
     """Read a plugin. A broken server or provider is reported, and a broken manifest raises `Rejected`."""
-    package = parse_manifest(Package, manifest)
-    report_unknown(package, ROOT_MANIFEST, report)
-    try:
+    with reject_on_fault(manifest):
+        package = _parse_and_report(Package, manifest.data, "", report)
         fields = _config_fields(package, report)
-    except Fault as fault:
-        raise Rejected(str(fault), format=manifest.format, path=ROOT_MANIFEST) from None
     used = _PLACEHOLDER.findall(json.dumps([package.server, package.aiProviders], ensure_ascii=False))
     for key in (key for key in dict.fromkeys(used) if key not in fields):
         message = f"`${{config.{key}}}` is always empty, since `config` has no such field. Add it, or correct the key."
@@ -146,26 +133,22 @@ def _config_fields(package: Package, report: Report) -> dict[str, ConfigField]:
 
 
 def _read_servers(package: Package, report: Report) -> tuple[ServerSpec, ...]:
-    if package.server is None:
-        return ()
-    try:
-        server = _parse_and_report(Process, package.server, "server", report)
-    except Fault as fault:
-        report(skipped("server", fault, ROOT_MANIFEST))
-        return ()
-    return (ServerSpec(package.id, "stdio", server.command, tuple(server.args), server.env, bind=_bind_process),)
+    if package.server is not None:
+        with skip_on_fault("server", ROOT_MANIFEST, report):
+            server = _parse_and_report(Process, package.server, "server", report)
+            args = tuple(server.args)
+            return (ServerSpec(package.id, "stdio", server.command, args, server.env, bind=_bind_process),)
+    return ()
 
 
 def _read_providers(package: Package, report: Report) -> tuple[ProviderSpec, ...]:
     providers: dict[str, ProviderSpec] = {}
     for index, entry in enumerate(package.aiProviders):
         where = f"aiProviders[{index}]"
-        try:
+        with skip_on_fault("provider", ROOT_MANIFEST, report):
             spec = _parse_provider(entry, where, report)
             if providers.setdefault(spec.name, spec) is not spec:
                 raise Fault(f"`{where}.id` repeats `{spec.name}`. Rename or remove it.")
-        except Fault as fault:
-            report(skipped("provider", fault, ROOT_MANIFEST))
     return tuple(providers.values())
 
 
