@@ -36,8 +36,10 @@ _REPOSITORIES = (
     r"ssh://[^/]+/[^@]+",
     r"\w[\w.-]*@[\w.-]+:[^@]+",
 )
+_MANIFEST_FOLDER = r"(\.(\w+-)?plugin|\.github/plugin|\.agents/plugins)/"
+# Files whose page stands for the folder that they describe.
 _STANDS_FOR_FOLDER = re.compile(
-    r"(^|/)(SKILL\.md|README\.md|manifest\.json|(\.\w+-plugin/|\.agents/plugins/)?(plugin|marketplace)\.json)$"
+    rf"(^|/)(SKILL\.md|README\.md|manifest\.json|({_MANIFEST_FOLDER})?(plugin|marketplace)\.json)$"
 )
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -51,11 +53,6 @@ class GitAddress(NamedTuple):
     ref_and_folder: str = ""  # joined, as in a page's URL. A ref may contain `/`, so splitting needs the remote
 
 
-def _containing_folder(path: str) -> str:
-    """Return the folder of a manifest, a README.md or a SKILL.md. Any other path stays as it is."""
-    return _STANDS_FOR_FOLDER.sub("", path)
-
-
 def parse_forge_address(source: str) -> GitAddress | None:
     """Parse the address of a repository or of one of its pages. Return None for anything else, `git+` too."""
     address, _, fragment = source.partition("#")
@@ -65,15 +62,14 @@ def parse_forge_address(source: str) -> GitAddress | None:
     short = re.fullmatch(rf"({'|'.join(_SITES)}):({OWNER_AND_REPOSITORY})(?:/([^@]*))?(?:@(.+))?", address)
     if short:
         site, repository, folder, ref = short.groups("")
-        return GitAddress(f"https://{_SITES[site]}/{repository}", ref, _containing_folder(fragment or folder))
+        return GitAddress(f"https://{_SITES[site]}/{repository}", ref, _STANDS_FOR_FOLDER.sub("", fragment or folder))
     address = re.sub(rf"^(?:https?://)?(?:www\.)?({_KNOWN}/)", r"https://\1", address)
     address = re.sub(rf"^https://raw\.githubusercontent\.com({_OWNER_PATH})/", r"https://github.com\1/raw/", address)
     for pattern in _PAGES:
         page = re.fullmatch(pattern, address)
         if page:
-            return GitAddress(
-                page[1], ref_and_folder=_containing_folder(re.sub(r"^refs/(heads|tags)/", "", unquote(page[2])))
-            )
+            ref_and_path = re.sub(r"^refs/(heads|tags)/", "", unquote(page[2]))
+            return GitAddress(page[1], ref_and_folder=_STANDS_FOR_FOLDER.sub("", ref_and_path))
     for pattern in _REPOSITORIES:
         whole = re.fullmatch(rf"({pattern})(?:@(.+))?", address)
         if whole:

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -30,11 +29,6 @@ class ListedServer(NamedTuple):
     server: Json
 
 
-class Page(NamedTuple):
-    servers: list[ListedServer]
-    cursor: str  # for the next page; empty on the last one
-
-
 def is_registry_setting(name: str, location: str) -> bool:
     """Return whether a `[marketplaces]` entry sets the MCP registry, and is not a feed that has its name."""
     is_api = is_http_url(location) and not location.partition("?")[0].endswith(".json")
@@ -47,8 +41,8 @@ def registry_setting(host: Project) -> str:
     return written
 
 
-async def read_page(registry: str, query: dict[str, str], seconds: float) -> Page:
-    """Fetch one page of a registry's `/v0.1/servers`, within `seconds`."""
+async def read_page(registry: str, query: dict[str, str], seconds: float) -> tuple[list[ListedServer], str]:
+    """Fetch one page of a registry's `/v0.1/servers` within `seconds`, and the next page's cursor, if any."""
     base = re.sub(r"(/v0(\.1)?(/servers)?)?/*$", "", registry, count=1)
     body = io.BytesIO()
     try:
@@ -67,18 +61,19 @@ async def read_page(registry: str, query: dict[str, str], seconds: float) -> Pag
         is_superseded = query.get("version") == "latest" and official.get("isLatest") is False
         if re.fullmatch(SERVER_NAME, text_at(server, "name")) and not is_superseded:
             servers.append(ListedServer(server["name"], text_at(official, "status") or "active", server))
-    return Page(servers, text_at(object_at(data, "metadata"), "nextCursor"))
+    return servers, text_at(object_at(data, "metadata"), "nextCursor")
 
 
-async def search_pages(registry: str, search: str, version: str, *, most: int, seconds: float) -> AsyncIterator[Page]:
-    """Yield up to `most` pages of the servers whose names contain `search`. The API searches only names.
+async def search(registry: str, text: str, version: str, found: list[ListedServer], pages: int, seconds: float) -> bool:
+    """Add to `found` the servers whose names contain `text`. Return False if there were more than these `pages`.
 
     Deleted servers are included, so that `add` can warn of them.
     """
-    query = {"search": search, "version": version, "limit": str(PAGE_SIZE), "include_deleted": "true"}
-    for _ in range(most):
-        page = await read_page(registry, query, seconds)
-        yield page
-        if page.cursor in ("", query.get("cursor")):
-            return
-        query["cursor"] = page.cursor
+    query = {"search": text, "version": version, "limit": str(PAGE_SIZE), "include_deleted": "true"}
+    for _ in range(pages):
+        servers, cursor = await read_page(registry, query, seconds)
+        found += servers
+        if cursor in ("", query.get("cursor")):
+            return not cursor
+        query["cursor"] = cursor
+    return False

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from agenthost.builtin_plugins.support.bundles import BUNDLE_SUFFIXES
-from agenthost.builtin_plugins.support.plugins import content_diagnostics, directory_origin
+from agenthost.builtin_plugins.support.plugins import content_diagnostics, directory_origin, plugin_folder
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.terminal import json_option
 from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, Json, SourceRequest, UsageFault
@@ -34,15 +34,6 @@ def warn_of_missing_scripts(inspection: Inspection) -> None:
             script = word.endswith(SCRIPT_SUFFIXES) and _SCRIPT.fullmatch(word)
             if script and spec.cwd in ("", "${PLUGIN_ROOT}") and not (root / script[2]).exists():
                 notice(f"note: the server `{spec.name}` names {script[2]}, which is not in the plugin.")
-
-
-def _plugin_folder(path: Path) -> Path:
-    """Return the plugin's folder if the path is that of its manifest, and otherwise the path itself."""
-    if path.name not in ("plugin.json", "manifest.json", "SKILL.md") or path.is_dir():
-        return path
-    if path.parent.match(".github/plugin"):
-        return path.parents[2]
-    return path.parent.parent if path.parent.match(".*plugin") else path.parent
 
 
 async def _inspect_archive(host: Host, archive: Path) -> Inspection:
@@ -81,7 +72,7 @@ def _as_json(inspection: Inspection) -> Json:
 @host_command
 async def validate(cli: CommandLine, path: Path, strict: bool, as_json: bool) -> int:
     """Show what would load from the plugin at PATH, a folder, zip or bundle, and what is wrong. Runs none of it."""
-    path = _plugin_folder(path)
+    path = plugin_folder(path)
     async with cli.host(project=False) as host:
         if path.is_dir():
             inspection = host.inspect(Candidate(path.resolve(), directory_origin(host.config, path)))

@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.hookspecs import Command, Host, Setting, SourceRequest, Staged, hookimpl, hookspec
+
+# Each marketplace's location, by its name.
+MARKETPLACES: Setting[dict[str, str]] = Setting("marketplaces", dict[str, str], {}, merge="lend")
 
 
 class _Hooks:

@@ -5,6 +5,7 @@ import click
 
 from agenthost.builtin_plugins.installers import _registry as registry
 from agenthost.builtin_plugins.installers._registry import ListedServer
+from agenthost.builtin_plugins.installers.marketplace_source import MARKETPLACES
 from agenthost.builtin_plugins.installers.marketplace_source.feeds import (
     DEFAULT,
     Feed,
@@ -13,7 +14,6 @@ from agenthost.builtin_plugins.installers.marketplace_source.feeds import (
     marketplace_locations,
     read_feed,
 )
-from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.builtin_plugins.support.config_edits import delete_key, set_key
 from agenthost.builtin_plugins.support.json_data import text_at
 from agenthost.builtin_plugins.support.ranking import Index
@@ -151,21 +151,14 @@ def _searchable_text(listed: ListedServer) -> str:
     return " ".join((listed.name.removeprefix("io.github."), *about)).lower()
 
 
-async def _collect_matches(url: str, words: list[str], found: dict[str, ListedServer]) -> bool:
+async def _collect_matches(url: str, words: list[str], found: list[ListedServer]) -> bool:
     """Add the servers that match any word to `found`. Return False if a limit cut the search short.
 
     Names that start with a word are requested first, so that they are not the ones cut off.
     """
-    is_whole = True
+    texts = [text for text in (*(f"/{word}" for word in words if "/" not in word), *words) if len(text) >= MIN_SEARCH]
     with anyio.move_on_after(TOTAL_SECONDS):
-        searches = [*(f"/{word}" for word in words if "/" not in word), *words]
-        for search in (search for search in searches if len(search) >= MIN_SEARCH):
-            cursor = ""
-            async for page in registry.search_pages(url, search, "latest", most=MAX_PAGES, seconds=PAGE_SECONDS):
-                found |= {listed.name: listed for listed in page.servers}
-                cursor = page.cursor
-            is_whole = is_whole and not cursor
-        return is_whole
+        return all([await registry.search(url, text, "latest", found, MAX_PAGES, PAGE_SECONDS) for text in texts])
     return False
 
 
@@ -188,7 +181,7 @@ async def _search_registry(host: Host, query: str) -> list[Json]:
         return []
     if registry.registry_setting(host):
         await host.require_trust()
-    found: dict[str, ListedServer] = {}
+    found: list[ListedServer] = []
     try:
         if not await _collect_matches(url, sorted(words, key=len, reverse=True)[:MAX_WORDS], found):
             host.warn("the MCP registry has more matches than were read. Search for more of the name.")
@@ -198,7 +191,7 @@ async def _search_registry(host: Host, query: str) -> list[Json]:
         )
     matches = [
         listed
-        for listed in found.values()
+        for listed in {listed.name: listed for listed in found}.values()
         if listed.status != "deleted"
         and all(word in _searchable_text(listed) or ("." in word and word in listed.name.lower()) for word in words)
     ]

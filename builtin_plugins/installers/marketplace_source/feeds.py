@@ -14,7 +14,7 @@ from urllib.parse import quote, urljoin
 from agenthost.builtin_plugins.installers import _git_sources as git
 from agenthost.builtin_plugins.installers._git_sources import OWNER_AND_REPOSITORY, is_repository, parse_forge_address
 from agenthost.builtin_plugins.installers._registry import is_registry_setting
-from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
+from agenthost.builtin_plugins.installers.marketplace_source import MARKETPLACES
 from agenthost.builtin_plugins.support.downloads import download
 from agenthost.builtin_plugins.support.files import read_bytes, resolve_within
 from agenthost.builtin_plugins.support.json_data import load_json, text_at

@@ -10,7 +10,7 @@ from agenthost.builtin_plugins.installers._registry import (
     ListedServer,
     is_registry_setting,
     registry_setting,
-    search_pages,
+    search,
 )
 from agenthost.builtin_plugins.support.json_data import object_at, objects_at, text_at
 from agenthost.builtin_plugins.support.sources import (
@@ -51,14 +51,11 @@ def is_registry_source(host: Host, source: str) -> bool:
 
 async def _find_server(registry: str, name: str, version: str) -> ListedServer:
     """Find a server in the registry. Its namespace may be left out, if only one server has that name."""
-    found: dict[str, ListedServer] = {}
-    search, cursor = name if "/" in name else f"/{name}", ""
-    async for page in search_pages(registry, search, version or "latest", most=MAX_PAGES, seconds=PAGE_SECONDS):
-        cursor = page.cursor
-        for listed in page.servers:
-            is_named = name.lower() in (listed.name.lower(), listed.name.partition("/")[2].lower())
-            if is_named and version in ("", "latest", text_at(listed.server, "version")):
-                found[listed.name] = listed
+    results: list[ListedServer] = []
+    text = name if "/" in name else f"/{name}"
+    is_whole = await search(registry, text, version or "latest", results, MAX_PAGES, PAGE_SECONDS)
+    named = (each for each in results if name.lower() in (each.name.lower(), each.name.partition("/")[2].lower()))
+    found = {each.name: each for each in named if version in ("", "latest", text_at(each.server, "version"))}
     live = [listed for listed in found.values() if listed.status != "deleted"]
     if not found:
         what = f"no version {version} of it" if version else "no such server"
@@ -67,7 +64,7 @@ async def _find_server(registry: str, name: str, version: str) -> ListedServer:
         raise Fault("it was deleted from the MCP registry, as is done with spam and malware. Choose another.")
     if name in found:
         return found[name]
-    if len(live) > 1 or cursor:
+    if len(live) > 1 or not is_whole:
         names = ", ".join(f"{listed.name}@{NAME}" for listed in live)
         raise Fault(f"several publishers may have a server of that name. Name one in full: {names}.")
     return live[0]

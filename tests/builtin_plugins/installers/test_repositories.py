@@ -62,6 +62,8 @@ def pin_as_released(project, tmp_path, files):
         (f"{HUB}/tree/main/my%20skills", GitAddress(HUB, ref_and_folder="main/my skills")),
         (f"{HUB}/blob/main/a/SKILL.md?plain=1#L3", GitAddress(HUB, ref_and_folder="main/a")),
         (f"{HUB}/blob/main/a/.claude-plugin/plugin.json", GitAddress(HUB, ref_and_folder="main/a")),
+        (f"{HUB}/blob/main/a/.github/plugin/plugin.json", GitAddress(HUB, ref_and_folder="main/a")),
+        (f"{HUB}/blob/main/a/.plugin/plugin.json", GitAddress(HUB, ref_and_folder="main/a")),
         (f"{HUB}/releases/tag/v1", GitAddress(HUB, ref_and_folder="v1")),
         ("https://raw.githubusercontent.com/o/r/refs/heads/main/a/SKILL.md", GitAddress(HUB, ref_and_folder="main/a")),
         ("git@github.com:o/r.git", GitAddress("git@github.com:o/r.git")),
