@@ -71,7 +71,7 @@ async def _start_and_pin(host: Host, names: Collection[str], review: Review | No
         show_lines([f"note: {host.secrets.mask(item)}" for item in notes])
     ready = [server for key, server in host.servers.items() if key in wanted and server.state == "ready"]
     before = ServerPins.of(read_lock(host.config))
-    changes = [change for server in ready for change in before.to_review(host, server)]
+    changes = [change for server in ready for change in before.to_review(server)]
     if changes and not (review and await review(changes)):
         ready = [server for server in ready if all(change.server != server.key for change in changes)]
     # The pins of a server that is gone stay until all of its plugin's are pinned, since it may have been renamed.

@@ -7,49 +7,23 @@ from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.lock._commands import describe_plugin, require_agreement, show_lines
 from agenthost.builtin_plugins.lock._packages import managers
+from agenthost.builtin_plugins.lock._packages.lockable import lockable_servers
 from agenthost.builtin_plugins.lock._packages.locking import Plan
-from agenthost.builtin_plugins.lock._packages.wanted import lockable_servers
 from agenthost.builtin_plugins.lock._pinning import pin_tools
 from agenthost.builtin_plugins.lock._sandboxes import proposed_sandbox
-from agenthost.builtin_plugins.support.config_edits import inline_toml, set_key
+from agenthost.builtin_plugins.support.config_edits import extend_list, set_key
 from agenthost.builtin_plugins.support.sources import variable_name
-from agenthost.hookspecs import (
-    Candidate,
-    Fault,
-    Host,
-    Json,
-    Plugin,
-    PluginEntry,
-    Reference,
-    Secrets,
-    ServerSettings,
-    ServerSpec,
-    UsageFault,
-)
+from agenthost.hookspecs import Fault, Host, Json, PluginEntry, Reference, Secrets, UsageFault
 from agenthost.host import is_valid_id, notice
 
 _LAUNCHERS = r"(?i)(.*[/\\])?(npx|uvx|bunx|pnpx)(\.\w+)?"
 _GENERIC = r"(?i)((api|access|auth|secret|bearer)_?)?(key|token|secret|password)"
 
 
-def reference_or_literal(value: Any) -> Any:
-    """Convert a value as agent.toml has it to what a settings class holds."""
-    return Reference(**value) if isinstance(value, dict) else value
-
-
-def preview_entry(host: Host, name: str, table: Json) -> PluginEntry:
-    """Build the plugin entry that a `[servers]` table would have. References in its command line are not resolved."""
-    command, url = table.get("command", ""), str(reference_or_literal(table.get("url", "")))
-    written = tuple(map(reference_or_literal, table.get("args", ())))
-    args = tuple(map(str, written))
-    env, headers = (
-        {key: reference_or_literal(value) for key, value in table.get(part, {}).items()} for part in ("env", "headers")
-    )
-    cwd = str(host.config.resolve(table["cwd"])) if "cwd" in table else ""
-    spec = ServerSpec(name, "stdio" if command else "streamable-http", command=command, args=args, url=url, cwd=cwd)
-    settings = ServerSettings(command=command or None, args=written, url=url or None, env=env, headers=headers)
-    candidate = Candidate(host.config.project, f"server:{url or command}")
-    return PluginEntry(name, Plugin(name, "server", servers=(spec,)), candidate, settings, True, host.folders.project)
+def _entries_for(host: Host, tables: Mapping[str, Json]) -> dict[str, PluginEntry]:
+    """Return the entries that these `[servers]` tables will have once they are in agent.toml."""
+    with host.variant({"team": {"servers": tables, "discovery": {"roots": []}}, "local": {}, "user": {}}) as project:
+        return {name: project.plugins[name] for name in tables}
 
 
 def is_same_server(existing: Json | None, table: Json) -> bool:
@@ -95,26 +69,19 @@ async def add_servers(
     are added to `[tools] deny` in the same edit. `sandbox` is as `proposed_sandbox` takes it.
     """
     await host.require_trust()
-    tables, values = dict(tables), {each.variable: each.secret for each in moved}
     for name, table in tables.items():
         _check_id(host, name, table)
-        existing = host.config.data.get("servers", {}).get(name)
-        if existing is None or (sandbox and "sandbox" not in existing):
-            entry = preview_entry(host, name, _with_moved_values(table, values))
-            if proposed := await proposed_sandbox(host, entry, sandbox):
-                tables[name] = {**table, "sandbox": proposed}
-    for name, table in tables.items():
-        lines = describe_plugin(host, preview_entry(host, name, table))
-        lines += [f"{key} = {inline_toml(table[key])}" for key in ("only_tools", "sandbox") if key in table]
-        show_lines(
-            [f"{name} (server{'' if table.get('enabled', True) else ', off'})", *(f"  {line}" for line in lines)]
-        )
+    tables = await _with_sandboxes(host, tables, sandbox, moved)
+    entries = _entries_for(host, tables)
+    for name, entry in entries.items():
+        lines = (f"  {line}" for line in describe_plugin(host, entry))
+        show_lines([f"{name} (server{'' if entry.enabled else ', off'})", *lines])
     show_lines([f"denies {rule}" for rule in deny])
     names = ", ".join(tables)
     await require_agreement(host, f"Add {names}?", yes)
     plan = Plan(host, allow_scripts=allow_scripts, may_ask=not yes)
     if lock:
-        tables = await _lock_packages(host, plan, tables)
+        tables = await _lock_packages(host, plan, tables, [entry for entry in entries.values() if entry.enabled])
     if must_resolve:
         plan.require_success()
     with host.editing() as document:
@@ -123,44 +90,56 @@ async def add_servers(
                 raise Fault(f"another command has just added `{name}`. Nothing was changed; run this one again.")
             for key, value in table.items():
                 set_key(document, ("servers", name, key), value)
-        for rule in deny:
-            if "deny" not in document.get("tools", {}):
-                set_key(document, ("tools", "deny"), [rule])
-            elif rule not in document["tools"]["deny"]:
-                document["tools"]["deny"].append(rule)
+        extend_list(document, ("tools", "deny"), deny)
     show_lines(plan.describe())
     plan.save()
     notice(f"Added {names} in {host.config.path}")
     plan.warn_of_failures()
     # A server whose packages failed is not started: its launcher would run install scripts without asking.
-    to_start = [name for name, table in tables.items() if table.get("enabled", True) and name not in plan.failures]
+    to_start = [name for name, entry in entries.items() if entry.enabled and name not in plan.failures]
     if lock and to_start:
         await pin_tools(host, to_start)
 
 
-async def _lock_packages(host: Host, plan: Plan, tables: Mapping[str, Json]) -> dict[str, Json]:
+async def _with_sandboxes(
+    host: Host, tables: Mapping[str, Json], wanted: bool | None, moved: Sequence["MovedSecret"]
+) -> dict[str, Json]:
+    """Return the tables with a sandbox for each local server. One that exists already gets it only if `wanted`."""
+    secrets, known = {each.variable: each.secret for each in moved}, host.config.data.get("servers", {})
+    entries = _entries_for(host, {name: _with_moved_values(table, secrets) for name, table in tables.items()})
+    local = {name: entry for name, entry in entries.items() if entry.runs_commands}
+    confined = dict(tables)
+    for name, entry in (local or entries).items():  # --sandbox is refused if all of them are remote
+        is_open = name not in known or (wanted and "sandbox" not in known[name])
+        if is_open and (sandbox := await proposed_sandbox(host, entry, wanted)):
+            confined[name] = {**tables[name], "sandbox": sandbox}
+    return confined
+
+
+async def _lock_packages(
+    host: Host, plan: Plan, tables: Mapping[str, Json], entries: list[PluginEntry]
+) -> dict[str, Json]:
     """Lock and install the servers' packages, and return the tables.
 
     If a Python package's only program has another name than the package, its table is changed to name that program.
     """
-    entries = [preview_entry(host, name, table) for name, table in tables.items() if table.get("enabled", True)]
     for entry in entries:
         await plan.resolve(entry)
     await plan.install()
     complete = dict(tables)
-    installed = [wanted for entry in entries for wanted in lockable_servers(host, entry) if wanted.key in plan.folders]
-    for wanted in installed:
-        request, table = wanted.request, tables[wanted.key]
-        name, listed = managers.list_programs(request, plan.folders[wanted.key])
+    installed = [server for entry in entries for server in lockable_servers(host, entry) if server.key in plan.folders]
+    for server in installed:
+        request, table = server.request, tables[server.key]
+        name, listed = managers.list_programs(request, plan.folders[server.key])
         if request.installer == "uv" and not request.program and len(listed) == 1 and name not in listed:
             args = list(table["args"])
             place = len(args) - len(request.args) - 1
             args[place : place + 1] = ["--from", args[place], listed[0]]
-            complete[wanted.key] = {**table, "args": args}
-            show_lines([f"{wanted.key}: its program is called {listed[0]}"])
+            complete[server.key] = {**table, "args": args}
+            show_lines([f"{server.key}: its program is called {listed[0]}"])
         else:
-            with plan.recording_failure(wanted.key):
-                managers.program_path(request, plan.folders[wanted.key])
+            with plan.recording_failure(server.key):
+                managers.program_path(request, plan.folders[server.key])
     return complete
 
 

@@ -184,7 +184,7 @@ class ServerPins(NamedTuple):
     def of(cls, lock: Mapping[str, Any] | None) -> "ServerPins":
         return cls(lock.get("tools", {}), lock.get("servers", {})) if lock else cls()
 
-    def pins_for(self, host: Host, server: Server | Preview) -> Json | None:
+    def pins_for(self, server: Server | Preview) -> Json | None:
         """Return a server's pinned tools, or None if it has no pin.
 
         If a plugin has renamed a server, the pins of the old name apply.
@@ -199,9 +199,9 @@ class ServerPins(NamedTuple):
         current = set(map(server.entry.server_key, server.entry.plugin.servers))
         return {name: pin for key in keys if key not in current for name, pin in self.tools[key].items()}
 
-    def _tool_changes(self, host: Host, server: Server | Preview) -> list[Change]:
+    def _tool_changes(self, server: Server | Preview) -> list[Change]:
         """Compare a server's tools with their pins. A server that never started has not dropped its tools."""
-        pinned = self.pins_for(host, server)
+        pinned = self.pins_for(server)
         if pinned is None:
             return []
         today = {encode(name): tool for name, tool in server.tools.items()}
@@ -239,32 +239,32 @@ class ServerPins(NamedTuple):
             f"the server `{key}` is pinned, but is gone from the project" for key in self.removed_servers(host)
         ]
 
-    def changes(self, host: Host, server: Server | Preview) -> list[Change]:
+    def changes(self, server: Server | Preview) -> list[Change]:
         """Compare a server's tools and instructions with their pins."""
-        found = self._tool_changes(host, server)
-        if server.key in self.servers and self._is_comparable(host, server):
+        found = self._tool_changes(server)
+        if server.key in self.servers and self._is_comparable(server):
             old, new = self.servers[server.key].get("instructions", ""), encode(server.details.instructions)
             if old != new:
                 before, after = ({"instructions": text} if text else None for text in (old, new))
                 found.append(Change(server.key, "", before, after))
         return found
 
-    def to_review(self, host: Host, server: Server | Preview) -> list[Change]:
+    def to_review(self, server: Server | Preview) -> list[Change]:
         """Return all that pinning a server anew would accept: its changes, and instructions that had no pin."""
-        found = self.changes(host, server)
-        if self.has_unreviewed_instructions(host, server):
+        found = self.changes(server)
+        if self.has_unreviewed_instructions(server):
             found.append(Change(server.key, "", None, {"instructions": encode(server.details.instructions)}))
         return found
 
-    def has_unreviewed_instructions(self, host: Host, server: Server | Preview) -> bool:
+    def has_unreviewed_instructions(self, server: Server | Preview) -> bool:
         """Return whether a server has instructions, while the lock pins only its tools."""
         is_unpinned = bool(server.details.instructions) and server.key not in self.servers
-        return is_unpinned and self._is_comparable(host, server)
+        return is_unpinned and self._is_comparable(server)
 
-    def _is_comparable(self, host: Host, server: Server | Preview) -> bool:
+    def _is_comparable(self, server: Server | Preview) -> bool:
         """Return whether the server has a pin, and its current tools are known."""
         known = bool(server.tools) or server.state == "ready"
-        return known and self.pins_for(host, server) is not None
+        return known and self.pins_for(server) is not None
 
     def tools_and_details(self, server: Server) -> tuple[list[Tool], ServerDetails] | None:
         """Return a server's tools and details as they were locked, or None if they are missing or malformed.
@@ -334,7 +334,7 @@ def describe_changes(changes: Sequence[Change]) -> list[str]:
 
 def describe_pinning(host: Host, before: ServerPins, server: Server) -> Iterator[str]:
     """Yield the lines that say what is now pinned of a server, with its instructions if they had no pin."""
-    pinned, changes = before.pins_for(host, server), before.changes(host, server)
+    pinned, changes = before.pins_for(server), before.changes(server)
     state = "newly pinned" if pinned is None else f"{len(changes)} changed" if changes else "unchanged"
     count, offered = len(_tools_to_pin(host, server)), count_text(len(server.tools), "tool")
     yield f"{server.key}: {'' if count == len(server.tools) else f'{count} of '}{offered}, {state}"

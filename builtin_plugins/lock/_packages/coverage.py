@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agenthost.builtin_plugins.lock import _store as store
-from agenthost.builtin_plugins.lock._file import lock_covers_packages, owner_of
+from agenthost.builtin_plugins.lock._file import lock_covers_packages, owner_of, read_table
 from agenthost.builtin_plugins.lock._packages import PIN_PACKAGES, package_json, records
 from agenthost.builtin_plugins.lock._packages.launchers import Unpinnable
+from agenthost.builtin_plugins.lock._packages.lockable import LockableServer, as_lockable
 from agenthost.builtin_plugins.lock._packages.records import TreePin
-from agenthost.builtin_plugins.lock._packages.wanted import LockableServer, as_lockable
 from agenthost.builtin_plugins.lock._store import Copy, pinned_copies
+from agenthost.builtin_plugins.support.http import origin
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
+from agenthost.builtin_plugins.support.wording import tool_names_text
 from agenthost.hookspecs import Diagnostic, Fault, Host, PluginEntry, Server, ServerSpec
 
 _INTERPRETER = r"(python[\d.]*|py|node|sh|bash|ruby|java)(\.exe)?"
+_SHOWN_DIGEST = len("sha256:") + 12
 
 
 class PinSnapshot:
@@ -29,16 +32,16 @@ class PinSnapshot:
         """Take the snapshot again, from the lock and the store as they are now."""
         self.pins = records.read_pins(self._host.config)
         self.copies = pinned_copies(self._host)
-        self._wanted: dict[str, LockableServer | None] = {}
+        self._lockable: dict[str, LockableServer | None] = {}
 
     def tree_for(self, entry: PluginEntry, spec: ServerSpec) -> tuple[LockableServer, TreePin] | None:
         """Return a server's request and its tree's pin, or None unless that pin matches its command line."""
         key = entry.server_key(spec)
-        wanted = self._wanted.get(key)
-        if not (wanted and wanted.spec is spec):
-            wanted = self._wanted[key] = _lockable_or_none(self._host, entry, spec)
-        if wanted and wanted.matches(self.pins.get(wanted.key)):
-            return wanted, self.pins[wanted.key]
+        lockable = self._lockable.get(key)
+        if not (lockable and lockable.spec is spec):
+            lockable = self._lockable[key] = _lockable_or_none(self._host, entry, spec)
+        if lockable and lockable.matches(self.pins.get(lockable.key)):
+            return lockable, self.pins[lockable.key]
         return None
 
 
@@ -119,9 +122,9 @@ def _not_yet_locked(host: Host) -> Iterator[tuple[str, str, bool]]:
     """Yield what `lock` would pin: the plugin's id, a description, and whether its main package is unversioned."""
     pins = host.shared(PinSnapshot).pins
     for server in host.servers.values():
-        wanted = None if server.key in pins else _lockable_or_none(host, server.entry, server.spec)
-        if wanted:
-            package, floats = wanted.request.packages[0], wanted.request.is_floating
+        lockable = None if server.key in pins else _lockable_or_none(host, server.entry, server.spec)
+        if lockable:
+            package, floats = lockable.request.packages[0], lockable.request.is_floating
             what = f"`{package}` may be" if floats else f"what `{package}` depends on may be"
             yield server.entry.id, f"its packages are not locked, and {what} different at each start", floats
     for copy in _copies_of_enabled_plugins(host):
@@ -181,6 +184,28 @@ def unreadable_trees(host: Host) -> Iterator[Diagnostic]:
             yield Diagnostic("error", str(fault), plugin=owner_of(key))
 
 
-def findings(host: Host, locked: bool) -> list[Diagnostic]:
-    """Report to `check` the package pins that are outdated, unreadable or missing, and what cannot be pinned."""
-    return [*outdated_pins(host), *unreadable_trees(host), *missing_pins(host, locked), *unpinnable_code(host)]
+async def review(host: Host, entry: PluginEntry) -> dict[str, str]:
+    """Say which code a plugin runs and which tools it offers, as agent.lock has them, for `show` and `check`."""
+    if not (entry.plugin.servers or entry.plugin.hooks):
+        return {}
+    tools = {"tools": _describe_tools(host, entry)} if entry.plugin.servers else {}
+    return {"code": _describe_code(host, entry), **tools}
+
+
+def _describe_code(host: Host, entry: PluginEntry) -> str:
+    copy = pinned_copies(host).get(entry.id)
+    parts = [f"its own files ({copy.digest[:_SHOWN_DIGEST]})"] if copy else []
+    pins = {key: pin for key, pin in records.read_pins(host.config).items() if owner_of(key) == entry.id}
+    parts += [f"{pin.title} ({pin.digest[:_SHOWN_DIGEST]})" for pin in pins.values()]
+    for spec in entry.plugin.servers:
+        if entry.server_key(spec) not in pins:
+            parts.append(f"`{spec.command}`, not pinned" if spec.command else f"remote, at {origin(spec.url)}")
+    return "; ".join(parts) or "its own files, not pinned"
+
+
+def _describe_tools(host: Host, entry: PluginEntry) -> str:
+    pinned = [tools for key, tools in read_table(host.config, "tools").items() if owner_of(key) == entry.id]
+    only = getattr(entry.settings, "only_tools", None)
+    if only is None and not pinned:
+        return "whichever it offers, as none is pinned"
+    return tool_names_text(only if only is not None else [name for tools in pinned for name in tools])

@@ -26,8 +26,8 @@ from typing import Any
 
 import anyio
 
+from agenthost.builtin_plugins.lock._packages.lockable import LockableServer
 from agenthost.builtin_plugins.lock._packages.records import TreePin, programs_folder
-from agenthost.builtin_plugins.lock._packages.wanted import LockableServer
 from agenthost.builtin_plugins.lock._store import delete_all_but, file_hash, read_record, write_record
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.platforms import lock_if_unused, mark_in_use
@@ -149,10 +149,10 @@ def project_folder(host: Project) -> Path:
     return host.folders.project / "packages" / host.config.path.name
 
 
-def _server_folder(host: Project, wanted: LockableServer) -> Path:
+def _server_folder(host: Project, server: LockableServer) -> Path:
     """Return the folder of one server's copies. Another package with the same id gets another, and so no data."""
-    entry = wanted.entry
-    identity = (wanted.key, "" if entry.bare else entry.candidate.origin, wanted.request.identity)
+    entry = server.entry
+    identity = (server.key, "" if entry.bare else entry.candidate.origin, server.request.identity)
     return project_folder(host) / entry.id / short_hash(repr(identity))
 
 
@@ -181,9 +181,9 @@ def _hold(host: Project, copy: Path) -> None:
             mark_in_use(lease)
 
 
-def find(host: Project, wanted: LockableServer, pin: TreePin) -> Path | None:
+def find(host: Project, server: LockableServer, pin: TreePin) -> Path | None:
     """Return the server's usable copy of a pinned tree, and hold it. Return None if it must be installed."""
-    copy = _newest_copy(_server_folder(host, wanted), _tree_name(pin))
+    copy = _newest_copy(_server_folder(host, server), _tree_name(pin))
     if copy is None:
         return None
     _hold(host, copy)
@@ -199,12 +199,12 @@ async def _stop_sharing(copy: Path) -> None:
         await anyio.to_thread.run_sync(_break_hard_links, copy)
 
 
-async def install(host: Project, wanted: LockableServer, pin: TreePin, fill: Fill) -> Path:
+async def install(host: Project, server: LockableServer, pin: TreePin, fill: Fill) -> Path:
     """Return a complete, unaltered copy of a tree, and make a new one if needed. A copy in use is never changed."""
     await host.require_trust()
-    folder = _server_folder(host, wanted)
+    folder = _server_folder(host, server)
     async with _lock_folder(folder):
-        copy = find(host, wanted, pin)
+        copy = find(host, server, pin)
         if copy and not altered(copy):
             await _stop_sharing(copy)
             return copy

@@ -19,8 +19,8 @@ from agenthost.builtin_plugins.lock._packages import (
     records,
     uv,
 )
+from agenthost.builtin_plugins.lock._packages.lockable import LockableServer, lockable_servers, registry_for
 from agenthost.builtin_plugins.lock._packages.records import ALLOW_BUILDS, Tree
-from agenthost.builtin_plugins.lock._packages.wanted import LockableServer, lockable_servers, registry_for
 from agenthost.builtin_plugins.lock._store import Copy, pinned_copies
 from agenthost.builtin_plugins.support.terminal import progress
 from agenthost.builtin_plugins.support.wording import count_text
@@ -64,64 +64,64 @@ class Plan:
         if not is_locking_packages(self._host):
             return
         servers = list(lockable_servers(self._host, entry))
-        kept = {package_json.lock_key(entry.id), *(wanted.key for wanted in servers)}
+        kept = {package_json.lock_key(entry.id), *(server.key for server in servers)}
         if not any(item.broken and item.plugin == entry.id for item in self._host.diagnostics):
             self.drop(entry.id, but=kept)
-        for wanted in servers:
-            with self.recording_failure(wanted.key):
-                old = self._locked_tree(wanted.key)
-                tree = old if old and wanted.matches(old.pin) and not newest else await self._resolve(wanted, newest)
-                tree = await self._ask_about_scripts(wanted, tree)
-                self._to_install.append((wanted, tree))
+        for server in servers:
+            with self.recording_failure(server.key):
+                old = self._locked_tree(server.key)
+                tree = old if old and server.matches(old.pin) and not newest else await self._resolve(server, newest)
+                tree = await self._ask_about_scripts(server, tree)
+                self._to_install.append((server, tree))
                 if tree != old:
-                    self.changes[wanted.key] = tree
+                    self.changes[server.key] = tree
 
     def drop(self, name: str, but: Collection[str] = ()) -> None:
         """Unpin the trees of a plugin or server, except the keys in `but`."""
         self.changes |= {key: None for key in self._pins if owner_of(key) == name and key not in but}
 
-    def _allowed_scripts(self, wanted: LockableServer) -> list[str]:
+    def _allowed_scripts(self, server: LockableServer) -> list[str]:
         """Return the scripts that the user allowed earlier, unless the server now runs a different package."""
-        pin = self._pins.get(wanted.key)
-        if not pin or pin.installer != wanted.request.installer:
+        pin = self._pins.get(server.key)
+        if not pin or pin.installer != server.request.installer:
             return []
-        before, now = wanted.request._replace(packages=tuple(pin.request)), wanted.request
+        before, now = server.request._replace(packages=tuple(pin.request)), server.request
         return pin.scripts if (before.name or before.packages[0]) == (now.name or now.packages[0]) else []
 
-    async def _may_run_scripts(self, wanted: LockableServer, what: str) -> bool:
+    async def _may_run_scripts(self, server: LockableServer, what: str) -> bool:
         """Return whether packages' code may run: by --allow-scripts, or by asking the person about `what`."""
         if self._allow_scripts:
             return True
         person = self._host.person if self._may_ask else None
-        question = f"{wanted.key}: {what} That code would run with all of your rights, outside any sandbox. Allow it?"
+        question = f"{server.key}: {what} That code would run with all of your rights, outside any sandbox. Allow it?"
         return person is not None and await person.choose(question, ("yes", "no")) == "yes"
 
-    async def _require_consent(self, wanted: LockableServer, what: str) -> None:
+    async def _require_consent(self, server: LockableServer, what: str) -> None:
         """Raise `Fault` unless the person agrees to run the package code that `what` describes."""
-        if not await self._may_run_scripts(wanted, what):
+        if not await self._may_run_scripts(server, what):
             raise Fault(f"{what} That runs its code, to which nobody has agreed. {_HOW_TO_ALLOW}")
 
-    async def _resolve(self, wanted: LockableServer, newest: bool) -> Tree:
+    async def _resolve(self, server: LockableServer, newest: bool) -> Tree:
         """Resolve a server's tree, and ask first if a package must be built from source."""
         await self._host.require_trust()
-        request, agreed = wanted.request, self._allowed_scripts(wanted)
+        request, agreed = server.request, self._allowed_scripts(server)
         if request.from_git and not agreed:
-            await self._require_consent(wanted, f"`{request.from_git[0]}` must be built from source.")
+            await self._require_consent(server, f"`{request.from_git[0]}` must be built from source.")
 
         try:
-            return await self._ask_registry(wanted, newest, may_build=bool(request.from_git) or ALLOW_BUILDS in agreed)
+            return await self._ask_registry(server, newest, may_build=bool(request.from_git) or ALLOW_BUILDS in agreed)
         except uv.NeedsBuild as failure:
             notice(self._host.secrets.mask(str(failure)))
-            await self._require_consent(wanted, "a package has no wheel, and must be built from source.")
-            return await self._ask_registry(wanted, newest, may_build=True)
+            await self._require_consent(server, "a package has no wheel, and must be built from source.")
+            return await self._ask_registry(server, newest, may_build=True)
 
-    async def _ask_registry(self, wanted: LockableServer, newest: bool, *, may_build: bool) -> Tree:
+    async def _ask_registry(self, server: LockableServer, newest: bool, *, may_build: bool) -> Tree:
         """Resolve a server's tree with npm or uv, or reuse the result of an identical request."""
-        request = wanted.request
-        cache_key = repr((request.installer, request.words, registry_for(self._host, wanted), newest, may_build))
+        request = server.request
+        cache_key = repr((request.installer, request.words, registry_for(self._host, server), newest, may_build))
         if cache_key not in self._resolved:
-            with tempfile.TemporaryDirectory() as scratch, progress(f"Resolving the packages of {wanted.key}") as show:
-                registry, folder = registry_for(self._host, wanted, show), Path(scratch).resolve()
+            with tempfile.TemporaryDirectory() as scratch, progress(f"Resolving the packages of {server.key}") as show:
+                registry, folder = registry_for(self._host, server, show), Path(scratch).resolve()
                 if request.installer == "uv":
                     tree = await uv.resolve(request, registry, folder, may_build=may_build)
                 else:
@@ -130,21 +130,21 @@ class Plan:
             self._resolved[cache_key] = tree
         return self._resolved[cache_key]
 
-    async def _ask_about_scripts(self, wanted: LockableServer, tree: Tree) -> Tree:
+    async def _ask_about_scripts(self, server: LockableServer, tree: Tree) -> Tree:
         """Ask whether an npm tree's new install scripts may run, and return the tree with those that may."""
         if tree.pin.installer == "uv":
             return tree
         built = npm.packages_from_git(tree.files)
         names = {*npm.packages_with_scripts(tree.files), *built}
-        tree = _with_allowed_scripts(tree, [name for name in self._allowed_scripts(wanted) if name in names])
+        tree = _with_allowed_scripts(tree, [name for name in self._allowed_scripts(server) if name in names])
         new = sorted(names - set(tree.pin.scripts))
-        if not new or (tree == self._locked_tree(wanted.key) and not self._allow_scripts):  # they were declined before
+        if not new or (tree == self._locked_tree(server.key) and not self._allow_scripts):  # they were declined before
             return tree
         what = f"these packages have install scripts: {', '.join(new)}."
         if set(new) & set(built):
-            await self._require_consent(wanted, what)
-        elif not await self._may_run_scripts(wanted, what):
-            notice(f"{wanted.key}: {what} They are not run, and most servers work without them. {_HOW_TO_ALLOW}")
+            await self._require_consent(server, what)
+        elif not await self._may_run_scripts(server, what):
+            notice(f"{server.key}: {what} They are not run, and most servers work without them. {_HOW_TO_ALLOW}")
             return tree
         return _with_allowed_scripts(tree, new)
 
@@ -197,43 +197,43 @@ class Plan:
 
     async def install(self) -> None:
         """Install the servers' trees that were resolved, and note their folders. A failure is only recorded."""
-        for wanted, tree in self._to_install:
-            with self.recording_failure(wanted.key):
+        for server, tree in self._to_install:
+            with self.recording_failure(server.key):
                 try:
-                    self.folders[wanted.key] = await managers.install(self._host, wanted, tree)
+                    self.folders[server.key] = await managers.install(self._host, server, tree)
                 except uv.NeedsBuild:
-                    await self._require_consent(wanted, "a package has no wheel for this machine, and must be built.")
-                    tree = self.changes[wanted.key] = _with_allowed_scripts(tree, [ALLOW_BUILDS])
-                    self.folders[wanted.key] = await managers.install(self._host, wanted, tree)
+                    await self._require_consent(server, "a package has no wheel for this machine, and must be built.")
+                    tree = self.changes[server.key] = _with_allowed_scripts(tree, [ALLOW_BUILDS])
+                    self.folders[server.key] = await managers.install(self._host, server, tree)
 
     def tree_of(self, key: str) -> Tree | None:
         """Return the tree that was resolved for a server."""
-        return next((tree for wanted, tree in self._to_install if wanted.key == key), None)
+        return next((tree for server, tree in self._to_install if server.key == key), None)
 
     async def describe_newer_releases(self) -> list[str]:
         """Describe each server whose package has a newer release than its command line allows."""
         lines = []
-        for wanted, tree in self._to_install:
-            request, version = wanted.request, tree.pin.version
+        for server, tree in self._to_install:
+            request, version = server.request, tree.pin.version
             if not request.limits_version:
                 continue
             manager = npm if request.installer == "npm" else uv
             try:
                 with tempfile.TemporaryDirectory() as scratch:
-                    newest = await manager.newest_version(request, registry_for(self._host, wanted), Path(scratch))
+                    newest = await manager.newest_version(request, registry_for(self._host, server), Path(scratch))
             except Fault as fault:
                 cause = self._host.secrets.mask(str(fault))
-                lines.append(f"{wanted.key}: the registry did not say whether {version} is the newest: {cause}")
+                lines.append(f"{server.key}: the registry did not say whether {version} is the newest: {cause}")
                 continue
             if newest != version and _release(newest) >= _release(version):
                 step = (
-                    f"To take it, change that in {self._host.config.file_of('servers', wanted.key, 'args').name}, "
-                    f"and run `agenthost update {wanted.key}`."
-                    if wanted.entry.bare
+                    f"To take it, change that in {self._host.config.file_of('servers', server.key, 'args').name}, "
+                    f"and run `agenthost update {server.key}`."
+                    if server.entry.bare
                     else "The plugin names that version, so it moves when the plugin does."
                 )
                 lines.append(
-                    f"{wanted.key}: a newer release, {newest}, exists, but `{request.packages[0]}` "
+                    f"{server.key}: a newer release, {newest}, exists, but `{request.packages[0]}` "
                     f"holds it at {version}. {step}"
                 )
         return lines

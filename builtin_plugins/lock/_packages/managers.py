@@ -7,8 +7,8 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.lock._packages import installs, npm, uv
 from agenthost.builtin_plugins.lock._packages.launchers import Request
+from agenthost.builtin_plugins.lock._packages.lockable import LockableServer, Registry, registry_for
 from agenthost.builtin_plugins.lock._packages.records import Tree, programs_folder
-from agenthost.builtin_plugins.lock._packages.wanted import LockableServer, Registry, registry_for
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.builtin_plugins.support.terminal import progress
@@ -64,25 +64,25 @@ def program_path(request: Request, folder: Path) -> str:
     )
 
 
-def direct_spec(wanted: LockableServer, folder: Path) -> ServerSpec:
+def direct_spec(server: LockableServer, folder: Path) -> ServerSpec:
     """Return a server's spec with the program of the tree in `folder` in place of its launcher."""
-    spec, request = wanted.spec, wanted.request
+    spec, request = server.spec, server.request
     search_path = [str(programs_folder(request.installer, folder)), spec.env.get("PATH") or base_environment()["PATH"]]
     env = {**spec.env, "PATH": os.pathsep.join(search_path)}
     if request.name in _DATA_FILES:
         variable, name = _DATA_FILES[request.name]
-        env.setdefault(variable, str(wanted.entry.data / name))
+        env.setdefault(variable, str(server.entry.data / name))
     return replace(spec, command=program_path(request, folder), args=request.args, env=env)
 
 
-async def install(host: Host, wanted: LockableServer, tree: Tree) -> Path:
+async def install(host: Host, server: LockableServer, tree: Tree) -> Path:
     """Install a server's tree, with a progress display, and return its folder."""
 
     async def fill(folder: Path) -> None:
-        title = f"Installing the packages of {wanted.key}"
+        title = f"Installing the packages of {server.key}"
         if tree.pin.installer == "npm" and tree.pin.scripts:
             title += f", and running the scripts of {', '.join(tree.pin.scripts)}"
         with progress(title) as show:
-            await install_into(folder, tree, wanted.request, registry_for(host, wanted, show))
+            await install_into(folder, tree, server.request, registry_for(host, server, show))
 
-    return await installs.install(host, wanted, tree.pin, fill)
+    return await installs.install(host, server, tree.pin, fill)

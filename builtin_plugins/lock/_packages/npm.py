@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from agenthost.builtin_plugins.lock._packages.launchers import Request
+from agenthost.builtin_plugins.lock._packages.lockable import Registry
 from agenthost.builtin_plugins.lock._packages.records import Tree, TreePin, digest, read_file, read_files
-from agenthost.builtin_plugins.lock._packages.wanted import Registry
 from agenthost.builtin_plugins.support.archives import unpack_package
 from agenthost.builtin_plugins.support.json_data import load_json
 from agenthost.builtin_plugins.support.urls import redact_urls

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.lock import _store as store
 from agenthost.builtin_plugins.lock._packages import npm, records
+from agenthost.builtin_plugins.lock._packages.lockable import Registry
 from agenthost.builtin_plugins.lock._packages.records import Tree, TreePin, read_file
-from agenthost.builtin_plugins.lock._packages.wanted import Registry
 from agenthost.builtin_plugins.lock._store import Copy, file_hashes
 from agenthost.builtin_plugins.support.json_data import load_json
-from agenthost.builtin_plugins.support.programs import npm_environment, run_program
 from agenthost.builtin_plugins.support.terminal import progress
 from agenthost.hookspecs import Fault, Host, declared_values
 from agenthost.host import short_hash, write_atomically
@@ -107,7 +106,7 @@ async def install_dependencies(host: Host, name: str, folder: Path, *, installed
     await host.require_trust()
     if not has_dependencies(folder):
         return
-    env = npm_environment()
+    env = {}
     if installed:
         env["npm_config_package_lock"] = "true"  # whatever the user's .npmrc says
         env["npm_config_prefer_online"] = "true"  # a cached list of versions may be older than the lockfile
@@ -122,7 +121,7 @@ async def install_dependencies(host: Host, name: str, folder: Path, *, installed
         try:
             if not confined:
                 await _warn_if_scripts_are_off(host, name, folder)
-            await run_program(NPM_INSTALL, folder, env, show=show)
+            await Registry(env=env, show=show).run(NPM_INSTALL, folder)
         except Fault as fault:
             raise Fault(f"{fault}\nFix that and try again. `add --no-deps` leaves dependencies out.") from None
 

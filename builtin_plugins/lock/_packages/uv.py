@@ -7,6 +7,7 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from agenthost.builtin_plugins.lock._packages.launchers import Request
+from agenthost.builtin_plugins.lock._packages.lockable import Registry
 from agenthost.builtin_plugins.lock._packages.records import (
     ALLOW_BUILDS,
     Tree,
@@ -15,7 +16,6 @@ from agenthost.builtin_plugins.lock._packages.records import (
     programs_folder,
     read_files,
 )
-from agenthost.builtin_plugins.lock._packages.wanted import Registry
 from agenthost.builtin_plugins.support.programs import ProgramFailed
 from agenthost.builtin_plugins.support.urls import redact_urls
 from agenthost.hookspecs import Fault

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agenthost.builtin_plugins.lock._commands import require_agreement, show_lines
 from agenthost.builtin_plugins.lock.importing.files import parse_file
-from agenthost.builtin_plugins.support.config_edits import set_key
+from agenthost.builtin_plugins.support.config_edits import extend_list
 from agenthost.builtin_plugins.support.files import ignore_local_files
 from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.hookspecs import Fault, Host
@@ -66,10 +66,7 @@ async def import_allow(host: Host, file: Path, servers: Collection[str], *, yes:
     show_lines([f"allows {rule}" for rule in rules])
     await require_agreement(host, f"Add these rules from {file} to {target.name}?", yes)
     with host.editing(local=is_local) as document:
-        if "allow" in document.get("tools", {}):
-            document["tools"]["allow"].extend([rule for rule in rules if rule not in document["tools"]["allow"]])
-        else:
-            set_key(document, ("tools", "allow"), rules)
+        extend_list(document, ("tools", "allow"), rules)
     if is_local:
         ignore_local_files(config)
     notice(f"Added them in {target}")

@@ -56,7 +56,7 @@ def add_commands() -> list[Command]:
         Command("remove", "Remove a plugin.", f"{__name__}.managing:remove"),
         Command("enable", "Turn a plugin on.", f"{__name__}.managing:enable"),
         Command("disable", "Turn a plugin off.", f"{__name__}.managing:disable"),
-        Command("confine", "Propose and write a sandbox for a server that has none.", f"{__name__}.confining:confine"),
+        Command("confine", "Propose and write a sandbox for a server that has none.", f"{__name__}.managing:confine"),
         Command("set", "Set a plugin's config field.", f"{__name__}.managing:set_value"),
         Command("deps", "Install a plugin's npm dependencies.", f"{__name__}.installing:deps"),
         Command("sync", "Install exactly what agent.lock pins.", f"{__name__}.installing:sync"),

@@ -21,12 +21,10 @@ from agenthost.builtin_plugins.lock._packages.locking import Plan
 from agenthost.builtin_plugins.lock._packages.package_json import NPM_INSTALL
 from agenthost.builtin_plugins.lock._pinning import pin_tools
 from agenthost.builtin_plugins.lock._sandboxes import proposed_sandbox
-from agenthost.builtin_plugins.lock._servers import reference_or_literal
 from agenthost.builtin_plugins.lock._store import Copy, Pin, Pins, file_hash, lock_form, pinned_copies
 from agenthost.builtin_plugins.lock._tools import Change, describe_approval, describe_changes
 from agenthost.builtin_plugins.lock.install_commands import config_values
 from agenthost.builtin_plugins.lock.install_commands.drafts import Draft
-from agenthost.builtin_plugins.lock.install_commands.previews import Update
 from agenthost.builtin_plugins.lock.install_commands.switching import source_in, switch_source
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.config_edits import delete_key, inline_toml, set_key
@@ -34,16 +32,7 @@ from agenthost.builtin_plugins.support.files import read_text
 from agenthost.builtin_plugins.support.plugins import content_diagnostics
 from agenthost.builtin_plugins.support.processes import INSTALL_HINTS, base_environment
 from agenthost.builtin_plugins.support.urls import redact_urls
-from agenthost.hookspecs import (
-    Fault,
-    Host,
-    Json,
-    PluginEntry,
-    Reference,
-    RunSettings,
-    Scalar,
-    declared_values,
-)
+from agenthost.hookspecs import Fault, Host, Json, PluginEntry, Reference, RunSettings, Scalar, declared_values
 from agenthost.host import escape_invisible, notice
 
 MAX_FILES_SHOWN = 20
@@ -55,7 +44,7 @@ async def add_plugin(
     host: Host, draft: Draft, *, env: Json, yes: bool, no_deps: bool, allow_scripts: bool, sandbox: bool | None
 ) -> None:
     """Add a plugin if the person agrees, and pin its tools. Packages that cannot be locked are only a warning."""
-    change = _PluginChange(host, draft, env)
+    change = PluginChange(host, draft, env)
     await change.propose_sandbox(sandbox)
     show_lines(change.review(with_dependencies=not no_deps))
 
@@ -90,28 +79,7 @@ async def show_tool_changes(changes: Sequence[Change]) -> bool:
     return True
 
 
-async def plan_plugin_update(host: Host, draft: Draft, packages: Plan, *, yes: bool, dependencies: bool) -> Update:
-    """Prepare a plugin's move to new content. `dependencies` says whether npm runs for it."""
-    change = _PluginChange(host, draft, {})
-    await packages.resolve(change.entry, newest=True)
-    await draft.plan_dependencies(packages, dependencies, newest=True)
-    packages.require_success()
-
-    async def apply() -> None:
-        if not yes:
-            await change.ask_for_config()
-        await packages.install()
-        packages.require_success()
-        await draft.finish(host, dependencies)
-        await change.switch(is_update=True)
-        packages.save()
-        change.finish("Updated")
-
-    lines = [*change.review(with_dependencies=dependencies), *packages.describe()]
-    return Update(change.entry, lines, packages, apply, draft, dependencies)
-
-
-class _PluginChange:
+class PluginChange:
     """The steps that `add` and `update` share, from the plugin that the project has now to the draft."""
 
     def __init__(self, host: Host, draft: Draft, env: Json) -> None:
@@ -127,7 +95,7 @@ class _PluginChange:
         self._is_from_elsewhere = self._origin_differs()
         blank = _credential_keys(draft.entry.settings) if self._is_from_elsewhere else {}
         settings = replace(draft.entry.settings, **blank)
-        added = {name: reference_or_literal(value) for name, value in env.items()}
+        added = {name: Reference(**value) if isinstance(value, dict) else value for name, value in env.items()}
         self.entry = replace(draft.entry, settings=replace(settings, env=settings.env | added))
         # Filled in by the later steps.
         self._answers: dict[str, Scalar] = {}
@@ -193,7 +161,8 @@ class _PluginChange:
     async def fit_sandbox_to_config(self) -> None:
         """Propose the sandbox again, since an answer may name a folder or a host that the plugin serves."""
         if self._sandbox and self._answers:
-            self._sandbox = await proposed_sandbox(self._host, _with_new_variables(self.configured_entry()), True)
+            entry = _with_new_variables(self.configured_entry())
+            self._sandbox = await proposed_sandbox(self._host, entry, wanted=True) or self._sandbox
             show_lines([f"With that config, it gets sandbox = {inline_toml(self._sandbox)}"])
 
     async def switch(self, *, is_update: bool) -> None:
@@ -275,8 +244,7 @@ def _describe_draft(
 ) -> list[str]:
     """Describe what a plugin would run, and how its pin, files and skills differ from the old one's."""
     plugin, variables = entry.plugin, _new_variables(entry)
-    settings = _with_new_variables(entry).settings
-    now, before = describe_plugin(host, replace(entry, settings=settings)), describe_plugin(host, old) if old else []
+    now, before = describe_plugin(host, _with_new_variables(entry)), describe_plugin(host, old) if old else []
     lines = [" ".join(filter(None, (entry.id, plugin.version, f"({plugin.format}), from {redact_urls(draft.source)}")))]
     if plugin.description:
         lines.append(f"  {plugin.description[:300]}")
@@ -288,7 +256,7 @@ def _describe_draft(
     lines += [f"{'+' if old and line not in before else ' '} {line}" for line in now or ["runs nothing"]]
     if variables:
         lines.append(f"It asks for these variables of yours, and accepting gives it them: {', '.join(variables)}")
-    optional = [name for name in plugin.variables if name not in settings.env]
+    optional = [name for name in plugin.variables if name not in (*entry.settings.env, *variables)]
     if optional:
         lines.append(f"It can also use these, if you add them to its `env`: {', '.join(optional)}")
     found = (*draft.diagnostics, *content_diagnostics(plugin))

@@ -23,6 +23,7 @@ from agenthost.builtin_plugins.lock._servers import SecretMover, add_servers
 from agenthost.builtin_plugins.lock.install_commands.accepting import add_plugin
 from agenthost.builtin_plugins.lock.install_commands.drafts import stage
 from agenthost.builtin_plugins.support.http import client_options
+from agenthost.builtin_plugins.support.plugins import plugin_folder
 from agenthost.builtin_plugins.support.sources import (
     ARCHIVE_SUFFIXES,
     ResolvedSource,
@@ -36,7 +37,6 @@ from agenthost.builtin_plugins.support.urls import is_http_url, is_loopback, red
 from agenthost.hookspecs import Host, Json, UsageFault
 from agenthost.host import CommandLine, host_command, notice
 
-_MANIFESTS = ("SKILL.md", "plugin.json", "manifest.json")
 PROBE_SECONDS = 10
 _PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
@@ -140,11 +140,7 @@ def _source_for_config(host: Host, typed: str) -> str:
     is_folder = "@" not in typed and holds_plugin(host, Path(typed).resolve())
     if is_marketplace_name(typed) and not is_folder and not typed.startswith("git+"):
         return typed
-    path = Path(typed)
-    if path.name in _MANIFESTS and os.path.isfile(path):  # it stands for its plugin's folder
-        is_nested = path.name == "plugin.json" and re.fullmatch(r"\.\w+-plugin", path.absolute().parent.name)
-        typed = os.path.normpath(path / ("../.." if is_nested else ".."))
-    return path_for_config(host.config, typed)
+    return path_for_config(host.config, str(plugin_folder(Path(typed))) if os.path.isfile(typed) else typed)
 
 
 def package_server(source: str, arguments: Sequence[str]) -> ResolvedSource | None:

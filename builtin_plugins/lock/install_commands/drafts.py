@@ -13,21 +13,13 @@ from agenthost.builtin_plugins.lock._packages import package_json
 from agenthost.builtin_plugins.lock._packages.locking import Plan
 from agenthost.builtin_plugins.lock._packages.package_json import has_dependencies, install_dependencies
 from agenthost.builtin_plugins.lock._packages.records import Tree
-from agenthost.builtin_plugins.lock._store import (
-    Copy,
-    Pin,
-    Store,
-    file_hashes,
-    find_copy,
-    folder_digest,
-    list_copies,
-    lock_form,
-)
+from agenthost.builtin_plugins.lock._store import Copy, Pin, Store, lock_form
 from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.bundles import bundle_file, is_bundle
 from agenthost.builtin_plugins.support.downloads import download
 from agenthost.builtin_plugins.support.files import read_text, resolve_within
 from agenthost.builtin_plugins.support.json_data import load_json
+from agenthost.builtin_plugins.support.plugins import plugin_folder
 from agenthost.builtin_plugins.support.sources import should_run_step
 from agenthost.builtin_plugins.support.urls import redact_urls, without_login
 from agenthost.hookspecs import Candidate, Diagnostic, Fault, Host, Inspection, PluginEntry, SourceRequest, Staged
@@ -79,7 +71,7 @@ class Draft:
                     host, self.entry.id, self.entry.candidate.path, installed=False, confined=confined
                 )
             return
-        twin = find_copy(list_copies(self.copy.folder.parent), self.entry.id, self.pin)
+        twin = store.find_copy(store.list_copies(self.copy.folder.parent), self.entry.id, self.pin)
         has_tree = twin and (self.tree is None or package_json.is_installed(self.tree.pin, twin))
         if twin and has_tree and _can_reuse(twin, self.copy):
             self.copy = twin  # reuse it, which keeps the files that its server wrote
@@ -118,10 +110,12 @@ async def stage(host: Host, source: str, name: str | None = None, pin: Pin | Non
             raise Fault("it is outside `discovery.allow_paths`. Add its folder there.")
         inspection = _validate(host, Candidate(staged.path, staged.origin), name)
         return Draft(spelled, host.entry(inspection), inspection.diagnostics, Pin(lock_form(spelled)), {}, None)
-    _move_into_place(staged.path, root)
+    if staged.path.resolve() != staged.path:
+        raise Fault("its folder is a link. Tell the plugin's author.")
+    trees.check_links(staged.path.rename(root))
     shutil.rmtree(into, ignore_errors=True)
-    files = file_hashes(root)
-    digest = folder_digest(root, files, any_line_ending=staged.checked_out)
+    files = store.file_hashes(root)
+    digest = store.folder_digest(root, files, any_line_ending=staged.checked_out)
     if pin and digest != pin.digest:
         raise Fault(
             f"the content behind its source has changed: the pin is {pin.digest[:19]}, and it is now {digest[:19]}. "
@@ -134,14 +128,6 @@ async def stage(host: Host, source: str, name: str | None = None, pin: Pin | Non
     return Draft(spelled, entry, inspection.diagnostics, made, files, copy)
 
 
-def _move_into_place(staged: Path, root: Path) -> None:
-    """Move the staged files to `root`. Raise `Fault` if a link leads outside them."""
-    if staged.resolve() != staged:
-        raise Fault("its folder is a link. Tell the plugin's author.")
-    staged.rename(root)
-    trees.check_links(root)
-
-
 def _advice_for_container(folder: Path) -> str:
     """Return advice if a folder is not a plugin, but is a marketplace or has a plugin inside it."""
     if any(folder.glob("plugin.json")) or any(folder.glob(".*-plugin/plugin.json")):
@@ -151,7 +137,7 @@ def _advice_for_container(folder: Path) -> str:
     manifests = (path for depth in (1, 2, 3) for path in sorted(folder.glob("*/" * depth + "plugin.json")))
     inner = next(manifests, None)
     if inner:
-        place = re.sub(r"(/\.\w+-plugin)?/plugin\.json$", "", inner.relative_to(folder).as_posix())
+        place = plugin_folder(inner).relative_to(folder).as_posix()
         return f"it has no manifest, but `{place}` in it has. Name that folder; for git, end the source in #{place}."
     return ""
 

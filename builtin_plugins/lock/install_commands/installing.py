@@ -5,15 +5,12 @@ from collections.abc import Awaitable, Callable, Iterable
 import click
 
 from agenthost.builtin_plugins.lock import _store as store
-from agenthost.builtin_plugins.lock._commands import (
-    open_installing_host,
-    show_and_pin_hooks,
-)
+from agenthost.builtin_plugins.lock._commands import open_installing_host, show_and_pin_hooks
 from agenthost.builtin_plugins.lock._file import lock_covers_packages
 from agenthost.builtin_plugins.lock._packages import is_locking_packages, managers, package_json, records
+from agenthost.builtin_plugins.lock._packages.lockable import lockable_servers
 from agenthost.builtin_plugins.lock._packages.locking import Plan
 from agenthost.builtin_plugins.lock._packages.package_json import has_dependencies, install_dependencies
-from agenthost.builtin_plugins.lock._packages.wanted import lockable_servers
 from agenthost.builtin_plugins.lock._store import Copy, Pin, Pins, declared_sources, lock_form, pinned_copies
 from agenthost.builtin_plugins.lock.install_commands.drafts import Draft, stage
 from agenthost.builtin_plugins.lock.install_commands.switching import (
@@ -101,17 +98,17 @@ async def _sync_packages(host: Host, entry: PluginEntry, locked: bool) -> None:
     if not (entry.enabled and is_locking_packages(host)):
         return
     pins = records.read_pins(host.config)
-    for wanted in lockable_servers(host, entry):
-        pin = pins.get(wanted.key)
-        if pin and wanted.matches(pin):
-            await managers.install(host, wanted, records.load(host.config, wanted.key, pin))
-            notice(f"The packages of {wanted.key} are as pinned.")
+    for server in lockable_servers(host, entry):
+        pin = pins.get(server.key)
+        if pin and server.matches(pin):
+            await managers.install(host, server, records.load(host.config, server.key, pin))
+            notice(f"The packages of {server.key} are as pinned.")
         elif pin:
             raise Fault(f"its command line has changed since `{pin.request[0]}` was pinned. Run `agenthost lock`.")
         elif locked and lock_covers_packages(host.config):
             raise Fault("its packages are not locked, and --locked is set. Run `agenthost lock`.")
         else:
-            notice(f"The packages of {wanted.key} are not locked. `agenthost lock` would pin them.")
+            notice(f"The packages of {server.key} are not locked. `agenthost lock` would pin them.")
 
 
 async def _sync_plugin(host: Host, name: str, source: str, pin: Pin | None, copy: Copy | None) -> PluginEntry | None:

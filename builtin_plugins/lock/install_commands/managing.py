@@ -1,22 +1,39 @@
-"""The `remove`, `enable`, `disable` and `set` commands."""
+"""The commands that edit one plugin's or server's table: `remove`, `enable`, `disable`, `set` and `confine`."""
 
 import re
 import shutil
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from agenthost.builtin_plugins.lock._commands import accept_hooks, describe_plugin, open_installing_host, show_lines
+from agenthost.builtin_plugins.lock._commands import (
+    accept_hooks,
+    describe_plugin,
+    open_installing_host,
+    require_agreement,
+    show_lines,
+    yes_option,
+)
 from agenthost.builtin_plugins.lock._file import owner_of, read_table
 from agenthost.builtin_plugins.lock._packages import installs, records
 from agenthost.builtin_plugins.lock._pinning import pin_tools
+from agenthost.builtin_plugins.lock._sandboxes import proposed_sandbox
 from agenthost.builtin_plugins.lock._store import Pins
 from agenthost.builtin_plugins.lock.install_commands import config_values
 from agenthost.builtin_plugins.lock.install_commands.accepting import show_tool_changes
 from agenthost.builtin_plugins.lock.install_commands.switching import editing_pins, is_in_discovery_root
-from agenthost.builtin_plugins.support.config_edits import belongs_in_local_file, delete_key, set_enabled, set_key
+from agenthost.builtin_plugins.support.config_edits import (
+    belongs_in_local_file,
+    delete_key,
+    inline_toml,
+    set_enabled,
+    set_key,
+)
+from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.builtin_plugins.support.plugins import find_plugin, unknown_plugin
-from agenthost.hookspecs import ConfigField, Host, UsageFault
+from agenthost.hookspecs import ConfigField, Fault, Host, PluginEntry, UsageFault
 from agenthost.host import CommandLine, convert_config_value, did_you_mean, host_command, notice
 
 _id_argument = click.argument("name", metavar="ID")
@@ -88,6 +105,21 @@ async def disable(cli: CommandLine, name: str) -> None:
         notice(f"Disabled {name} in {set_enabled(host, name, False)}")
 
 
+def _require_lasting(host: Host, entry: PluginEntry) -> None:
+    """Refuse to write a table for a plugin that only the command line names, since no later command would find it."""
+    path, options = entry.candidate.path, host.options
+    is_declared = entry.bare or entry.id in host.config.plugins
+    if not is_declared and (path in options.plugins or path.parent in options.plugin_roots):
+        raise UsageFault(f"`{entry.id}` is on for this command only. Run `agenthost add {path}` first.")
+
+
+def _set_in_table(document: Any, entry: PluginEntry, keys: Sequence[str], value: object) -> None:
+    """Set a key in a plugin's table. A plugin that is off stays off, though a new table would turn it on."""
+    if entry.id not in document.get(keys[0], {}) and not entry.enabled:
+        set_key(document, (*keys[:2], "enabled"), False)
+    set_key(document, keys, value)
+
+
 async def _read_value_from_person_or_pipe(host: Host, field: ConfigField) -> str:
     if host.person and sys.stdin.isatty():
         value = await host.person.enter(config_values.prompt_for(field), secret=field.type == "password")
@@ -127,9 +159,7 @@ async def set_value(
             raise UsageFault(
                 f"`{name}` has no config field `{key}`.{did_you_mean(key, fields)} See `agenthost show {name}`."
             )
-        path, options = entry.candidate.path, host.options
-        if name not in host.config.plugins and (path in options.plugins or path.parent in options.plugin_roots):
-            raise UsageFault(f"`{name}` is on for this command only. Run `agenthost add {path}` first.")
+        _require_lasting(host, entry)
         if value is None and not (variable or unset):
             value = await _read_value_from_person_or_pipe(host, field)
         in_keyring = field.type == "password" and value is not None
@@ -140,11 +170,8 @@ async def set_value(
             if in_keyring or unset:
                 delete_key(document, keys)  # a value in agent.toml would outrank the keyring
             else:
-                if name not in document.get("plugins", {}) and not entry.enabled:
-                    set_key(document, ("plugins", name, "enabled"), False)  # having a table would turn it on
-                set_key(
-                    document, keys, {"env": variable} if value is None else convert_config_value(field, value, name)
-                )
+                written = {"env": variable} if value is None else convert_config_value(field, value, name)
+                _set_in_table(document, entry, keys, written)
         if field.type == "password" and not in_keyring:
             host.secrets.store(entry, key, None)
         place = "the keyring" if in_keyring else host.config.local_path if local else host.config.path
@@ -154,3 +181,35 @@ async def set_value(
         is_local_code = all(spec.command for spec in entry.plugin.servers)
         if is_pinned and is_local_code and entry.enabled and not (local or variable or field.type == "password"):
             await pin_tools(host, [name], show_tool_changes)
+
+
+@click.command("confine")
+@click.argument("name", metavar="[ID]", required=False)
+@yes_option
+@host_command
+async def confine(cli: CommandLine, name: str | None, yes: bool) -> None:
+    """Propose a sandbox for one server or plugin, or for all that have none, and write it in agent.toml."""
+    async with cli.host() as host:
+        await host.require_trust()
+        running = [entry for entry in host.plugins.values() if entry.enabled and entry.runs_commands]
+        tables = {}
+        for entry in [find_plugin(host, name)] if name else running:
+            if getattr(entry.settings, "sandbox", None) is None:
+                _require_lasting(host, entry)
+                if table := await proposed_sandbox(host, entry, wanted=True):
+                    tables[entry.id] = table
+                elif name:
+                    raise Fault(f"`{name}` cannot be confined, so nothing was changed.")
+        if not tables:
+            return notice(f"`{name}` has a sandbox already." if name else "Nothing is left to confine.")
+        show_lines([f"{id}: sandbox = {inline_toml(table)}" for id, table in tables.items()])
+        await require_agreement(host, f"Confine {', '.join(tables)}?", yes)
+        for id, table in tables.items():
+            keys = ("servers" if host.plugins[id].bare else "plugins", id, "sandbox")
+            is_local = belongs_in_local_file(host.config, *keys)
+            with host.editing(local=is_local) as document:
+                if "sandbox" in object_at(document, *keys[:2]):
+                    raise Fault(f"another command has just confined `{id}`. Its table was left as it is.")
+                _set_in_table(document, host.plugins[id], keys, table)
+            notice(f"Confined {id} in {host.config.local_path if is_local else host.config.path}")
+        notice("Run `agenthost check` to see that all still starts.")

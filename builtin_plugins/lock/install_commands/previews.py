@@ -7,16 +7,17 @@ that has no network and can write only there. Where that is not possible, it doe
 import os
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from agenthost.builtin_plugins.lock._packages import launcher_of, managers, package_json
+from agenthost.builtin_plugins.lock._packages.lockable import lockable_servers, registry_for
 from agenthost.builtin_plugins.lock._packages.locking import Plan
 from agenthost.builtin_plugins.lock._packages.records import Tree
-from agenthost.builtin_plugins.lock._packages.wanted import lockable_servers, registry_for
+from agenthost.builtin_plugins.lock._store import Pin
 from agenthost.builtin_plugins.lock._tools import Preview
+from agenthost.builtin_plugins.lock.install_commands.accepting import PluginChange
 from agenthost.builtin_plugins.lock.install_commands.drafts import Draft
 from agenthost.builtin_plugins.support.sandboxing import SWITCH
 from agenthost.builtin_plugins.support.terminal import progress
@@ -28,11 +29,11 @@ class Update(NamedTuple):
     """The move of one plugin or server to newer content, which has changed nothing yet."""
 
     entry: PluginEntry  # as it will be
-    lines: list[str]  # for the review; empty if nothing moves
     packages: Plan
-    apply: Callable[[], Awaitable[None]]
     draft: Draft | None  # None for a server, and for a plugin that is used in place
     dependencies: bool  # whether npm runs for the draft
+    old_pin: Pin | None
+    change: PluginChange | None  # None if the plugin's own files stay the same
 
 
 async def preview_servers(host: Host, update: Update) -> dict[str, Preview | str]:
@@ -79,16 +80,16 @@ async def _bound_spec(host: Host, entry: PluginEntry, declared: ServerSpec, plan
     spec, key = host.bind(entry, declared), entry.server_key(declared)
     if Path(spec.cwd).is_relative_to(entry.data):
         private_folder(Path(spec.cwd))
-    wanted = next((wanted for wanted in lockable_servers(host, entry) if wanted.key == key), None)
+    server = next((server for server in lockable_servers(host, entry) if server.key == key), None)
     tree = plan.tree_of(key)
-    if not (wanted and tree):
+    if not (server and tree):
         if launcher_of(spec.command):
             raise Fault("its packages are not locked.")
         return spec
     folder = private_folder(scratch / "packages")
     without_scripts = Tree(tree.pin._replace(scripts=[]), tree.files)
-    await managers.install_into(folder, without_scripts, wanted.request, registry_for(host, wanted))
-    return managers.direct_spec(wanted, folder)
+    await managers.install_into(folder, without_scripts, server.request, registry_for(host, server))
+    return managers.direct_spec(server, folder)
 
 
 def _sandbox(host: Host, entry: PluginEntry, scratch: Path) -> Json:

@@ -15,13 +15,13 @@ from agenthost.builtin_plugins.lock._commands import (
     yes_option,
 )
 from agenthost.builtin_plugins.lock._file import PIN, is_partial, owner_of, read_lock
+from agenthost.builtin_plugins.lock._packages.lockable import lockable_servers
 from agenthost.builtin_plugins.lock._packages.locking import Plan
-from agenthost.builtin_plugins.lock._packages.wanted import lockable_servers
 from agenthost.builtin_plugins.lock._pinning import pin_tools
-from agenthost.builtin_plugins.lock._store import Pin, Pins, declared_sources
+from agenthost.builtin_plugins.lock._store import Pins, declared_sources
 from agenthost.builtin_plugins.lock._tools import Change, ServerPins, describe_approval, describe_changes
-from agenthost.builtin_plugins.lock.install_commands.accepting import plan_plugin_update
-from agenthost.builtin_plugins.lock.install_commands.drafts import Draft, stage
+from agenthost.builtin_plugins.lock.install_commands.accepting import PluginChange
+from agenthost.builtin_plugins.lock.install_commands.drafts import stage
 from agenthost.builtin_plugins.lock.install_commands.installing import for_each, install_unreviewed
 from agenthost.builtin_plugins.lock.install_commands.previews import Update, preview_servers
 from agenthost.builtin_plugins.lock.install_commands.switching import set_pin
@@ -64,64 +64,67 @@ class _Updater:
     no_deps: bool
     allow_scripts: bool
     _updates: dict[str, Update] = field(default_factory=dict)
+    _lines: dict[str, list[str]] = field(default_factory=dict)  # each update's part of the review
     _reviewed: list[Change] = field(default_factory=list)
 
     async def prepare(self, name: str) -> None:
         """Work out what would move for one plugin or server, and say so if nothing would."""
         host, source = self.host, declared_sources(self.host.config).get(name)
-        plan = Plan(host, allow_scripts=self.allow_scripts, may_ask=not self.yes)
-        if source:
-            update = await self._plan_plugin(name, source, plan)
-        else:
-            update = await self._plan_packages(host.plugins[name], plan)
-        held_back = await plan.describe_newer_releases()
+        update = await self._plan(name, source)
+        lines = update.change.review(with_dependencies=update.dependencies) if update.change else []
+        lines += update.packages.describe()
+        held_back = await update.packages.describe_newer_releases()
         find = host.hook.find_newer_release(source=source, host=host) if source else None
         if find and (newer := await find()):
             held_back.append(
                 f"{name}: a newer release, {newer}, exists, but its `source` names an older one. To take it, change "
                 f"that in {host.config.file_of('plugins', name, 'source').name}, and run `agenthost update {name}`."
             )
-        if update.lines:
-            self._updates[name] = update._replace(lines=[*update.lines, *held_back])
+        if lines:
+            self._updates[name], self._lines[name] = update, [*lines, *held_back]
             return
-        await update.apply()  # which installs what is missing or altered
+        await self._apply(update)  # which installs what is missing or altered
         is_in_place = source and not update.entry.candidate.installed
         show_lines(held_back or ([] if is_in_place else [f"{name} is up to date."]))
 
-    async def _plan_plugin(self, name: str, source: str, plan: Plan) -> Update:
+    async def _plan(self, name: str, source: str | None) -> Update:
+        """Fetch a plugin's newest files, if it has a source, and resolve the newest packages of it or of a server."""
         host, pins = self.host, Pins(self.host.config)
-        draft, old = await stage(host, source, name), pins.get(name, source)
-        if draft.copy is None:
+        draft, old = await stage(host, source, name) if source else None, pins.get(name, source)
+        entry, change, dependencies = draft.entry if draft else host.plugins[name], None, bool(old and old.dependencies)
+        if draft and draft.copy is None:
             if name in pins.tables and (not old or old.digest):
                 set_pin(host, name, draft.source, draft.pin)
             notice(f"{name} is used in place.")
-            return await self._plan_packages(draft.entry, plan)
-        if old and (old.digest, old.origin) == (draft.pin.digest, draft.pin.origin):
-            return await self._plan_packages(draft.entry, plan, draft, old)
-        dependencies = not self.no_deps and not (old and old.dependencies is False)
-        return await plan_plugin_update(host, draft, plan, yes=self.yes, dependencies=dependencies)
-
-    async def _plan_packages(
-        self, entry: PluginEntry, plan: Plan, draft: Draft | None = None, old: Pin | None = None
-    ) -> Update:
-        """Prepare the update of a server's packages, or of those of a plugin whose own files are unchanged."""
-        dependencies = bool(old and old.dependencies)
-        if entry.enabled or self.is_named:
-            await plan.resolve(entry, newest=True)
+            draft = None
+        elif draft and not (old and (old.digest, old.origin) == (draft.pin.digest, draft.pin.origin)):
+            change = PluginChange(host, draft, {})
+            entry, dependencies = change.entry, not self.no_deps and not (old and old.dependencies is False)
+        packages = Plan(host, allow_scripts=self.allow_scripts, may_ask=not self.yes)
+        if change or entry.enabled or self.is_named:
+            await packages.resolve(entry, newest=True)
         if draft:
-            await draft.plan_dependencies(plan, dependencies, newest=not self.no_deps, may_resolve=not self.no_deps)
-        plan.require_success()
+            await draft.plan_dependencies(packages, dependencies, newest=not self.no_deps, may_resolve=not self.no_deps)
+        packages.require_success()
+        return Update(entry, packages, draft, dependencies, old, change)
 
-        async def apply() -> None:
-            await plan.install()
-            plan.require_success()
-            if draft:
-                await install_unreviewed(self.host, draft, old)
-            plan.save()
-            if plan.changes:
-                notice(f"Updated the packages of {entry.id}.")
-
-        return Update(entry, plan.describe(), plan, apply, draft, dependencies)
+    async def _apply(self, update: Update) -> None:
+        """Install an update's packages and files, and only then switch the project to them."""
+        entry, packages, draft, dependencies, old_pin, change = update
+        if change and not self.yes:
+            await change.ask_for_config()
+        await packages.install()
+        packages.require_success()
+        if draft and change:
+            await draft.finish(self.host, dependencies)
+            await change.switch(is_update=True)
+        elif draft:
+            await install_unreviewed(self.host, draft, old_pin)
+        packages.save()
+        if change:
+            change.finish("Updated")
+        elif packages.changes:
+            notice(f"Updated the packages of {entry.id}.")
 
     def _pins_tools(self, entry: PluginEntry) -> bool:
         """Return whether the lock has this plugin's tools, or is meant to have those of every server."""
@@ -133,13 +136,15 @@ class _Updater:
         """Show every update, ask once, and apply them with their tools' pins. Return the exit code."""
         if not self._updates:
             return 0
-        lines = [line for update in self._updates.values() for line in [*update.lines, *await self._preview(update)]]
+        lines = []
+        for name, update in self._updates.items():
+            lines += [*self._lines[name], *await self._preview(update)]
         show_lines([*describe_approval(self._reviewed), *lines])
         await require_agreement(self.host, f"Update {', '.join(self._updates)}?", self.yes)
         to_pin = []
 
         async def apply(name: str) -> None:
-            await self._updates[name].apply()
+            await self._apply(self._updates[name])
             if self._pins_tools(self._updates[name].entry):
                 to_pin.append(name)
 
@@ -157,10 +162,10 @@ class _Updater:
         for key, preview in (await preview_servers(host, update)).items():
             if isinstance(preview, str):
                 lines.append(f"{key}: its tools are compared after the update, since {preview}")
-            elif pins.pins_for(host, preview) is None:
+            elif pins.pins_for(preview) is None:
                 lines.append(f"{key}: its tools have no pin yet, and get one after the update")
             else:
-                changes = pins.to_review(host, preview)
+                changes = pins.to_review(preview)
                 self._reviewed += changes
                 lines += describe_changes(changes) or [f"{key}: its tools do not change"]
         return lines

@@ -70,14 +70,15 @@ def launch(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncContextMana
 @hookimpl
 def check(host: Host, locked: bool) -> Iterable[Diagnostic]:
     """Report the package pins that are outdated, unreadable or missing, and the code that cannot be pinned."""
-    from agenthost.builtin_plugins.lock._packages.coverage import findings
+    from agenthost.builtin_plugins.lock._packages import coverage
 
-    return findings(host, locked)
+    found = [*coverage.outdated_pins(host), *coverage.unreadable_trees(host), *coverage.missing_pins(host, locked)]
+    return [*found, *coverage.unpinnable_code(host)]
 
 
 @hookimpl
 def review_plugin(entry: PluginEntry, host: Host) -> Callable[[], Awaitable[dict[str, str]]]:
-    from agenthost.builtin_plugins.lock.packages.review import review
+    from agenthost.builtin_plugins.lock._packages.coverage import review
 
     return functools.partial(review, host, entry)
 

@@ -8,8 +8,8 @@ import anyio
 
 from agenthost.builtin_plugins.lock import _store as store
 from agenthost.builtin_plugins.lock._packages import coverage, records
+from agenthost.builtin_plugins.lock._packages.lockable import LockableServer, registry_for
 from agenthost.builtin_plugins.lock._packages.records import TreePin
-from agenthost.builtin_plugins.lock._packages.wanted import LockableServer, registry_for
 from agenthost.builtin_plugins.support.processes import relaunch
 from agenthost.builtin_plugins.support.trees import abridged_list
 from agenthost.hookspecs import Connection, Diagnostic, Fault, Host, Link, ServerSpec
@@ -36,39 +36,39 @@ def launch_locked(spec: ServerSpec, link: Link, host: Host) -> AbstractAsyncCont
 
 
 @asynccontextmanager
-async def _connect(wanted: LockableServer, pin: TreePin, link: Link, host: Host) -> AsyncIterator[Connection]:
+async def _connect(server: LockableServer, pin: TreePin, link: Link, host: Host) -> AsyncIterator[Connection]:
     """Install the tree if it is missing, and run its program in place of the launcher."""
     from agenthost.builtin_plugins.lock._packages import installs, managers, uv
 
-    folder = installs.find(host, wanted, pin)
+    folder = installs.find(host, server, pin)
     if folder is None:
         with link.pause_timeouts():  # the download does not count towards the start timeout
-            folder = await _install_now(host, wanted, pin)
+            folder = await _install_now(host, server, pin)
     elif host.options.locked or host.hook.is_checking():
         names = await anyio.to_thread.run_sync(installs.altered, folder)
         if names:
             raise Fault(f"its installed packages were altered ({abridged_list(names)}). Run `agenthost sync`.")
     await installs.make_current(folder)
-    direct, connection = managers.direct_spec(wanted, folder), None
+    direct, connection = managers.direct_spec(server, folder), None
     try:
         async with relaunch(direct, link, host) as connection:
             yield connection
     finally:
         if connection is None and pin.installer == "uv":
-            for line in uv.start_advice(wanted.request, folder):
+            for line in uv.start_advice(server.request, folder):
                 link.log(line)
 
 
-async def _install_now(host: Host, wanted: LockableServer, pin: TreePin) -> Path:
+async def _install_now(host: Host, server: LockableServer, pin: TreePin) -> Path:
     """Install a missing tree during a run, as the launcher would. Fail if it has install scripts to run."""
     from agenthost.builtin_plugins.lock._packages import installs, managers
 
     async def fill(folder: Path) -> None:
         if pin.scripts:
             raise Fault("its locked packages are not installed, and have install scripts. Run `agenthost sync`.")
-        tree = records.load(host.config, wanted.key, pin)
+        tree = records.load(host.config, server.key, pin)
         message = "installing its locked packages now. `agenthost sync` does that ahead of a run."
-        host.emit(Diagnostic("info" if host.hook.is_checking() else "warning", message, plugin=wanted.entry.id))
-        await managers.install_into(folder, tree, wanted.request, registry_for(host, wanted))
+        host.emit(Diagnostic("info" if host.hook.is_checking() else "warning", message, plugin=server.entry.id))
+        await managers.install_into(folder, tree, server.request, registry_for(host, server))
 
-    return await installs.install(host, wanted, pin, fill)
+    return await installs.install(host, server, pin, fill)

@@ -68,7 +68,7 @@ async def lock(cli: CommandLine, allow_scripts: bool) -> None:
             write_lock(
                 host.config, data | before.updated(host, ready, dropped) | {"extensions": extensions_table(host)}
             )
-        changes = [change for server in ready for change in before.changes(host, server)]
+        changes = [change for server in ready for change in before.changes(server)]
         if changes:
             echo("\n".join([*describe_approval(changes), *describe_changes(changes)]))
         for server in ready:

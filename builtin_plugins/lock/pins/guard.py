@@ -59,9 +59,7 @@ class Guard:
         if changes and host.options.locked:
             raise self._out_of_step_error([f"{change}{change.difference}" for change in changes])
         withheld = {(change.server, change.tool): change for change in changes if change.new is not None}
-        unreviewed = [
-            key for key, server in host.servers.items() if self._pinned.has_unreviewed_instructions(host, server)
-        ]
+        unreviewed = [key for key, server in host.servers.items() if self._pinned.has_unreviewed_instructions(server)]
         if not (withheld or unreviewed):
             return tools
         if not host.hook.is_checking():  # `check` reports them itself
@@ -90,7 +88,7 @@ class Guard:
         """Compare a server with its pins. The result is cached until its tools or details change."""
         tools, details, changes = self._compared.get(server.key, (None, None, []))
         if tools is not server.tools or details != server.details:
-            changes = self._pinned.changes(self._host, server)
+            changes = self._pinned.changes(server)
             self._compared[server.key] = server.tools, server.details, changes
         return changes
 
@@ -117,7 +115,7 @@ def findings(host: Host, locked: bool) -> Iterator[Diagnostic]:
     level: Literal["info", "error"] = "info" if is_partial(lock or {}) and not locked else "error"
     yield from (Diagnostic(level, f"{cause}. {advice}") for cause in pinned.mismatches(host))
     for server in host.servers.values():
-        if pinned.has_unreviewed_instructions(host, server):
+        if pinned.has_unreviewed_instructions(server):
             yield Diagnostic("info", _unpinned_instructions_warning(server.key, file))
-        for change in pinned.changes(host, server):
+        for change in pinned.changes(server):
             yield Diagnostic("error", f"{change}. {advice}{change.difference}", plugin=server.entry.id)

@@ -64,6 +64,15 @@ def test_validate_fails_where_the_plugin_is_rejected(project):
     assert os.listdir(project.dir) == ["demo"]
 
 
+@pytest.mark.parametrize("folder", [".claude-plugin", ".github/plugin", ".plugin"])
+def test_a_manifests_path_stands_for_its_plugin_in_validate_and_add(project, folder):
+    project.configure()
+    manifest = project.write(f"kit/{folder}/plugin.json", {"name": "kit"})
+    assert project.json("validate", manifest)["format"] == "claude"
+    project.run("add", manifest, "--yes")
+    assert 'source = "./kit"' in project.config.read_text()
+
+
 def test_validate_opens_a_zip(project):
     write_package(project, skills=["one"])
     project.run("pack", "demo")

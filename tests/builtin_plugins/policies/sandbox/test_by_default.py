@@ -118,6 +118,26 @@ def test_import_confines_what_it_can_and_a_script_keeps_its_neighbours(project):
     project.run("call", "own__describe")
 
 
+def test_import_with_sandbox_takes_remote_servers_too_and_grants_a_path_under_home(project):
+    project.configure(), write_folder(project.home, {"notes/a.txt": "a note"})
+    servers = {"own": {"command": "a-server", "args": ["${userHome}/notes"]}, "far": {"url": "http://127.0.0.1:9/mcp"}}
+    project.write("mcp.json", {"mcpServers": servers})
+    options = ("import", "mcp.json", "--yes", "--no-lock", "--sandbox")
+    assert "protect nothing" in project.run(*options, "--only", "far", code=2).stderr
+    project.run(*options)
+    assert {name: table.get("sandbox") for name, table in saved(project)["servers"].items()} == {
+        "own": {"network": [], "read": ["~/notes"]},
+        "far": None,
+    }
+
+
+def test_confine_leaves_off_a_plugin_that_was_off(project):
+    project.config.write_text("")
+    write_folder(project.home / ".agents/plugins/kit", claude_manifest(mcpServers={"s": {"command": "a-server"}}))
+    project.run("confine", "kit", "--yes")
+    assert saved(project)["plugins"]["kit"] == {"enabled": False, "sandbox": {"network": []}}
+
+
 def test_a_guard_that_its_new_sandbox_breaks_does_not_let_calls_through(project, model):
     guard = {"type": "command", "command": 'echo seen > "$CLAUDE_PROJECT_DIR/guard.log" || exit 1; exit 2'}
     write_folder(project.dir / "kit", claude_manifest(hooks={"hooks": {"PreToolUse": [{"hooks": [guard]}]}}))

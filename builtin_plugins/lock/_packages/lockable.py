@@ -59,12 +59,12 @@ def as_lockable(host: Project, entry: PluginEntry, spec: ServerSpec) -> Lockable
         parse(declared.command, declared.args)  # raises if a reference names the package
     if host.secrets.mask(request.words) != request.words:
         raise Unpinnable("its package is named by a secret")
-    wanted = LockableServer(entry.server_key(spec), entry, spec, request)
+    server = LockableServer(entry.server_key(spec), entry, spec, request)
     is_bare_name = request.installer == "npm" and not request.program and request.packages[0] == request.name
     is_own = is_bare_name and _is_provided_locally(request.name, Path(spec.cwd or entry.candidate.path))
-    if is_own and not wanted.matches(read_pins(host.config).get(wanted.key)):
+    if is_own and not server.matches(read_pins(host.config).get(server.key)):
         raise Unpinnable(f"npx takes `{request.name}` from the node_modules of its own folder")
-    return wanted
+    return server
 
 
 def _is_provided_locally(name: str, cwd: Path) -> bool:
@@ -85,9 +85,9 @@ def lockable_servers(host: Project, entry: PluginEntry) -> Iterator[LockableServ
     for declared in entry.plugin.servers:
         if launcher_of(declared.command) or "$" in declared.command:
             with suppress(Unpinnable):
-                wanted = as_lockable(host, entry, _bind_leniently(host, entry, declared))
-                if wanted:
-                    yield wanted
+                server = as_lockable(host, entry, _bind_leniently(host, entry, declared))
+                if server:
+                    yield server
 
 
 @dataclass(frozen=True)
@@ -117,22 +117,22 @@ class Registry:
         finally:
             if npmrc:  # it may hold a token, and a sandbox sees the tree
                 (folder / ".npmrc").unlink(missing_ok=True)
-        return output.decode().replace("\r\n", "\n")
+        return output.decode(errors="replace").replace("\r\n", "\n")
 
 
-def registry_for(host: Project, wanted: LockableServer, show: Callable[[str], None] = lambda _: None) -> Registry:
+def registry_for(host: Project, server: LockableServer, show: Callable[[str], None] = lambda _: None) -> Registry:
     """Gather a server's registry settings.
 
     Raise `Fault` if its registry is an unset reference: in the default registry, the name may be another package.
     """
-    for option in wanted.request.unresolved_sources:
+    for option in server.request.unresolved_sources:
         raise Fault(f"its registry is given as `{option}`, which has no value. Set that, and try again.")
     written = {
-        name: value for name, value in wanted.entry.settings.env.items() if re.fullmatch(_REGISTRY_VARIABLES, name)
+        name: value for name, value in server.entry.settings.env.items() if re.fullmatch(_REGISTRY_VARIABLES, name)
     }
     env = {name: host.secrets.resolve(value, name, f"env `{name}`") for name, value in written.items()}
-    env |= {name: value for name, value in wanted.spec.env.items() if re.fullmatch(_REGISTRY_VARIABLES, name)}
+    env |= {name: value for name, value in server.spec.env.items() if re.fullmatch(_REGISTRY_VARIABLES, name)}
     # uv checks a hash only as it downloads. Servers that uvx starts run from its usual cache, and may have changed it.
     env["UV_CACHE_DIR"] = str(host.folders.cache.parent / "uv")
-    npmrc = wanted.entry.candidate.path / ".npmrc"
-    return Registry(wanted.request.sources, env, npmrc if wanted.entry.bare and npmrc.is_file() else None, show)
+    npmrc = server.entry.candidate.path / ".npmrc"
+    return Registry(server.request.sources, env, npmrc if server.entry.bare and npmrc.is_file() else None, show)
