@@ -12,7 +12,12 @@ import anyio
 from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
 from agenthost.builtin_plugins.policies.sandbox.home import private_home
 from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
-from agenthost.builtin_plugins.support.files import DEPENDENCY_FOLDERS, ignore_local_files, is_guarded_name
+from agenthost.builtin_plugins.support.files import (
+    DEPENDENCY_FOLDERS,
+    ignore_local_files,
+    is_guarded_name,
+    repository_folders,
+)
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.builtin_plugins.support.sandboxing import Program, Sandbox
 from agenthost.hookspecs import Fault, Host
@@ -26,7 +31,9 @@ _SYSTEM = (
 )
 # The machine's own /tmp and /run are never shown, because a socket can be used even through a read-only mount.
 _PRIVATE: Mapping[str, Access] = {"/tmp": "scratch", "/run": "hidden"}
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# Each of these replaces a program's CAs. NODE_EXTRA_CA_CERTS adds to Node's own.
+CA_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE")
+_CERTIFICATES = (*CA_BUNDLES, "NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR")
 _CACHES = {"XDG_CACHE_HOME": "cache", "XDG_DATA_HOME": "share", "XDG_STATE_HOME": "state", "npm_config_cache": "npm"}
 _OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true"}
 _EMPTY_LOCK = "# Written by agenthost. `agenthost lock` fills it in.\nversion = 1\n"
@@ -162,8 +169,8 @@ def _unreadable_to_others(folder: Path) -> Iterator[Path]:
 
 def repository_root(project: Path) -> Path:
     """Return the top of the git repository that a project is in, or else the project. The home folder is never it."""
-    folders = (folder for folder in project.parents if not real(Path.home()).is_relative_to(folder))
-    return next((folder for folder in (project, *folders) if (folder / ".git").exists()), project)
+    top = repository_folders(project)[0]
+    return project if real(Path.home()).is_relative_to(top) else top
 
 
 def _make_empty_lock(host: Host, path: Path) -> None:
@@ -199,10 +206,11 @@ def _protect_project(host: Host, view: FileView) -> None:
     for root in roots:
         if view.access(root) == "write" and not root.exists():
             root.mkdir(parents=True, exist_ok=True)
+    git = repository_root(config.project) / ".git"  # in a worktree, a file that says where the config and hooks are
     code = (
         *roots,
         *(entry.candidate.path for entry in host.plugins.values() if not entry.bare),
-        *(repository_root(config.project) / ".git" / name for name in ("config", "hooks")),
+        *([git] if git.is_file() else [git / "config", git / "hooks"]),
         Path(sys.prefix),
         Path(__file__).parent,
     )

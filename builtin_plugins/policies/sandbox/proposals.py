@@ -12,7 +12,7 @@ from agenthost.builtin_plugins.policies.sandbox.file_view import real
 from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
 from agenthost.builtin_plugins.policies.sandbox.layout import repository_root
 from agenthost.builtin_plugins.policies.sandbox.refusals import config_path
-from agenthost.builtin_plugins.policies.sandbox.server import paths_in_arguments
+from agenthost.builtin_plugins.policies.sandbox.server import paths_in_arguments, script_of
 from agenthost.builtin_plugins.support.files import is_credential_name
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.sandboxing import Destination, Proposal
@@ -71,8 +71,10 @@ def propose(host: Host, entry: PluginEntry) -> Proposal:
     needs = [(spec, _known_needs(spec)) for spec in specs]
     for spec, need in needs:
         paths = [path for path in _named_paths(spec) if _may_propose(host, entry, path)]
-        paths += _own_code(host, spec) if entry.bare and not (need.writes and paths) else []
-        read.update([] if entry.bare else _script_elsewhere(host, entry, spec))
+        paths += _own_code(spec) if entry.bare and not (need.writes and paths) else []
+        script, own = script_of(spec), (real(entry.candidate.path), real(host.folders.state))
+        if script and not entry.bare and not any(map(real(script).is_relative_to, own)):
+            read.add(real(script))  # a plugin runs it from outside its own folders
         (write if need.writes else read).update(
             paths or ([repository_root(host.config.project)] if need.repository else [])
         )
@@ -101,14 +103,7 @@ def _installs_in_place(root: Path, specs: Sequence[ServerSpec]) -> bool:
     return any((root / name).exists() for name in _PACKAGE_FILES) and not has_own_place
 
 
-def _script_elsewhere(host: Host, entry: PluginEntry, spec: ServerSpec) -> list[Path]:
-    """Return the script that a plugin runs from outside its own folders, as a list of one or none."""
-    scripts = [real(Path(spec.cwd, arg)) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)][:1]
-    own = (real(entry.candidate.path), real(host.folders.state))
-    return [script for script in scripts if script.is_file() and not any(map(script.is_relative_to, own))]
-
-
-def _own_code(host: Host, spec: ServerSpec) -> list[Path]:
+def _own_code(spec: ServerSpec) -> list[Path]:
     """Return the folder of the package that a `[servers]` entry runs in place, as a list of one or none."""
     cwd, name = real(spec.cwd), Path(spec.command).stem
     scripts = [real(cwd / word) for word in (spec.command, *spec.args) if word.endswith(SCRIPT_SUFFIXES)]
@@ -223,8 +218,9 @@ def _bound_servers(host: Host, entry: PluginEntry) -> Iterator[ServerSpec]:
 def _known_needs(spec: ServerSpec) -> _Needs:
     """Look up what a server needs by its package or program."""
     package = next((arg for arg in spec.args if not arg.startswith("-")), "")
-    name = re.split(r"(?<=.)[@=<>~\[]", package)[0] if spec.command in ("npx", "uvx") else Path(spec.command).name
-    return _INSTALLS_ITSELF if Path(spec.command).stem in _INSTALLERS else _KNOWN.get(name, _Needs())
+    program = Path(spec.command).name
+    name = re.split(r"(?<=.)[@=<>~\[]", package)[0] if program in ("npx", "uvx") else program
+    return _INSTALLS_ITSELF if Path(program).stem in _INSTALLERS else _KNOWN.get(name, _Needs())
 
 
 def _named_paths(spec: ServerSpec) -> list[Path]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
 from agenthost.builtin_plugins.support.files import may_hold_credentials
+from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.builtin_plugins.support.runs import question_lock
 from agenthost.builtin_plugins.support.sandboxing import Destination, Sandbox
 from agenthost.hookspecs import AccessRefused, ApprovalNeeded, Fault, Host, Question
@@ -183,24 +184,13 @@ class Refusals:
 
     def _save(self, refusal: Refusal) -> None:
         """Add a grant to the list in the file that holds it."""
-        from agenthost.builtin_plugins.support.config_edits import set_key
+        from agenthost.builtin_plugins.support.config_edits import extend_list
 
         config = self._host.config
         is_set = config.file_of(*self._table, refusal.key) == config.local_path
-        is_own = self._table[-1] not in _at(config.layers.get("team", {}), self._table[:-1])
+        is_own = self._table[-1] not in object_at(config.layers, "team", *self._table[:-1])
         try:
             with self._host.editing(local=is_set or is_own) as document:
-                listed = _at(document, self._table).get(refusal.key)
-                if not listed:
-                    set_key(document, (*self._table, refusal.key), [refusal.grant])
-                elif refusal.grant not in listed:
-                    listed.append(refusal.grant)  # in place, which keeps the list's comments
+                extend_list(document, (*self._table, refusal.key), [refusal.grant])
         except (Fault, OSError) as error:
             self._host.warn(f"{refusal.grant} is granted for this run only, as it was not saved: {explain(error)}")
-
-
-def _at(table: Any, keys: Iterable[str]) -> Any:
-    """Return the table at a path of keys, or an empty one."""
-    for key in keys:
-        table = table.get(key, {})
-    return table

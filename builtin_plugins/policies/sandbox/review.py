@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from agenthost.builtin_plugins.policies._sandbox_setting import SANDBOX
 from agenthost.builtin_plugins.policies.sandbox.backends import choose_backend
 from agenthost.builtin_plugins.policies.sandbox.proposals import given_secrets
-from agenthost.builtin_plugins.policies.sandbox.server import start_findings
+from agenthost.builtin_plugins.policies.sandbox.server import latest_starts
 from agenthost.builtin_plugins.support.sandboxing import SWITCH, Sandbox
 from agenthost.hookspecs import Diagnostic, Fault, Host, PluginEntry
 
@@ -63,5 +63,5 @@ def findings(host: Host) -> Iterator[Diagnostic]:
         elif held := _held_secrets(host, entry, sandbox):
             message = f"it gets the real value of {', '.join(held)}. Only a token in HTTPS headers can be brokered."
             yield Diagnostic("info", message, plugin=entry.id)
-    for found in host.shared(start_findings).values():
+    for _, found in host.shared(latest_starts).values():
         yield from found

@@ -62,14 +62,15 @@ class _SandboxedConnection:
         return await self._inner.call_tool(call, on_progress)
 
 
-def _latest_refusals(host: Host) -> dict[str, Refusals]:
-    """Make the host's shared table of what each server's latest process was refused, by the server's key."""
+def latest_starts(host: Host) -> dict[str, tuple[Refusals, list[Diagnostic]]]:
+    """Make the host's table, by server, of what its latest process was refused and what `check` says of its start."""
     return {}
 
 
 async def call_and_explain(handler: Handler, tool: Tool, host: Host, call: ToolCall) -> ToolResult:
     """Run a call to a sandboxed server, and add to its result what the sandbox refused meanwhile."""
-    before = host.shared(_latest_refusals).get(tool.server)
+    starts = host.shared(latest_starts)
+    before = starts[tool.server][0] if tool.server in starts else None
     began = before.count if before else 0
     try:
         result = await handler(call)
@@ -77,9 +78,9 @@ async def call_and_explain(handler: Handler, tool: Tool, host: Host, call: ToolC
         if type(fault) is not Fault:  # the others have a meaning to their callers, as a denial has
             raise
         result = host.secrets.mask(ToolResult.of(call, str(fault), is_error=True))
-    refusals = host.shared(_latest_refusals).get(tool.server)
-    if refusals is None:
+    if tool.server not in starts:
         return result
+    refusals, _ = starts[tool.server]
     refusals.check_paths(
         _paths_in_call(call), errors=result.text if result.is_error else None, writes=not tool.read_only
     )
@@ -91,16 +92,16 @@ async def call_and_explain(handler: Handler, tool: Tool, host: Host, call: ToolC
 @asynccontextmanager
 async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: Host) -> AsyncIterator[Connection]:
     """Launch a server inside its sandbox. If it fails for lack of a host, offer that to the person and try again."""
-    entry = host.plugins[spec.plugin]
-    readable = _script_paths(spec) if entry.bare else [entry.candidate.path]
+    entry, script = host.plugins[spec.plugin], script_of(spec)
+    readable = [entry.candidate.path]
+    if entry.bare:  # it may read its script and that one's dependencies, but not the project around them
+        readable = [*node_modules_around(real(script)), script] if script else []
     program = Program([spec.command, *spec.args], spec.env, spec.cwd, entry.data, readable, entry.id)
     while True:
         async with open_sandbox(host, program, sandbox) as opened:
             refusals, connection = opened.refusals, None
-            host.shared(_latest_refusals)[entry.server_key(spec)] = refusals
-            found = host.shared(start_findings)[spec.plugin, spec.name] = _hidden_paths(
-                host, spec, sandbox, opened.view
-            )
+            found = _hidden_paths(host, spec, sandbox, opened.view)
+            host.shared(latest_starts)[entry.server_key(spec)] = refusals, found
             try:
                 async with relaunch(_confined_spec(spec, entry, opened), link, host) as connection:
                     notes = map(refusals.advice, refusals.since(0))
@@ -135,18 +136,10 @@ def require_granted_url(url: str, sandbox: Sandbox) -> None:
     raise Fault(f"it is reached at {origin(url)}, which its plugin's `sandbox.network` does not list. Add that host.")
 
 
-def _script_paths(spec: ServerSpec) -> list[Path]:
-    """List the script that a `[servers]` entry gives its interpreter, with the node_modules that contains it.
-
-    These must be readable, though the project around them is not.
-    """
-    scripts = [Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)][:1]
-    return [path for script in scripts if script.is_file() for path in (*node_modules_around(real(script)), script)]
-
-
-def start_findings(host: Host) -> dict[tuple[str, str], list[Diagnostic]]:
-    """Make the host's shared table of what `check` reports about each sandboxed server, by its plugin and name."""
-    return {}
+def script_of(spec: ServerSpec) -> Path | None:
+    """Return the script that a server's command is given to run, if that file exists."""
+    script = next((Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)), None)
+    return script if script and script.is_file() else None
 
 
 def paths_in_arguments(spec: ServerSpec) -> list[Path]:

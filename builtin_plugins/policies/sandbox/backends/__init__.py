@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from importlib import import_module
 
 import anyio
 
@@ -13,29 +13,9 @@ from agenthost.hookspecs import Fault, Host
 __all__ = ["Backend", "Launch", "choose_backend"]
 
 
-async def _bubblewrap() -> Backend:
-    from agenthost.builtin_plugins.policies.sandbox.backends.bubblewrap import try_bubblewrap
-
-    return await try_bubblewrap()
-
-
-async def _landlock() -> Backend:
-    from agenthost.builtin_plugins.policies.sandbox.backends.landlock import try_landlock
-
-    return try_landlock()
-
-
-async def _seatbelt() -> Backend:
-    from agenthost.builtin_plugins.policies.sandbox.backends.seatbelt import try_seatbelt
-
-    return await try_seatbelt()
-
-
-# By system, in order of preference. Each returns its backend, or raises a `Fault` that says why it does not work.
-_BACKENDS: dict[str, dict[str, Callable[[], Awaitable[Backend]]]] = {
-    "linux": {"bubblewrap": _bubblewrap, "landlock": _landlock},
-    "darwin": {"seatbelt": _seatbelt},
-}
+# The backends' modules by system, in order of preference. Each has `try_backend`, which returns the backend or raises
+# a `Fault` that says why it does not work.
+_BACKENDS = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
 
 
 class _Trials(dict[str, Backend | Fault]):
@@ -47,7 +27,7 @@ class _Trials(dict[str, Backend | Fault]):
 
 async def choose_backend(host: Host, sandbox: Sandbox) -> Backend:
     """Return the first backend that can enforce this table here, or raise a `Fault` that says why none can."""
-    backends, wanted = _BACKENDS.get(sys.platform, {}), os.environ.get(SWITCH)
+    backends, wanted = _BACKENDS.get(sys.platform, ()), os.environ.get(SWITCH)
     if wanted and wanted not in backends:
         raise Fault(f"{SWITCH} should be {' or '.join([*backends, 'off'])}. Correct it, or unset it.")
     trials, causes = host.shared(_Trials), []
@@ -55,7 +35,7 @@ async def choose_backend(host: Host, sandbox: Sandbox) -> Backend:
         async with trials.lock:
             if name not in trials:
                 try:
-                    trials[name] = await backends[name]()
+                    trials[name] = await import_module(f"{__name__}.{name}").try_backend()
                 except Fault as fault:
                     trials[name] = fault
         backend = trials[name]

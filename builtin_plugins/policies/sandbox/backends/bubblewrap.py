@@ -33,7 +33,7 @@ _APPARMOR_RESTRICTS = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_user
 _ROOT = Path("/")
 
 
-async def try_bubblewrap() -> "Bubblewrap":
+async def try_backend() -> "Bubblewrap":
     """Return the backend after a trial run, or raise a `Fault` that says why it does not work."""
     bwrap = shutil.which("bwrap")
     if not bwrap:
@@ -48,7 +48,7 @@ async def try_bubblewrap() -> "Bubblewrap":
 
 @dataclass
 class Bubblewrap:
-    """Implements `Backend`."""
+    """The `Backend` that runs a process under bwrap."""
 
     program: str
     has_gateway: bool

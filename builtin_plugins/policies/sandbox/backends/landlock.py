@@ -36,7 +36,7 @@ _FAST_OPEN = 0x20000000  # MSG_FASTOPEN, with which a send connects by itself
 _NO_X32 = struct.pack("HBBI" * 3, 0x20, 0, 0, 0, 0x35, 0, 1, 1 << 30, 0x06, 0, 0, seccompy.Action.ERRNO | errno.ENOSYS)
 
 
-def try_landlock() -> "Landlock":
+async def try_backend() -> "Landlock":
     """Return the backend, or raise a `Fault` that says why it does not work."""
     if not landlockpy.supported() or landlockpy.abi_version() < _OLDEST_ABI:
         raise Fault("Landlock is off, or Linux is older than 6.2")
@@ -48,7 +48,7 @@ def try_landlock() -> "Landlock":
 
 
 class Landlock:
-    """Implements `Backend`."""
+    """The `Backend` that restricts a process with a Landlock ruleset and a seccomp filter."""
 
     name = "Landlock"
     has_gateway = True

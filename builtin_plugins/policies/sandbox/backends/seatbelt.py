@@ -30,7 +30,7 @@ _WHOLE_NETWORK = """\
 _ALLOWED = {"read": "file-read* file-map-executable", "write": "file-read* file-map-executable file-write*"}
 
 
-async def try_seatbelt() -> "Seatbelt":
+async def try_backend() -> "Seatbelt":
     """Return the backend after a trial run, or raise a `Fault` that says why it does not work."""
     errors = Capture(tail=2000)
     trial = [_PROGRAM, "-p", f"{_BASE}{_WHOLE_NETWORK}(allow {_ALLOWED['read']})", "/bin/sh", "-c", ""]
@@ -40,7 +40,7 @@ async def try_seatbelt() -> "Seatbelt":
 
 
 class Seatbelt:
-    """Implements `Backend`."""
+    """The `Backend` that runs a process under sandbox-exec."""
 
     name = "Seatbelt"
     has_gateway = True

@@ -15,12 +15,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from agenthost.builtin_plugins.policies.sandbox.layout import CA_BUNDLES
 from agenthost.builtin_plugins.support.files import read_bytes
 from agenthost.builtin_plugins.support.sandboxing import Destination
 from agenthost.hookspecs import Fault, Host
 
-# Each of these replaces a program's CAs. NODE_EXTRA_CA_CERTS adds to Node's own.
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE")
 _EXTRA = "NODE_EXTRA_CA_CERTS"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _MAX_BUNDLE_BYTES = 8 << 20
@@ -85,7 +84,7 @@ class Authority:
         import certifi
 
         system = env.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or certifi.where()
-        sources = {name: env.get(name) or system for name in _BUNDLES} | {_EXTRA: env.get(_EXTRA, "")}
+        sources = {name: env.get(name) or system for name in CA_BUNDLES} | {_EXTRA: env.get(_EXTRA, "")}
         files = {source: folder / f"ca-{at}.pem" for at, source in enumerate(dict.fromkeys(sources.values()))}
         for source, file in files.items():
             file.write_bytes(b"\n".join([*_certificates_in(source), self._certificate]))

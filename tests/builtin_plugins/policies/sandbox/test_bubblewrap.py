@@ -126,6 +126,21 @@ def test_a_write_path_does_not_reach_what_runs_outside_the_sandbox(project):
     assert attempt(project, ("write", "new"), *steps) == [True] + [False] * len(steps)
 
 
+def test_a_worktrees_git_file_cannot_be_pointed_at_other_hooks(project):
+    project.write(".git", "gitdir: ../main/.git/worktrees/a\n")
+    project.configure(servers={"box": probe_server(sandbox={"write": ["."]})})
+    assert attempt(project, ("write", "new"), ("write", ".git"), ("rename", ".git")) == [True, False, False]
+
+
+def test_it_can_read_each_ca_file_that_its_variables_name(project):
+    files = {
+        name: project.write(f"ca/{name}.crt", "a CA") for name in ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE")
+    }
+    project.env |= {name: str(file) for name, file in files.items()}
+    project.configure(servers={"box": probe_server(sandbox={})})
+    assert attempt(project, *(("read", file) for file in files.values())) == [True] * len(files)
+
+
 @pytest.mark.anyio
 async def test_agent_toml_stays_protected_after_it_is_replaced(project):
     project.configure(servers={"box": probe_server(sandbox={"write": ["."]})})
