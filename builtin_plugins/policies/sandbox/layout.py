@@ -203,10 +203,10 @@ def _protect_project(host: Host, view: FileView) -> None:
             _make_empty_lock(host, config.local_lock_path)
             view.protect(config.local_lock_path)
     roots = [config.resolve(root) for root in config.discovery.roots or ()]
-    for root in roots:
-        if view.access(root) == "write" and not root.exists():
-            root.mkdir(parents=True, exist_ok=True)
     git = repository_root(config.project) / ".git"  # in a worktree, a file that says where the config and hooks are
+    for folder in (*roots, *([git / "hooks"] if git.is_dir() else [])):
+        if view.access(folder) == "write" and not os.path.lexists(folder):
+            folder.mkdir(parents=True, exist_ok=True)
     code = (
         *roots,
         *(entry.candidate.path for entry in host.plugins.values() if not entry.bare),

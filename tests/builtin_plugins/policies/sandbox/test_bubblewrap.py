@@ -126,6 +126,13 @@ def test_a_write_path_does_not_reach_what_runs_outside_the_sandbox(project):
     assert attempt(project, ("write", "new"), *steps) == [True] + [False] * len(steps)
 
 
+def test_a_repository_with_no_hooks_folder_cannot_be_given_one(project):
+    project.write(".git/config", "")
+    project.configure(servers={"box": probe_server(sandbox={"write": ["."]})})
+    assert attempt(project, ("write", ".git/new"), ("rename", ".git/hooks")) == [True, False]
+    assert (project.dir / ".git/hooks").is_dir()
+
+
 def test_a_worktrees_git_file_cannot_be_pointed_at_other_hooks(project):
     project.write(".git", "gitdir: ../main/.git/worktrees/a\n")
     project.configure(servers={"box": probe_server(sandbox={"write": ["."]})})
