@@ -59,7 +59,7 @@ def add_commands() -> list[Command]:
         Command(
             "confine",
             "Propose and write a sandbox for a server that has none.",
-            f"{__name__}.confining:confine",
+            f"{__name__}.managing:confine",
             Command.SET_UP,
         ),
         Command("set", "Set a plugin's config field.", f"{__name__}.managing:set_value", Command.SET_UP),
