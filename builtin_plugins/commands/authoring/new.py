@@ -25,7 +25,13 @@ def _plugin_name(folder: Path) -> str:
 
 @click.command("new")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--format", type=click.Choice(["agent-plugins", "spektral"]), default="agent-plugins", show_default=True)
+@click.option(
+    "--format",
+    type=click.Choice(["agent-plugins", "spektral"]),
+    default="agent-plugins",
+    show_default=True,
+    help="Choose spektral for a plugin with config fields or providers.",
+)
 @host_command
 async def new(cli: CommandLine, folder: Path, format: str) -> None:
     """Write a working plugin into DIR. It needs only Python, and is named after the folder."""

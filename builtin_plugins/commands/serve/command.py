@@ -28,7 +28,7 @@ _HTTP_ONLY = ("allow_host", "allow_origin", "concurrency", "drain", "log_format"
 @click.option(
     "--drain", type=click.IntRange(0), default=25, metavar="SECONDS", help="The wait after SIGTERM. Default: 25."
 )
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="How to write the log.")
 @click.option("--queue", **QUEUE_OPTION, help="Share responses with replicas, through this postgresql:// database.")
 @host_command
 async def serve(cli: CommandLine, http: str | None, **options: Any) -> int | None:
