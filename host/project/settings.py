@@ -36,7 +36,7 @@ _FORMS: dict[Any, list[str]] = {  # how a value of each type is written
     bool: ["true", "false"],
     int: ["a whole number"],
     float: ["a number"],
-    Reference: ['{ env = "NAME" }', '{ file = "PATH" }'],
+    Reference: ['{ env = "NAME" }', '{ command = ["PROGRAM"] }', '{ file = "PATH" }'],
 }
 
 

@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from agenthost.builtin_plugins.installers.marketplace_source.settings import MARKETPLACES
 from agenthost.hookspecs import Command, Host, Setting, SourceRequest, Staged, hookimpl, hookspec
+
+# Each marketplace's location, by its name.
+MARKETPLACES: Setting[dict[str, str]] = Setting("marketplaces", dict[str, str], {}, merge="lend")
 
 
 class _Hooks:
@@ -42,6 +44,10 @@ def add_settings() -> list[Setting[Any]]:
 @hookimpl
 def add_commands() -> list[Command]:
     return [
-        Command("search", "Search the marketplaces.", f"{__name__}.commands:search"),
-        Command("marketplace", "Add, list and remove marketplaces.", f"{__name__}.commands:marketplace"),
+        Command(
+            "search", "Search the marketplaces and the MCP registry.", f"{__name__}.commands:search", Command.PLUGINS
+        ),
+        Command(
+            "marketplace", "Add, list and remove marketplaces.", f"{__name__}.commands:marketplace", Command.PLUGINS
+        ),
     ]

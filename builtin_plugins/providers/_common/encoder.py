@@ -27,7 +27,9 @@ from agenthost.hookspecs import (
     ToolResult,
 )
 
-_ABOUT_REASONING = r"signature|thinking`? blocks?|encrypted.content|reasoning_(content|details)|\.reasoning\b|'rs_\w+'"
+_ABOUT_REASONING = (
+    r"signature|thinking`?[ _]blocks?|ThinkChunk|encrypted.content|reasoning_(content|details)|\.reasoning\b|'rs_\w+'"
+)
 _ABOUT_IMAGES = r"image|\bvision|multi-?modal"
 _ABOUT_DOCUMENTS = (
     r"\bpdf|\bdocument|file_data|input_file|['\"`]file['\"`]|invalid message format"
@@ -263,7 +265,7 @@ class Encoder(ABC):
     and a `Toolset` keep what was already encoded, so that a turn encodes only what is new. A subclass supplies its
     format in `_encode_body`, `_encode_message` and `_describe_tool`.
 
-    A quirk is a way in which an endpoint departs from its format. docs/providers.md lists them.
+    A quirk is a way in which an endpoint departs from its format. docs/reference/providers.md lists them.
     """
 
     format: ClassVar[str]  # the key of this format's data in a part's `opaque`
