@@ -8,7 +8,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from agenthost.builtin_plugins.support.platforms import WINDOWS, is_windows_name
+from agenthost.builtin_plugins.support.platforms import can_name_file
 from agenthost.hookspecs import Config, Fault, is_env_file
 from agenthost.host import user_config
 
@@ -71,8 +71,8 @@ def workspace_path(root: Path, path: object) -> Path:
     """Resolve a call's path and its links, and raise `Fault` unless it is within the workspace `root`."""
     if not isinstance(path, str) or not path:
         raise Fault("`path` should be a path within the workspace, as text.")
-    for name in (root / path).parts[1:] if WINDOWS else ():
-        if name != ".." and not is_windows_name(name):
+    for name in (root / path).parts[1:]:
+        if name != ".." and not can_name_file(name):
             raise Fault(f"{path}: Windows cannot have a file named `{name}`, and may open another. Use a plain name.")
     try:
         return resolve_within(root / os.path.expanduser(path), root, f"the workspace, {root}")

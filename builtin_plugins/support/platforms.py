@@ -1,10 +1,12 @@
 """Constants and helpers that differ between Linux, macOS and Windows."""
 
+import ntpath
 import os
 import re
 import shutil
 import signal
 import sys
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +23,7 @@ DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DI
 
 # An install leaves such names out on every system, so a change here would change the digests in existing locks.
 _NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com[1-9]|lpt[1-9])$')
+_DEVICE = re.compile(r"(?is)(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\..*)?")
 # PowerShell would exit with 1 for every failure. With these lines, it exits as bash does.
 _POWERSHELL_ENDING = """
 if (-not $?) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }
@@ -30,6 +33,40 @@ trap [Management.Automation.CommandNotFoundException] { [Console]::Error.WriteLi
 def is_windows_name(name: str) -> bool:
     """Tell whether Windows can have a file of exactly this name. It would refuse any other, or open something else."""
     return not _NOT_ON_WINDOWS.search(name)
+
+
+def is_device_name(name: str) -> bool:
+    """Tell whether some release of Windows takes this name for a device, as those before 11 take `aux.js`."""
+    return bool(_DEVICE.fullmatch(name))
+
+
+def can_name_file(name: str) -> bool:
+    """Tell whether this system takes the name for a file of exactly that name."""
+    return not WINDOWS or (is_windows_name(name) and not os.path.abspath(f"C:/{name}").startswith("\\\\.\\"))
+
+
+def folded(path: str) -> str:
+    """Return a form of a path that is the same for all spellings which Windows or macOS takes for one file."""
+    return unicodedata.normalize("NFC", path.casefold())
+
+
+def ignores_case(folder: Path) -> bool:
+    """Tell whether an existing folder is on a file system that ignores case, as is usual on Windows and macOS."""
+    other = str(folder).swapcase()
+    try:
+        return other != str(folder) and os.path.samestat(os.lstat(folder), os.lstat(other))
+    except OSError:
+        return False
+
+
+def program_name(word: str) -> str:
+    """Return the program that a command's first word names on any system: `rm` for `/bin/rm` and `C:\\bin\\RM.exe`."""
+    return re.sub(r"(?<=.)\.(exe|com|cmd|bat)[. ]*$", "", ntpath.basename(word).casefold())
+
+
+def from_bash(path: str) -> str:
+    """Return the system's form of a path in a line of bash. In Git's bash, `/c/src` is `C:/src`."""
+    return re.sub(r"^/([A-Za-z])(/|$)", r"\1:/", path) if WINDOWS else path
 
 
 def as_opened(path: str) -> str:

@@ -236,11 +236,9 @@ class CommandAction(Action):
     @functools.cached_property
     def _spellings(self) -> set[str]:
         """The ways of writing this command that a deny or ask rule is tried against."""
-        words = self._command.words
-        texts = [word.text.casefold() for word in words]
+        texts = [word.text.casefold() for word in self._command.words]
         # The program may be named by its path, and options may come before a subcommand, as in `git -C .. push`.
-        names = {*map(posixpath.basename, texts[:1]), *map(ntpath.basename, texts[:1])}
-        programs = {*texts[:1], *names, *(name.removesuffix(".exe") for name in names)}
+        programs = {texts[0], ntpath.basename(texts[0]), self._command.program} if texts else ()
         starts = range(1, min(len(texts), 12)) if "".join(texts[1:2]).startswith("-") else (1,)
         forms = {" ".join([program, *texts[start:]]) for program in programs for start in starts}
         return forms | {self._command.text.casefold(), *map(str.casefold, self._command.assignments)}
@@ -320,17 +318,22 @@ def guard_reason_by_name(path: PurePath, writes: bool) -> str:
     return ""
 
 
+def _is_within(path: Path, other: Path) -> bool:
+    """Tell whether a path is at or beneath another, in any spelling. On macOS, resolving a path keeps its case."""
+    return f"{platforms.folded(path.as_posix())}/".startswith(f"{platforms.folded(other.as_posix())}/")
+
+
 def guard_reason(host: Project, path: Path, writes: bool) -> str:
     """Say why a file in the workspace is guarded, if it is. A tool then needs approval, or a rule that names it."""
     config, root, state = host.config, host.config.workspace_root, host.folders.state.resolve()
-    if path.is_relative_to(state) and not root.is_relative_to(state):
+    if _is_within(path, state) and not root.is_relative_to(state):
         return "the host keeps its own records and tokens there"
     locks = (config.path.with_suffix(end) for end in (".lock", ".local.lock"))
     own = (config.path, config.local_path, *locks, config.instructions_file)
-    if writes and any(file and file.resolve() == path for file in own):
+    if writes and any(file and _is_within(path, file.resolve()) for file in own):
         return "the file decides what the agent may do"
     for entry in host.plugins.values() if writes else ():
         folder = entry.candidate.path.resolve() if entry.enabled and entry.plugin.hooks else root
-        if path.is_relative_to(folder) and not root.is_relative_to(folder):
+        if _is_within(path, folder) and not root.is_relative_to(folder):
             return f"the hooks of `{entry.id}` may run what is written there"
     return guard_reason_by_name(path.relative_to(root), writes)

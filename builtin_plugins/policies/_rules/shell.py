@@ -4,7 +4,6 @@ tree-sitter's grammar is made for editors, and reads a few things differently fr
 as understood, and any text that the tree does not account for makes the line unknown.
 """
 
-import posixpath
 import re
 import shlex
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from functools import cached_property
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
+
+from agenthost.builtin_plugins.support.platforms import program_name
 
 UNKNOWN = "\0"  # stands for text that is known only when the line runs
 MAX_CHARACTERS = 100_000
@@ -47,6 +48,11 @@ class Command:
     words: tuple[Word, ...]
     assignments: tuple[str, ...] = ()
     needs_rule: bool = True  # false for what only a deny or ask rule can be about, such as `time`
+
+    @property
+    def program(self) -> str:
+        """The name of the program that it runs, however that is spelled. It is empty if it only sets a variable."""
+        return program_name(self.words[0].text) if self.words else ""
 
     @cached_property
     def text(self) -> str:
@@ -113,6 +119,7 @@ OTHER_RUNNERS = {
     *("alias", "bind", "chroot", "chrt", "compgen", "complete", "coproc", "enable", "fc", "flock", "hash", "ionice"),
     *("ltrace", "mapfile", "nsenter", "parallel", "readarray", "runuser", "script", "ssh", "strace", "su", "taskset"),
     *("trap", "unshare", "watch"),
+    *("cmd", "winpty", "wsl"),  # on Windows
 }
 FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
 
@@ -371,7 +378,7 @@ class _Reader:
             self.line.commands += [Command((), (assignment,)) for assignment in assignments]
             return
         texts = [word.text for word in words]
-        program = posixpath.basename(texts[0])
+        program = program_name(texts[0])
         wrapper = WRAPPERS.get(program)
         is_harmless = texts == ["cat"] or (wrapper is not None and wrapper.harmless and program == texts[0])
         self.line.commands.append(Command(tuple(words), tuple(assignments), bool(assignments) or not is_harmless))

@@ -3,12 +3,12 @@
 import glob
 import itertools
 import os
-import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from agenthost.builtin_plugins.policies._rules.shell import UNKNOWN, Command, Line, Word
+from agenthost.builtin_plugins.support.platforms import from_bash
 
 MAX_FOLDERS = 64
 MAX_MATCHES = 1000  # of one wildcard
@@ -24,7 +24,7 @@ def cd_target(command: Command) -> str:
     """Return the folder of a command that is just `cd FOLDER`, and otherwise an empty string."""
     words = command.words
     is_plain = len(words) == 2 and words[0] == Word("cd") and words[1].is_known and not command.assignments
-    return words[1].text if is_plain and not words[1].text.startswith(("-", "~")) else ""
+    return from_bash(words[1].text) if is_plain and not words[1].text.startswith(("-", "~")) else ""
 
 
 def reachable_folders(line: Line, start: Path) -> list[Path]:
@@ -38,7 +38,7 @@ def reachable_folders(line: Line, start: Path) -> list[Path]:
 
 def _operands(command: Command, *, written: bool) -> list[Word]:
     """Return the words of a command that name the files it writes, or else all of its files."""
-    program = posixpath.basename(command.words[0].text) if command.words else ""
+    program = command.program
     options = [word.text for word in command.words[1:] if word.text.startswith("-")]
     operands = [word for word in command.words[1:] if not word.text.startswith("-")]
     if program in _TAKE_A_SCRIPT and not any(re.match("-[ef]|--(regexp|expression|file)", each) for each in options):
@@ -56,7 +56,7 @@ def named_paths(line: Line, start: Path, *, written: bool) -> Iterator[str]:
     words = [word for command in line.commands for word in _operands(command, written=written)]
     words += [word for operator, word in line.redirects if ">" in operator or not written]
     for folder, word in itertools.product(reachable_folders(line, start), words):
-        text = os.path.expanduser(word.text.replace(UNKNOWN, "?"))
+        text = os.path.expanduser(from_bash(word.text.replace(UNKNOWN, "?")))
         yield str(folder / text)
         matches = glob.iglob(text, root_dir=folder) if word.expands else ()
         yield from (str(folder / name) for name in itertools.islice(matches, MAX_MATCHES))

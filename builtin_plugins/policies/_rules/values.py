@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from agenthost.builtin_plugins.policies._rules import escape
-from agenthost.builtin_plugins.support.platforms import as_opened
+from agenthost.builtin_plugins.support.platforms import as_opened, folded, ignores_case
 
 _WILDCARD = re.compile(r"[*?\[]")
 _URL = re.compile(r"([\w*+.-]+)://([^/]*)(.*)", re.DOTALL)
@@ -51,15 +51,17 @@ class PathPattern:
         self._anywhere = _with_descendants(anywhere)
 
     def matches(self, path: str) -> bool:
-        """Tell whether the path surely matches, as an allow rule must."""
-        return any(fnmatchcase(path, form) for form in self._exact)
+        """Tell whether the path surely matches, as an allow rule must. Case counts where it does for the system."""
+        if any(fnmatchcase(path, form) for form in self._exact):
+            return True
+        return any(fnmatchcase(path.lower(), form.lower()) for form in self._exact) and ignores_case(Path(self._root))
 
     def may_match(self, path: str) -> bool:
         """Match widely: a folder stands for all that is in it, a bare name for any depth, and case is ignored."""
-        path = as_opened(path)
-        inside = "/" + f"{path}/".removeprefix(self._root).rstrip("/")
-        return any(fnmatchcase(path.casefold(), form) for form in self._wide) or any(
-            fnmatchcase(inside.casefold(), form) for form in self._anywhere
+        path = folded(as_opened(path))
+        inside = "/" + f"{path}/".removeprefix(folded(self._root)).rstrip("/")
+        return any(fnmatchcase(path, form) for form in self._wide) or any(
+            fnmatchcase(inside, form) for form in self._anywhere
         )
 
 
@@ -70,7 +72,7 @@ def _globstar_forms(pattern: str) -> set[str]:
 
 def _with_descendants(patterns: list[str]) -> set[str]:
     """Return the patterns in lower case, each also in a form that matches everything beneath it."""
-    return {form.casefold() for pattern in patterns for form in (pattern, f"{pattern}/*")}
+    return {folded(form) for pattern in patterns for form in (pattern, f"{pattern}/*")}
 
 
 def is_url(text: str) -> bool:

@@ -81,6 +81,7 @@ async def test_deny_finds_its_command_anywhere_whoever_approves(project):
         *("bash -lc 'ls && rm x'", "find . -exec rm {} \\;", "f() { rm x; }", "if a; then rm x; fi", "watch 'rm x'"),
         *("git -C . push", "git >/dev/null push", "A=$(rm x)", "cat <<E\n$(rm x)\nE", "case a in a) rm x;; esac"),
         *("echo ${a:-$(rm x)}", "[[ $(rm x) ]]", "time rm x", "command rm x", "trap 'rm x' EXIT", "cat > $(rm x)"),
+        *("RM.exe x", "env.exe rm x", "ENV rm x", r"'C:\bin\bash.exe' -c 'rm x'", "git.cmd push", "cmd //c rm x"),
     ]
     hidden = ["$X x", "git $X", "echo rm x | sh", "{rm,x}", "/bin/r? x", "$'\\x72m' x", 'eval "$X"', "git pu*"]
     harmless = ["echo rm x", "git commit -m 'rm x'", "ls $HOME *.py > x", "xargs grep rm", "rmdir x", "[ -f x ]"]
