@@ -144,7 +144,9 @@ def drop_unportable(host: Host, request: SourceRequest, staged: Staged, unwritte
 
     `unwritten` names the files that could not be written on this system. They count as left out too.
     """
-    unportable = trees.unportable_names(trees.walk(staged.path)) if should_run_step(request, "left_out") else []
+    names = trees.walk(staged.path) if should_run_step(request, "left_out") else ()
+    drops_devices = should_run_step(request, "devices")
+    unportable = trees.unportable_names(names, devices=drops_devices)
     for name in unportable:
         (staged.path / name).unlink()
     left_out = [*unwritten, *unportable]
@@ -152,7 +154,8 @@ def drop_unportable(host: Host, request: SourceRequest, staged: Staged, unwritte
         return staged
     if request.pin is None:
         host.warn(f"left out, since not every system can hold such a name: {trees.abridged_list(left_out)}.")
-    return replace(staged, pin={**staged.pin, "left_out": str(len(left_out))})
+    counts = {"left_out": len(left_out), "devices": sum(map(trees.names_device, left_out)) if drops_devices else 0}
+    return replace(staged, pin={**staged.pin, **{step: str(count) for step, count in counts.items() if count}})
 
 
 def warn_of_empty_submodules(host: Host, folder: Path, top: Path) -> None:
