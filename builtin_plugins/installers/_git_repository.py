@@ -212,7 +212,7 @@ class Export:
             if item.mode == _SUBMODULE:
                 await self.copy(repository, commit, name, destination, hops)
             elif item.mode == _LINK and self._is_written_link(destination):
-                link = os.readlink(into / destination)
+                link = trees.link_target(into / destination)
                 target = posixpath.normpath(posixpath.join(posixpath.dirname(name.removeprefix(base)), link))
                 if target.partition("/")[0] == "..":
                     self._count_link_or_submodule()
@@ -236,7 +236,7 @@ class Export:
     def _is_written_link(self, name: str) -> bool:
         """Return whether this name was written as a link, in a folder that is not reached through a link."""
         path = self._request.into / name
-        return os.path.islink(path) and os.path.realpath(path.parent) == str(path.parent)
+        return bool(trees.link_target(path)) and os.path.realpath(path.parent) == str(path.parent)
 
     async def _fetch_submodule(
         self, parent: Repository, commit: str, path: str, pinned: str, to: str

@@ -103,8 +103,8 @@ def permissions(config: Config) -> Iterator[Permission]:
 
 def file_hash(path: Path) -> str:
     """Return a file's SHA-256, or a link's target. Return an empty string if the path is neither."""
-    if path.is_symlink():
-        return f"link:{Path(os.readlink(path)).as_posix()}"
+    if target := trees.link_target(path):
+        return f"link:{Path(target).as_posix()}"
     if not path.is_file():
         return ""
     with path.open("rb") as file:
@@ -122,7 +122,7 @@ def folder_digest(root: Path, files: Mapping[str, str], *, any_line_ending: bool
     """
     listing = []
     for name, value in files.items():
-        if any_line_ending and not (root / name).is_symlink():
+        if any_line_ending and not value.startswith("link:"):
             data = (root / name).read_bytes()
             value = value if b"\0" in data else hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
         listing.append((unicodedata.normalize("NFC", name), value))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from agenthost.builtin_plugins.support import trees
 from agenthost.builtin_plugins.support.bundles import BUNDLE_SUFFIXES
 from agenthost.builtin_plugins.support.plugins import content_diagnostics, directory_origin
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
@@ -53,6 +54,8 @@ async def _inspect_archive(host: Host, archive: Path) -> Inspection:
             raise UsageFault(f"{archive}: no loaded extension opens it. Give the plugin's folder.")
         try:
             staged = await stage()
+            trees.check_links(staged.path)
+            trees.copy_links(staged.path)
             return host.inspect(Candidate(staged.path.resolve(), staged.origin))
         except Fault as fault:
             return Inspection(Candidate(archive, ""), None, None, (Diagnostic("error", str(fault)),))

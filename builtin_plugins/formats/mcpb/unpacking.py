@@ -37,6 +37,7 @@ def _unpack(bundle: Plugin, file: Path, data: Path) -> None:
         staged = private_folder(Path(scratch) / "files")
         unpack(file, staged)
         trees.check_links(staged)
+        trees.copy_links(staged)
         make_runnable(bundle, staged)
         with suppress(OSError):  # another process has unpacked it meanwhile
             staged.rename(folder)

@@ -215,7 +215,7 @@ def _files_to_copy(
     Plugins of one marketplace share files that way.
     """
     for name in trees.walk(folder):
-        path, target = folder / name, Path(os.path.realpath(folder / name))
+        path, target = folder / name, trees.follow_links(folder / name)
         if _is_local_only(name):
             continue
         if not (hops and target.is_relative_to(around) and target.exists()) or target.is_relative_to(folder):

@@ -127,6 +127,8 @@ async def stage(host: Host, source: str, name: str | None = None, pin: Pin | Non
             f"the content behind its source has changed: the pin is {pin.digest[:19]}, and it is now {digest[:19]}. "
             f"Nothing was installed. Review and take the new content with `agenthost update {name}`."
         )
+    if trees.copy_links(root):
+        files = file_hashes(root)
     inspection = _validate(host, Candidate(root, staged.origin, installed=True), name)
     entry = host.entry(inspection)
     made = Pin(lock_form(spelled), lock_form(staged.origin), entry.plugin.version or "", digest, dict(staged.pin))
