@@ -14,7 +14,8 @@ from agenthost.hookspecs import MASK_PATTERN, OLD_MASK, Host
 
 R = TypeVar("R", bound=Record)
 _PLACEHOLDER = re.compile(r"<agenthost:[^<>\s]+>")
-_PATH_START = re.compile(r"/|[A-Za-z]:\\")
+_WINDOWS_TAIL = re.compile(rf"{_PLACEHOLDER.pattern}(?:\\[^\s\\]+)+")  # a folder, and a path within it
+_PATH_START = re.compile(r"/|[A-Za-z]:[/\\]")
 _CONVERSATION = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{6}(\+[\w.-]+\+[0-9a-f]{8})*\b")
 # The platform and the date, as the prompt states them.
 _FACTS = re.compile(r"The platform is [^.\n]*\. Today is \d{4}-\d\d-\d\d\.")
@@ -84,10 +85,11 @@ class Normalizer:
         self._values: dict[str, str] = {}
         self._placeholders: dict[str, str] = {}
         for name, folder in _folders(host).items():
-            for suffix, spelling in (("", str(folder)), (":url", quote(folder.as_posix()))):
+            for suffix, spelling in (("", folder.as_posix()), (":url", quote(folder.as_posix()))):
                 self._values[placeholder(name + suffix)] = spelling
                 self._placeholders.setdefault(spelling, placeholder(name + suffix))
-            self._placeholders.setdefault(str(folder.resolve()), placeholder(name))
+            for spelling in (str(folder), str(folder.resolve()), folder.resolve().as_posix()):
+                self._placeholders.setdefault(spelling, placeholder(name))
         self._placeholders = {**(other_spellings or {}), **self._placeholders}
         # A short path, such as /app, must not match the end of a longer one.
         spellings = (
@@ -104,8 +106,9 @@ class Normalizer:
         return _CONVERSATION.sub(placeholder("conversation"), text)
 
     def canonical(self, text: str) -> str:
-        """Make the text portable, with LF line ends and with every mask unnamed, so that it can be compared."""
-        return MASK_PATTERN.sub(OLD_MASK, self.make_portable(text).replace("\r\n", "\n"))
+        """Make the text portable, with LF line ends, forward slashes and unnamed masks, so that it can be compared."""
+        text = _WINDOWS_TAIL.sub(lambda match: match[0].replace("\\", "/"), self.make_portable(text))
+        return MASK_PATTERN.sub(OLD_MASK, text.replace("\r\n", "\n"))
 
     def fingerprints(self, text: str) -> dict[str, str]:
         """Return the placeholder of each folder that the text names, keyed by a hash of its path."""

@@ -122,7 +122,7 @@ class Library:
     async def _load_skill(self, call: ToolCall) -> ToolResult:
         skill = self._requested_skill(call)
         # The folder comes first, so that it is not lost where a long result is cut.
-        header = f"The skill `{skill.name}` is in {skill.path}, and its paths are relative to that folder."
+        header = f"The skill `{skill.name}` is in {skill.path.as_posix()}, and its paths are relative to that folder."
         files = _file_listing(skill, skill.path)
         if files:
             header += f" Read its files with {READ.name}, and run its scripts by their full paths:\n{files}"
@@ -213,5 +213,5 @@ def _read_content(path: Path) -> Text | Media:
     except ValueError as why:
         text = data.decode("utf-8-sig", "replace")  # a stray byte of Latin-1 must not make the file unreadable
         if "\0" in text or text.count("\ufffd") > len(text) / 4:
-            raise Fault(f"not UTF-8 text, and {why}. A script can use it at {path}.") from None
+            raise Fault(f"not UTF-8 text, and {why}. A script can use it at {path.as_posix()}.") from None
         return Text(text)
