@@ -45,14 +45,14 @@ class Placeholders:
         """Collect the values. `text` is the item's whole text, and `names` are its arguments' names, in order."""
         self._host, self._entry = host, host.plugins.get(item.plugin)
         run = host.current_run
-        self._values = {
-            "${CLAUDE_PROJECT_DIR}": str(host.config.workspace_root),
+        self._values = {  # paths have forward slashes, since bash would drop Windows' backslashes
+            "${CLAUDE_PROJECT_DIR}": host.config.workspace_root.as_posix(),
             "${CLAUDE_SESSION_ID}": run.conversation.id if run else "",
         }
         if self._entry:
-            self._values["${CLAUDE_PLUGIN_ROOT}"] = str(self._entry.candidate.path)
+            self._values["${CLAUDE_PLUGIN_ROOT}"] = self._entry.candidate.path.as_posix()
         if isinstance(item, Skill):
-            self._values |= {"${CLAUDE_SKILL_DIR}": str(item.path), **item.placeholders}
+            self._values |= {"${CLAUDE_SKILL_DIR}": item.path.as_posix(), **item.placeholders}
         self._arguments: dict[str, str] = {}
         if arguments is not None:
             words = split_arguments(arguments)
@@ -69,7 +69,7 @@ class Placeholders:
         if self._entry and placeholder == "${CLAUDE_PLUGIN_DATA}":
             with suppress(OSError):
                 self._entry.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return str(self._entry.data)
+            return self._entry.data.as_posix()
         if placeholder.startswith("${user_config."):
             return self._option(placeholder.removeprefix("${user_config.").removesuffix("}"))
         return self._values.get(placeholder, self._arguments.get(placeholder))

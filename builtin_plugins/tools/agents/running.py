@@ -83,7 +83,7 @@ def _system_prompt(host: Host, run: Run, agent: SubAgent) -> str:
             if skill is None or skill.by_person_only:
                 raise Fault("no such skill is offered to the model.")
             text = fill_placeholders(host, skill, read_instructions(host, skill).text)
-            sections.append(f"The skill `{name}`, in {skill.path}:\n\n{text}")
+            sections.append(f"The skill `{name}`, in {skill.path.as_posix()}:\n\n{text}")
         except Fault as fault:
             run.warn(f"the agent `{agent.name}` goes without its skill `{name}`: {fault}", agent.plugin)
     return host.secrets.mask("\n\n".join(filter(None, (*sections, _ROLE))))

@@ -59,7 +59,8 @@ async def expand(host: Host, run: Run, line: str) -> list[Text | Media]:
     text = "".join(piece for pair in zip(texts, [*outputs, ""], strict=True) for piece in pair)
     if isinstance(item, Skill):
         request = f"Follow the skill {item.name}. {arguments}".strip()
-        return [Text(request), Text(f'<skill name="{item.name}" folder="{item.path}">\n{text}\n</skill>'), *files]
+        folder = item.path.as_posix()
+        return [Text(request), Text(f'<skill name="{item.name}" folder="{folder}">\n{text}\n</skill>'), *files]
     if not text.strip():
         raise Fault(f"/{item.name} is empty: {item.path} has no text after its front matter.")
     if arguments and not placeholders.takes_arguments:
