@@ -125,6 +125,22 @@ class CommandLine:
         raise Interrupted("Interrupted.")
 
 
+def _set_up_streams() -> None:
+    """Make the standard streams behave alike on every system."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        # Windows calls every device a terminal, NUL included, where a question would wait for ever.
+        for device in (each for each in (sys.stdin, sys.stdout, sys.stderr) if each and each.isatty()):
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(device.fileno()))
+            if not ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())):
+                device.isatty = lambda: False  # type: ignore[method-assign]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline=None if stream.isatty() else "")
+
+
 def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[..., int]:
     """Turn `async def name(cli: CommandLine, ...)` into a click callback that takes the common options.
 
@@ -133,9 +149,7 @@ def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
 
     @functools.wraps(command)
     def run(config: str | None, verbose: bool, plugins: tuple[Path, ...], roots: tuple[Path, ...], **own: Any) -> int:
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise get a legacy code page
-                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline=None if stream.isatty() else "")
+        _set_up_streams()
         team_only = bool(own.get("locked"))  # whatever else a command's --locked means
         cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots, team_only=team_only))
         return anyio.run(cli.run, functools.partial(command, **own))
