@@ -6,6 +6,7 @@ import pytest
 
 from agenthost.hookspecs import Fault
 from support.plugins import MCP_SCHEMA, PLUGIN_SCHEMA, bind, inspect, names, said, write_package, write_skill
+from support.systems import make_pipe
 
 GOOD = {"type": "stdio", "command": "server"}
 
@@ -181,14 +182,14 @@ def test_6_2_absent_locations_are_no_error(project):
     assert inspect(project).diagnostics == ()
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize("make", [os.mkdir, make_pipe, lambda path: path.symlink_to("nowhere")])
 def test_6_2_mcp_json_of_the_wrong_kind_leaves_the_skills(project, make):
     make(write_package(project, skills=["one"]) / "mcp.json")
     inspection = inspect(project)
     assert (loaded(inspection), inspection.diagnostics[0].path) == ((["one"], []), "mcp.json")
 
 
-@pytest.mark.parametrize("make", [lambda path: path.touch(), os.mkfifo, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize("make", [lambda path: path.touch(), make_pipe, lambda path: path.symlink_to("nowhere")])
 def test_6_2_skills_of_the_wrong_kind_leaves_the_servers(project, make):
     make(write_package(project, servers={"a": GOOD}) / "skills")
     inspection = inspect(project)

@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 from agenthost.builtin_plugins.formats._common.skill_files import read_instructions, read_skill
 from agenthost.hookspecs import Fault
+from support.systems import make_pipe
 
 CLEAN = "---\nname: demo\ndescription: Does it.\n---\nStep one.\n---\nStep two.\n"
 
@@ -109,7 +108,7 @@ def test_a_description_is_one_harmless_line(tmp_path):
     assert skill.description == r"a - b: \x1b[2J"
 
 
-@pytest.mark.parametrize(("make", "cause"), [(os.mkfifo, "regular"), (lambda it: it.symlink_to("../x"), "outside")])
+@pytest.mark.parametrize(("make", "cause"), [(make_pipe, "regular"), (lambda it: it.symlink_to("../x"), "outside")])
 def test_a_file_that_was_replaced_is_checked_again(tmp_path, make, cause):
     skill, _ = read(tmp_path, CLEAN, strict=True)
     (skill.path / "SKILL.md").rename(tmp_path / "x")

@@ -12,6 +12,7 @@ from agenthost.hookspecs import ContextFull, Conversation, Delta, Fault, Log, Me
 from agenthost.host import open_host
 from support.formats import png
 from support.project import REPOSITORY, plain_server, wait_until
+from support.systems import SIGKILL
 
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -279,7 +280,7 @@ async def test_an_exit_is_seen_while_a_child_holds_the_pipes(project):
         await ask(project)
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (SIGKILL, -SIGKILL)])
 def test_no_process_outlives_the_host(project, number, code):
     provide(project, f"signal.signal(signal.SIGTERM, signal.SIG_IGN){LEAVE_A_CHILD}time.sleep(600)")
     with project.start("run", "hi") as host:

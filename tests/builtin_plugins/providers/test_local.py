@@ -19,6 +19,7 @@ from agenthost.hookspecs import ContextFull, Diagnostic, Fault, Message, Provide
 from agenthost.host import open_host
 from support.local_models import HERMES_TEMPLATE, hub_environment, serving_model, write_untrained_model
 from support.project import wait_until
+from support.systems import SIGKILL
 
 pytestmark = pytest.mark.anyio
 HI = Request("", [Message("user", (Text("hi"),))], (), 300)
@@ -269,7 +270,7 @@ def test_it_is_quiet_unless_verbose_and_runs_no_code_from_the_project(project):
     assert "[local]" in verbose.stderr and "\\x1b" not in verbose.stderr
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (SIGKILL, -SIGKILL)])
 def test_the_engine_ends_with_the_host(project, number, code):
     untrained(project, favourite="a", context=100_000)
     with project.start("run", "--json", "hi") as host:

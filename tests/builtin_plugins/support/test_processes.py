@@ -13,6 +13,7 @@ from agenthost.builtin_plugins.support.processes import Capture, run_process, sp
 from agenthost.hookspecs import Fault
 from support.project import wait_until
 from support.servers import alive, journal, wayward
+from support.systems import SIGHUP, SIGKILL
 
 # A launcher that ignores SIGTERM and the end of its input, with three stubborn descendants.
 BROOD = """
@@ -22,7 +23,7 @@ note({'method': 'brood', 'pids': pids})
 """
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, SIGHUP, SIGKILL])
 def test_nothing_outlives_the_host(project, model, ending):
     project.configure(model, servers={"s": wayward(project, {"before": BROOD, "after": "time.sleep(600)"})})
     model.call("s__do", {"code": "while not os.path.exists('go'): time.sleep(0.01)\nsay('')"}).say("done")
