@@ -9,6 +9,7 @@ import pytest
 from agenthost.host.testing.fixtures import model  # noqa: F401
 from support.forking import Forker
 from support.project import REPOSITORY, Project
+from support.systems import needed_system
 
 os.environ["AGENTHOST_REGISTRY"] = "off"  # no test may reach the public MCP registry
 
@@ -31,6 +32,12 @@ def pytest_sessionstart(session):
         compileall.compile_file(REPOSITORY / "__main__.py", quiet=1)
         for folder in ("hookspecs", "host", "builtin_plugins"):
             compileall.compile_dir(REPOSITORY / folder, quiet=1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if system := needed_system(item):
+            item.add_marker(pytest.mark.skip(reason=f"it is for {system} only"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,7 +63,7 @@ def forker():
 def project(tmp_path, monkeypatch, forker, request):
     """A host opened inside the test's own process gets the same home and state as the command."""
     project = Project(tmp_path.resolve())
-    if hasattr(os, "fork") and "end_to_end" not in request.path.parts:
+    if sys.platform == "linux" and "end_to_end" not in request.path.parts:
         monkeypatch.setattr(Project, "forker", forker)  # for any other project that the test makes, too
     for name in ("HOME", "USERPROFILE", "AGENTHOST_HOME", "PYTHON_KEYRING_BACKEND"):
         monkeypatch.setenv(name, project.env[name])

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -12,10 +13,11 @@ import pytest
 
 from agenthost.host.testing import ScratchProject
 from support.forking import Forked
+from support.systems import MARKERS
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent
-BIN = Path(sys.executable).parent
+BIN = Path(sysconfig.get_path("scripts"))
 AGENTHOST = shutil.which("agenthost", path=BIN)
 NODE_MODULES = SUPPORT.parent / "node" / "node_modules"
 PLAIN_SERVER = SUPPORT / "plain_server.py"
@@ -100,6 +102,8 @@ class Project(ScratchProject):
 
     def at_terminal(self, *args, env=None, trusted=True, columns=100):
         """A pexpect child on a real pseudo-terminal."""
+        if not MARKERS["posix"]:
+            pytest.skip("Windows has no pseudo-terminals")
         program, *args = self.command(args, trusted)
         env = self.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"} | (env or {})
         options = {"cwd": self.dir, "env": env, "encoding": "utf-8", "timeout": 60, "dimensions": (40, columns)}
