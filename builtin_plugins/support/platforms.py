@@ -50,6 +50,11 @@ def folded(path: str) -> str:
     return unicodedata.normalize("NFC", path.casefold())
 
 
+def may_be_within(path: Path, other: Path) -> bool:
+    """Tell whether a path is at or beneath another, in any spelling. On macOS, resolving a path keeps its case."""
+    return f"{folded(path.as_posix())}/".startswith(f"{folded(other.as_posix())}/")
+
+
 def ignores_case(folder: Path) -> bool:
     """Tell whether an existing folder is on a file system that ignores case, as is usual on Windows and macOS."""
     other = str(folder).swapcase()

@@ -34,6 +34,13 @@ source = "./kit.zip"
 devices = "1"
 left_out = "1"
 """  # as it was written on Linux
+LEAVES_A_CHILD = """\
+import os, subprocess, sys
+sleep = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+child = subprocess.Popen(sleep, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+with open("ids", "w") as file:
+    print(os.getpid(), child.pid, file=file)
+"""
 GUARD = {"command": ". ${CLAUDE_PLUGIN_ROOT}/guard.sh"}
 WORKSPACE = {"enabled": True}
 
@@ -187,11 +194,7 @@ def test_nul_is_no_terminal(project, model):
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_no_process_outlives_the_host(project, is_killed):
-    start = (
-        "child = subprocess.Popen([sys.executable, '-S', '-c', 'import time; time.sleep(600)'], stdin=-3, stdout=-3)"
-    )
-    report = "with open('ids', 'w') as file: print(os.getpid(), child.pid, file=file)"
-    project.write("server.py", f"import os, subprocess, sys\n{start}\n{report}\n{PLAIN_SERVER.read_text()}")
+    project.write("server.py", LEAVES_A_CHILD + PLAIN_SERVER.read_text())
     server = {"command": sys.executable, "args": ["-S", "server.py", "--journal", "journal"]}
     project.configure(servers={"plain": server})
     journal = project.write("journal", "")

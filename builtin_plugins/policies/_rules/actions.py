@@ -318,22 +318,17 @@ def guard_reason_by_name(path: PurePath, writes: bool) -> str:
     return ""
 
 
-def _is_within(path: Path, other: Path) -> bool:
-    """Tell whether a path is at or beneath another, in any spelling. On macOS, resolving a path keeps its case."""
-    return f"{platforms.folded(path.as_posix())}/".startswith(f"{platforms.folded(other.as_posix())}/")
-
-
 def guard_reason(host: Project, path: Path, writes: bool) -> str:
     """Say why a file in the workspace is guarded, if it is. A tool then needs approval, or a rule that names it."""
     config, root, state = host.config, host.config.workspace_root, host.folders.state.resolve()
-    if _is_within(path, state) and not root.is_relative_to(state):
+    if platforms.may_be_within(path, state) and not root.is_relative_to(state):
         return "the host keeps its own records and tokens there"
     locks = (config.path.with_suffix(end) for end in (".lock", ".local.lock"))
     own = (config.path, config.local_path, *locks, config.instructions_file)
-    if writes and any(file and _is_within(path, file.resolve()) for file in own):
+    if writes and any(file and platforms.may_be_within(path, file.resolve()) for file in own):
         return "the file decides what the agent may do"
     for entry in host.plugins.values() if writes else ():
         folder = entry.candidate.path.resolve() if entry.enabled and entry.plugin.hooks else root
-        if _is_within(path, folder) and not root.is_relative_to(folder):
+        if platforms.may_be_within(path, folder) and not root.is_relative_to(folder):
             return f"the hooks of `{entry.id}` may run what is written there"
     return guard_reason_by_name(path.relative_to(root), writes)

@@ -124,9 +124,9 @@ class Rules:
         rule = self._deny.match(names_of(tool)) or self._claude_rule_for_all(tool, "deny")
         return self.reason(rule, "deny") if rule else ""
 
-    def always_asks(self, tool: Tool) -> bool:
-        """Tell whether the user's own agent.toml or Claude Code's settings ask about this tool, whatever is allowed."""
-        return bool(self._user_ask.match(names_of(tool)) or self._claude_rule_for_all(tool, "ask"))
+    def always_asks(self, tool: Tool) -> str | None:
+        """Return an ask rule for this tool that no allow rule lifts: the user's own, or one of Claude Code's."""
+        return self._user_ask.match(names_of(tool)) or self._claude_rule_for_all(tool, "ask")
 
     def asks_locally(self, tool: Tool) -> bool:
         """Tell whether an ask rule in agent.local.toml names this tool."""
@@ -207,7 +207,7 @@ class Rules:
             return "allow", "the tool never asks"
         own = self._allowable_names(tool)
         matches: tuple[tuple[Verdict, str | None], ...] = (
-            ("ask", self._user_ask.match(names_of(tool)) or self._claude_rule_for_all(tool, "ask")),
+            ("ask", self.always_asks(tool)),
             ("ask", self._local_ask.exact(names_of(tool))),
             ("allow", self._local_allow.exact((tool.name, *own))),
             ("ask", self._local_ask.glob(names_of(tool))),

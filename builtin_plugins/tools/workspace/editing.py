@@ -1,5 +1,6 @@
 """Works out the new content of a file for a call of workspace__write or workspace__edit, without writing it."""
 
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -130,7 +131,7 @@ def plan_change(call: ToolCall, run: Run, host: Host) -> Change:
     arguments, root = call.arguments, host.config.workspace_root
     path = workspace_path(root, arguments["path"])
     name = path.relative_to(root).as_posix()
-    if arguments["path"].endswith("/"):
+    if arguments["path"].endswith(("/", os.sep)):
         raise Fault(f"{name}/ names a folder. Give a file's path, and its folders are made too.")
     before, version = load(path, name), seen_files(run).versions.get(name)
     is_stale = before is not None and version is not None and version.sha256 != digest(before)

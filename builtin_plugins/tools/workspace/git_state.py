@@ -39,7 +39,8 @@ async def describe_git(run: Run, host: Host) -> str:
         return ""
     restrictions = await read_restrictions(host, run)
     shown = [entry for entry in entries[: 10 * MAX_FILES] if not restrictions.is_restricted_by_rule(top / entry[3:])]
-    lines = [entry[:3] + one_line(os.path.relpath(top / entry[3:], root), 100) for entry in shown[:MAX_FILES]]
+    names = ((entry[:3], os.path.relpath(top / entry[3:], root).replace(os.sep, "/")) for entry in shown[:MAX_FILES])
+    lines = [state + one_line(name, 100) for state, name in names]
     lines += ["(and more)"] if shown[MAX_FILES:] else []
     text = "\n".join([one_line(branch, 200), *(lines or ["(no changes)"])])
     return host.secrets.mask(f'<git-status when="the conversation began">\n{text}\n</git-status>')

@@ -86,14 +86,12 @@ def main_file(folder: Path) -> Path:
 class _FoundFiles:
     """The files that `find_instructions` named when one conversation first asked."""
 
-    def __init__(self) -> None:
-        self.files: list[tuple[Path, Path, Sequence[str]]] | None = None
+    files: list[tuple[Path, Path, Sequence[str]]] | None = None
 
     def of(self, host: Host) -> list[tuple[Path, Path, Sequence[str]]]:
         if self.files is None:
-            self.files = [
-                each for each in chain(*reversed(host.hook.find_instructions(host=host))) if _has_text(each[1])
-            ]
+            found = chain(*reversed(host.hook.find_instructions(host=host)))
+            self.files = [each for each in found if _has_text(each[1])]
         return self.files
 
 
