@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agenthost.builtin_plugins.support.files import may_hold_credentials
+from agenthost.builtin_plugins.support.platforms import may_be_within
 from agenthost.builtin_plugins.tools._workspace_tools import READ
 from agenthost.hookspecs import Denied, Host, Run, Tool, ToolCall
 
@@ -31,7 +32,7 @@ class Restrictions:
 
     def hides(self, path: Path) -> bool:
         """Tell whether a file must be left out, because of a rule or because it may hold secrets."""
-        is_state = path.is_relative_to(self._state) and not self._root.is_relative_to(self._state)
+        is_state = may_be_within(path, self._state) and not self._root.is_relative_to(self._state)
         is_secret = is_state or may_hold_credentials(path.relative_to(self._root))
         return self.is_restricted_by_rule(path) or (self._hides_credentials and is_secret)
 
