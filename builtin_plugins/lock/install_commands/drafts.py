@@ -122,7 +122,7 @@ async def stage(host: Host, source: str, name: str | None = None, pin: Pin | Non
             f"Nothing was installed. Review and take the new content with `agenthost update {name}`."
         )
     if trees.copy_links(root):
-        files = file_hashes(root)
+        files = store.file_hashes(root)
     inspection = _validate(host, Candidate(root, staged.origin, installed=True), name)
     entry = host.entry(inspection)
     made = Pin(lock_form(spelled), lock_form(staged.origin), entry.plugin.version or "", digest, dict(staged.pin))
