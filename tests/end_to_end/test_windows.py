@@ -14,6 +14,7 @@ import pytest
 
 from agenthost.hookspecs import ToolCall
 from support.hooked import hook_plugin
+from support.manual import blocks
 from support.project import PLAIN_SERVER, REPOSITORY, plain_server, wait_until
 from support.publishing import Link, Site, claude_manifest, folder_of, pins, skill, write_zip
 
@@ -133,11 +134,12 @@ async def test_a_glob_may_have_either_slash(project):
     assert [result.text for result in results] == ["src/a.txt"] * 3
 
 
-def test_the_first_steps_of_the_readme(project):
-    script = re.search(r'(?s)```sh title="first.sh"\n(.*?)```', (REPOSITORY / "README.md").read_text("utf-8"))[1]
-    commands = [shlex.split(line, comments=True) for line in script.splitlines() if line.startswith("agenthost ")]
-    outputs = [project.run(*command[1:], trusted=False, timeout=280).stdout for command in commands]
-    assert "+09:00" in outputs[-1]
+def test_the_first_steps_of_the_readme(project, model):
+    project.env |= {"OPENAI_API_KEY": "not-a-real-key", "OPENAI_BASE_URL": model.url}
+    model.call("time__get_current_time", {"timezone": "Asia/Tokyo"}).say("It is noon.")
+    for command in re.findall(r"(?m)^\$ agenthost (.*)", blocks("README.md", "console")[0]):
+        output = project.run(*shlex.split(command), trusted=False, timeout=280).stdout
+    assert output.strip() == "It is noon." and "+09:00" in model.results()[0]
 
 
 def test_a_package_tree_that_was_locked_on_linux(project, tmp_path):
