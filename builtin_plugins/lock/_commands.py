@@ -31,6 +31,15 @@ async def open_installing_host(cli: CommandLine) -> AsyncIterator[Host]:
             installs.reclaim(host)
 
 
+def note_if_no_project(host: Host) -> None:
+    """Say so if a command is about to change the user's own agent.toml, which a newcomer would not expect."""
+    if host.config.path == host.config.user_path:
+        notice(
+            f"note: this changes your own {host.config.path}, which is used in folders that have no agent.toml. "
+            "To set up a project here, run `agenthost init` first."
+        )
+
+
 def describe_plugin(host: Host, entry: PluginEntry) -> list[str]:
     """Return a line for each thing that a plugin runs or provides. Its folder is shown as `<plugin>`."""
     root, plugin = str(entry.candidate.path), entry.plugin

@@ -3,16 +3,16 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 
 import click
 
-from agenthost.builtin_plugins.lock._commands import open_installing_host, show_lines, yes_option
+from agenthost.builtin_plugins.lock._commands import note_if_no_project, open_installing_host, show_lines, yes_option
 from agenthost.builtin_plugins.lock._sandboxes import sandbox_option
 from agenthost.builtin_plugins.lock._servers import SecretMover, add_servers, is_same_server
-from agenthost.builtin_plugins.lock.importing.entries import convert
+from agenthost.builtin_plugins.lock.importing.entries import Converted, convert
 from agenthost.builtin_plugins.lock.importing.files import Entry, HostFile, in_effect, read_file, usual_files
 from agenthost.builtin_plugins.lock.importing.permissions import SETTINGS_FILES, allowed_in, import_allow
 from agenthost.builtin_plugins.support.sources import prefix_errors
@@ -40,22 +40,41 @@ class _ImportPlan:
         self.secrets = SecretMover(host.secrets)
         self.has_failures = False
 
-    def add(self, entry: Entry) -> None:
-        """Convert one server and give it a free id, or note why it is skipped."""
-        config, wanted = self._host.config, _id_for(entry.name)
+    def add(self, entries: Iterable[Entry]) -> None:
+        """Convert the servers and give each a free id, or note why one is skipped."""
+        converted = [(entry, result) for entry in entries if (result := self._convert(entry))]
+        existing = self._host.config.layers.get("team", {}).get("servers", {})
+        tables = [result.table for _, result in converted]
+        unmatched = {id for id, table in existing.items() if not any(is_same_server(table, each) for each in tables)}
+        for entry, result in converted:
+            self._place(entry, result, existing | self.tables, unmatched)
+
+    def _convert(self, entry: Entry) -> Converted | None:
+        id = _id_for(entry.name)
         try:
-            converted = convert(wanted, entry, config.project, self._host.secrets)
+            converted = convert(id, entry, self._host.config.project, self._host.secrets)
         except Fault as fault:
             self.notes.append(f"warning: `{entry.name}` is left out: {fault}")
             self.has_failures = True
-            return
-        table = self.secrets.table(wanted, converted.table)
-        known = config.layers.get("team", {}).get("servers", {}) | self.tables
+            return None
+        converted.table = self.secrets.table(id, converted.table)
+        return converted
+
+    def _place(self, entry: Entry, converted: Converted, known: Json, unmatched: set[str]) -> None:
+        """Add one server. `unmatched` are the servers of agent.toml that are like none of the imported ones."""
+        config, wanted, table = self._host.config, _id_for(entry.name), converted.table
         taken = {*known, *self._host.plugins, *config.plugins}
         ids = (wanted if number == 1 else f"{wanted[:120]}-{number}" for number in count(1))
         id = next(id for id in ids if id not in taken or is_same_server(known.get(id), table))
         if id in known:
             self.notes.append(f"note: `{entry.name}` is there already, as `{id}`.")
+            return
+        if wanted in unmatched:
+            # It may be the same server, edited here or there. A second copy would escape the rules for the first.
+            self.notes.append(
+                f"warning: `{entry.name}` is left out: {config.path.name} has `{wanted}`, with other settings. To take "
+                f"this one, run `agenthost remove {wanted}`, or rename that table, and import again."
+            )
             return
         if id != entry.name:
             why = "is taken" if wanted in taken else "is not a usable id"
@@ -65,11 +84,12 @@ class _ImportPlan:
         self.notes += [f"note: {id}: {note}" for note in dict.fromkeys(converted.notes)]
 
     def variables_to_set(self) -> list[str]:
-        """Return a line of advice for each variable that the user must set."""
+        """Return a line of advice for each variable that does not have its value yet."""
         needed = dict.fromkeys(name for table in self.tables.values() for name in _required_variables(table))
         moved = {moved.variable: moved for moved in self.secrets.moved if moved.variable in needed}
         unset = [name for name in needed if name not in moved and not os.environ.get(name)]
-        return [*(f"  {item.advice()}" for item in moved.values()), *(f"  set {name}." for name in unset)]
+        wrong = [item for item in moved.values() if os.environ.get(item.variable) != item.secret]
+        return [*(f"  {item.advice()}" for item in wrong), *(f"  set {name}." for name in unset)]
 
 
 async def _choose_files(host: Host, *, yes: bool, all_projects: bool, may_be_none: bool) -> list[HostFile]:
@@ -141,6 +161,7 @@ async def import_servers(
     """
     async with open_installing_host(cli) as host:
         await host.require_trust()
+        note_if_no_project(host)
         is_settings = file and file.name in SETTINGS_FILES and file.absolute().parent.name == ".claude"
         usual = [] if file or only else [host.config.workspace_root / ".claude" / name for name in SETTINGS_FILES]
         settings = [each for each in ([file] if file and is_settings else usual) if allowed_in(each)]
@@ -150,8 +171,7 @@ async def import_servers(
             files = await _choose_files(host, yes=yes, all_projects=all_projects, may_be_none=bool(settings))
         plan = _ImportPlan(host)
         notes = [note for each in files for note in each.notes]
-        for entry in in_effect(_select_entries(files, only), notes):
-            plan.add(entry)
+        plan.add(in_effect(_select_entries(files, only), notes))
         for moved in plan.secrets.moved:
             host.secrets.add(moved.secret, moved.variable)
         show_lines(host.secrets.mask([*(f"note: {note}" for note in dict.fromkeys(notes)), *plan.notes]))
@@ -165,8 +185,8 @@ async def import_servers(
             notice("Nothing new to import.")
         for each in settings:
             await import_allow(host, each, {*host.config.servers, *plan.tables}, yes=yes)
-        if plan.variables_to_set():
-            show_lines(["Before these servers can start:", *plan.variables_to_set(), "Then run `agenthost lock`."])
+        if advice := plan.variables_to_set():
+            show_lines(["Before these servers can start:", *advice, "Then run `agenthost lock`."])
 
 
 def _required_variables(table: Json) -> list[str]:

@@ -14,6 +14,7 @@ import click
 from agenthost.builtin_plugins.lock._commands import (
     allow_scripts_option,
     no_deps_option,
+    note_if_no_project,
     open_installing_host,
     show_lines,
     yes_option,
@@ -75,6 +76,7 @@ async def add(
     env = dict(map(_env_entry, variables))
     async with open_installing_host(cli) as host:
         await host.require_trust()
+        note_if_no_project(host)
         secrets = SecretMover(host.secrets)
         work = host.hook.resolve_source(source=source, server_id=name, arguments=arguments, host=host)
         with prefix_errors(source):

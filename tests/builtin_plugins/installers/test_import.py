@@ -213,6 +213,7 @@ def test_ordinary_values_stay():
 
 def test_names_projects_and_a_second_import(project):
     project.configure(servers={"a": {"command": "theirs"}})
+    project.write(".cursor/mcp.json", {"mcpServers": {"a": {"command": "theirs"}}})
     own = {"mcpServers": {"b": {"command": "b", "env": {"X_TOKEN": "first"}}}, "disabledMcpServers": ["a"]}
     servers = {"a": {"command": "a", "env": {"X_TOKEN": "second"}, "autoApprove": ["x"]}, "bad": {"type": "ws"}}
     projects = {str(project.dir): own, "/elsewhere": {"mcpServers": {"c": {"command": "c"}}}}
@@ -227,6 +228,27 @@ def test_names_projects_and_a_second_import(project):
     again, said = imported(project, file, "--only", "a", "--only", "b")
     assert again == config
     assert "is there already" in said
+
+
+def test_a_server_that_was_edited_on_either_side_gets_no_second_copy(project):
+    project.configure(servers={"a": {"command": "a", "only_tools": ["read"]}, "b": {"command": "old"}})
+    file = project.write(".mcp.json", {"mcpServers": {name: {"command": name} for name in "abc"}})
+    config, said = imported(project, file)
+    assert list(config["servers"]) == ["a", "b", "c"] and config["servers"]["b"] == {"command": "old"}
+    assert "run `agenthost remove a`" in said and "run `agenthost remove b`" in said
+
+
+def test_a_variable_that_has_its_value_needs_no_advice(project):
+    file = project.write(".mcp.json", {"mcpServers": {"a": {"command": "a", "env": {"X_TOKEN": SECRET}}}})
+    assert "Before these" not in imported(project, file, env={"X_TOKEN": SECRET})[1]
+
+
+def test_outside_a_project_the_file_that_would_change_is_named_first(project):
+    project.config.unlink()
+    file = project.write(".mcp.json", {"mcpServers": {"a": {"command": "a"}}})
+    for command in (("import", file), ("add", "npm:a")):
+        assert "run `agenthost init` first" in project.run(*command, trusted=False, code=2).stderr
+    assert "agenthost init" not in imported(project, file)[1]
 
 
 def test_nothing_is_written_unasked_or_from_a_wrong_file(project):
