@@ -5,7 +5,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from agenthost.hookspecs import Host, Setting, Tool, hookimpl
+from agenthost.hookspecs import Host, PluginEntry, Setting, Tool, hookimpl
+from agenthost.host import did_you_mean
 
 ONLY_TOOLS: Setting[tuple[str, ...] | None] = Setting(
     "only_tools", tuple[str, ...] | None, None, on=("servers", "plugins"), protects=True
@@ -18,6 +19,19 @@ def _is_outside_only_tools(tool: Tool, host: Host) -> bool:
     return patterns is not None and not any(fnmatchcase(tool.own_name, pattern) for pattern in patterns)
 
 
+def _warn_of_unused_names(host: Host, entry: PluginEntry) -> None:
+    """Warn about each name in a plugin's `only_tools` that matches no tool, if all of its tools are known."""
+    patterns = ONLY_TOOLS.get(entry.settings)
+    servers = [host.servers.get(entry.server_key(spec)) for spec in entry.plugin.servers] if patterns else []
+    if not (patterns and servers and all(server and server.tools for server in servers)):
+        return
+    names = [name for server in servers if server for name in server.tools]
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            advice = did_you_mean(pattern.removeprefix(f"{entry.id}__"), names) or " Spell it as its server does."
+            host.warn(f"`{pattern}` in `only_tools` matches no tool.{advice}", entry.id)
+
+
 @hookimpl
 def add_settings() -> list[Setting[Any]]:
     return [ONLY_TOOLS]
@@ -26,5 +40,7 @@ def add_settings() -> list[Setting[Any]]:
 @hookimpl(wrapper=True)
 def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
     tools = yield
+    for entry in host.plugins.values():
+        _warn_of_unused_names(host, entry)
     why = "it is not in its server's `only_tools`."
     return [replace(tool, withheld=why) if _is_outside_only_tools(tool, host) else tool for tool in tools]

@@ -53,7 +53,8 @@ async def approvals(
     for call in calls:
         echo(_as_text(_as_json(call)))
     if not calls:
-        notice("No call waits here. For a batch's calls, pass --batch OUTPUT, and for a queue's, --queue URL.")
+        elsewhere = " For a batch's calls, pass --batch OUTPUT, and for a queue's, --queue URL."
+        notice(f"No call waits here.{'' if output or queue else elsewhere}")
 
 
 @contextmanager
@@ -83,10 +84,10 @@ async def _decide(stores: list[WaitingCalls], id: str, allowed: bool, reason: st
         if call := await store.get(id):
             if await store.decide(id, allowed, _user(), reason):
                 verb = "Allowed" if allowed else "Denied"
-                return notice(f"{verb} {call.details['tool']}. The conversation {call.conversation} can go on.")
+                return notice(f"{verb} {call.details['tool']}. Now {call.details['next_step']}.")
             if earlier := (await store.get(id) or call).decision:
                 verb = "allowed" if earlier["allowed"] else "denied"
-                raise Fault(f"{id} was already {verb} by {earlier['by']}, and a decision cannot be changed.")
+                raise Fault(f"{id} was already {verb} by `{earlier['by']}`, and a decision cannot be changed.")
     raise UsageFault(f"No call waits as `{id}`. `agenthost approvals` lists those that do, with --queue for a queue's.")
 
 

@@ -57,6 +57,7 @@ async def store_call(
         "preview": request.preview and request.preview.text,
         "reason": host.secrets.mask(reason),
         "digest": _digest(request),
+        "next_step": place.next_step,
     }
     earlier = await _earlier_call(host, earlier_id) if earlier_id else None
     is_same = earlier and earlier.state != "used" and earlier.details["digest"] == details["digest"]

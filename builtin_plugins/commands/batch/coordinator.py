@@ -85,7 +85,8 @@ class Coordinator:
             if output.waiting:
                 where = f"--batch {output.path}{'' if self.database.is_local else ' --queue URL'}"
                 self.progress.say(
-                    f"Rows that need approval: {output.waiting:,}. `agenthost approvals {where}` lists them."
+                    f"Rows that stopped for approval: {output.waiting:,}. `agenthost approvals {where}` lists the "
+                    "calls that are not decided yet."
                 )
             if output.failed:
                 raise Fault(

@@ -1,6 +1,7 @@
 """Show progress on standard error: one line that is redrawn at a terminal, or a line now and then in a log."""
 
 import math
+import os
 import shutil
 import sys
 import time
@@ -92,7 +93,7 @@ class Progress:
         elif done > self._done_before:
             seconds = (now - self._began) / (done - self._done_before) * (self._index.count - done)
             line += f" · {timedelta(seconds=math.ceil(seconds))} left"
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
             self._is_drawn = True
         elif now > self._logged + LOG_SECONDS:

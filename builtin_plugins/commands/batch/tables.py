@@ -164,8 +164,9 @@ def find_header(
     matches = [row for row in rows if all(map(row.positions, wanted))]
     if not matches:
         where = f" on line {number}" if number else ""
+        missing = [name for name in wanted if not any(row.positions(name) for row in rows)] or wanted
         raise UsageFault(
-            f"{path} has no header with the columns {', '.join(wanted)}{where}. It begins: {one_line(first[1])}\n"
+            f"{path} has no header with the columns {', '.join(missing)}{where}. It begins: {one_line(first[1])}\n"
             'Name its columns in --prompt, as in --prompt "Triage {title}".'
         )
     # A file of one column has no separator to show, so a .tsv file's commas are text.

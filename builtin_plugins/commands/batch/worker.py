@@ -42,7 +42,8 @@ class Worker:
         self._last_ended = deque[str](maxlen=plan.concurrency)  # their results may not be in the database yet
         self.peers = BatchPeers(database, plan, id, throttle)
         tables = host.shared(LocalTables) if database.is_local else database.tables(is_patient=True)
-        self._place = Place(WaitingCalls(tables, plan.id), "pass --retry-failed", in_queue=not database.is_local)
+        next_step = "run the batch again with --retry-failed"
+        self._place = Place(WaitingCalls(tables, plan.id), next_step, in_queue=not database.is_local)
 
     @asynccontextmanager
     async def taking_rows(self) -> AsyncIterator[None]:

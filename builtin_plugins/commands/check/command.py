@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import click
@@ -41,6 +42,10 @@ def _provider_findings(host: Host, name: str, key: str) -> Iterator[Diagnostic]:
     if spec is None:
         yield Diagnostic("error", f"`{key}`: there is no provider `{name}`.{did_you_mean(name, host.providers)}")
         return
+    with suppress(Fault):  # which only an extension that has the type raises
+        if host.hook.provide_model(spec=spec, host=host) is None:
+            types = did_you_mean(spec.type, {other.type for other in host.providers.values()} - {spec.type})
+            yield Diagnostic("error", f"`providers.{name}.type`: no loaded extension has `{spec.type}`.{types}")
     try:
         if spec.plugin:
             host.bind(host.plugins[spec.plugin], ServerSpec(name, "stdio"))

@@ -151,6 +151,18 @@ def changes_since(recording: Recording, host: Host, normalizer: Normalizer) -> l
     return lines
 
 
+def servers_missing_from_lock(recording: Recording, host: Host) -> list[str]:
+    """Return the servers whose tools a recording left to agent.lock, and which that no longer has all of."""
+
+    def has_definitions(key: str) -> bool:
+        recorded = recording.unpinned.get(key)
+        return recorded is not None and (not recorded.tools or any(tool.input_schema for tool in recorded.tools))
+
+    known = (server for key, server in host.servers.items() if f"server {key}" in recording.setup)
+    unpinned = (server.key for server in known if host.hook.pinned_tools(server=server, host=host) is None)
+    return [key for key in unpinned if not has_definitions(key)]
+
+
 def unpinned_servers(host: Host) -> dict[str, ServerTools]:
     """Return the tools and instructions of each server that agent.lock does not pin.
 

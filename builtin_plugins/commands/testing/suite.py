@@ -94,6 +94,10 @@ class Suite:
         (trial.stale if host.options.stand_in_tools else trial.notes).extend(changes)
         model = host.options.model or host.config.agent.model or recording.conversation.turns[0].model
         await run_trial(host, trial, model)
+        if host.options.stand_in_tools and (missing := setup.servers_missing_from_lock(recording, host)):
+            # The replay has found all of their tools gone, which would only mislead.
+            cause = "agent.lock lacks some tools of `{}`, as when `only_tools` has grown. Run `agenthost lock`."
+            trial.stale[:] = [*changes, *map(cause.format, missing)]
         return trial
 
     async def _play_all(self, host: Host, entries: Sequence[Entry], done: Callable[[Entry, Attempt], None]) -> None:

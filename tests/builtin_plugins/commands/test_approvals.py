@@ -206,7 +206,7 @@ def test_a_batch_finishes_the_other_rows_and_then_those_that_were_decided(projec
     where = ("--batch", "out.jsonl")
     assert statuses(code=1) == ["plain", "approval_needed", "approval_needed"] and waiting(project) == []
     calls = {call["tool"]: call["id"] for call in waiting(project, *where)}
-    project.run("approvals", "allow", calls["s__fetch"], *where)
+    assert "again with --retry-failed" in project.run("approvals", "allow", calls["s__fetch"], *where).stderr
     project.run("approvals", "deny", calls["s__send"], "not today", *where)
     assert statuses("--retry-failed", code=1)[1] == "approval_needed"
     allow_one(project, *where)

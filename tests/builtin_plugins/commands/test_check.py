@@ -42,6 +42,15 @@ def test_every_fault_is_reported_at_once(project):
         assert sum(cause in item for item in errors(report)) == 1
 
 
+def test_a_misspelt_provider_type_or_name_in_only_tools_is_found(project):
+    server = plain_server(only_tools=["ecko", "s__write", "desc*"])
+    project.configure(agent={"model": "p/m"}, providers={"p": {"type": "opnai"}}, servers={"s": server})
+    said = project.run("check", code=1).stderr
+    assert "`providers.p.type`: no loaded extension has `opnai`. Did you mean `openai`?" in said
+    assert "`ecko` in `only_tools` matches no tool. Did you mean `echo`?" in said
+    assert "Did you mean `write`?" in said and "desc*" not in said
+
+
 def test_drift_from_the_lock_is_a_fault(project):
     project.write("tools.json", [LOOK | {"description": "Old."}, LOOK | {"name": "dropped"}])
     servers = {"s": plain_server("--tools", "tools.json")}

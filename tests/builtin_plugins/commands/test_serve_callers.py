@@ -183,6 +183,7 @@ def test_one_caller_cannot_take_every_slot(served):
         ({"tokens": {"alice": "written-out"}}, "`serve.tokens.alice` should be a table"),
         ({"tokens": NAMED | {"carol": {"env": "BOB"}}}, "is also the token of `bob`"),
         ({"tokens": {"default": {"env": "BOB"}}}, "needs another name"),
+        ({"tokens": NAMED, "approvers": ["alcie"]}, "names `alcie`, who has no token"),
         ({"oidc": {"issuer": "login", "audience": "triage"}}, "is not HTTPS"),
     ],
 )

@@ -304,6 +304,8 @@ def test_the_lock_has_only_the_tools_in_only_tools(locked, model):
     locked.run("test")
 
     configure("lo*", "extra")
+    stale = locked.run("test", code=1).stdout
+    assert "agent.lock lacks some tools of `s`" in stale and "no longer offered" not in stale
     assert "`extra` of server `s` is new" in on_another_machine("tools", name="two").stderr
     locked.write("agent.local.toml", '[servers.s]\nonly_tools = ["look"]\n')
     locked.run("lock")

@@ -8,7 +8,7 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
 
-from agenthost.builtin_plugins.commands.serve import OIDC, TOKENS
+from agenthost.builtin_plugins.commands.serve import APPROVERS, OIDC, TOKENS
 from agenthost.builtin_plugins.commands.serve.web.errors import unauthorized
 from agenthost.builtin_plugins.commands.serve.web.oidc import Issuer
 from agenthost.hookspecs import Fault, Host, UsageFault
@@ -56,6 +56,12 @@ class Callers:
                 f"--http needs {TOKEN_VARIABLE}, which callers send as a bearer token. {_ADVICE} "
                 "Or name the callers in agent.toml, with `tokens` or `oidc` under [serve]."
             )
+        for name in () if self.issuer else APPROVERS.get(host.config) or ():
+            if name not in self._names.values():
+                raise UsageFault(
+                    f"{host.config.file_of('serve', 'approvers')}: `serve.approvers` names `{name}`, who has no token. "
+                    f"The callers are: {', '.join(self._names.values())}."
+                )
 
     def _add(self, name: str, token: str, where: str) -> None:
         if not re.fullmatch(r"[!-~]+", token):

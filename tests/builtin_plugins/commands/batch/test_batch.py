@@ -48,6 +48,13 @@ def echo(exchange):
     exchange.reply(completion(json.dumps(exchange.body["messages"][-1]["content"].partition("\n")[0])))
 
 
+def test_a_dumb_terminal_gets_no_escape_codes(project, model):
+    project.configure(model.say("Done."))
+    write_rows(project, "a")
+    output = project.at_terminal(*BATCH, env={"TERM": "dumb"}).read()
+    assert "1 of 1 rows" in output and "\x1b" not in output
+
+
 def kill_when(process, condition):
     try:
         wait_until(condition)

@@ -123,7 +123,8 @@ class _Exchange:
                 message = f"{id} · {'allowed' if answer.approve else 'denied'}"
                 self._log.write("decision", message, caller=self._caller, approval=id, allowed=answer.approve)
             elif not (call := await calls.get(id)) or call.decision["allowed"] != answer.approve:
-                raise HttpFault(409, "already_decided", f"{id} was decided otherwise, for good.", "input", NO_RETRY)
+                message = f"{id} already has the opposite answer, and a decision cannot be changed."
+                raise HttpFault(409, "already_decided", message, "input", NO_RETRY)
         successor = await self._service.go_on(record.id, self._caller, asked)
         if successor is None:
             raise HttpFault(409, "not_waiting", "The response was cancelled, or is still running.", "input")
