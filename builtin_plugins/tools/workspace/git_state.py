@@ -12,15 +12,27 @@ MAX_FILES = 20
 SECONDS = 3
 
 
-async def _git(host: Host, settings: dict[str, str], *arguments: str) -> list[str]:
-    """Run git in the workspace with these settings, and split its output at zero bytes. Raises `Fault`."""
+async def _git(host: Host, settings: dict[str, str], *arguments: str) -> Capture:
+    """Run git in the workspace with these settings, and return the start of its output. Raises `Fault`."""
     env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_CONFIG_COUNT": str(len(settings))}
     for at, (key, value) in enumerate(settings.items()):
         env |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
     output, folder = Capture(head=1 << 20), str(host.config.workspace_root)
     if await run_process(["git", *arguments], env=env, cwd=folder, on_output=output.add, timeout=SECONDS) != 0:
         raise Fault("git failed.")
-    return output.text().split("\0")[:-1]
+    return output
+
+
+async def _settings_that_run_nothing(host: Host) -> dict[str, str]:
+    """Return the settings that turn off each program that a repository's config names for `git status` to run.
+
+    Nobody has approved those programs, so this raises `Fault` if one of them could be missed.
+    """
+    keys = await _git(host, {}, "config", "--list", "--name-only", "-z")
+    if keys.dropped or "\ufffd" in keys.text():
+        raise Fault("git's config is too long, or is not UTF-8.")
+    filters = [key for key in keys.text().split("\0") if key.startswith("filter.")]
+    return dict.fromkeys(["core.fsmonitor", *filters], "")
 
 
 async def describe_git(run: Run, host: Host) -> str:
@@ -29,14 +41,12 @@ async def describe_git(run: Run, host: Host) -> str:
     top = repository_folders(root)[0]
     if host.options.stand_in_model or not os.path.exists(top / ".git"):
         return ""
+    options = ("--porcelain", "-z", "--branch", "--no-renames", "--ignore-submodules=all")
     try:
-        # A repository's config can name programs for `git status` to run, which nobody has approved.
-        keys = await _git(host, {}, "config", "--list", "--name-only", "-z")
-        settings = dict.fromkeys(("core.fsmonitor", *(key for key in keys if key.startswith("filter."))), "")
-        options = ("--porcelain", "-z", "--branch", "--no-renames", "--ignore-submodules=all")
-        branch, *entries = await _git(host, settings, "status", *options, ".")
+        status = await _git(host, await _settings_that_run_nothing(host), "status", *options, ".")
     except Fault:
         return ""
+    branch, *entries = status.text().split("\0")[:-1]
     restrictions = await read_restrictions(host, run)
     shown = [entry for entry in entries[: 10 * MAX_FILES] if not restrictions.is_restricted_by_rule(top / entry[3:])]
     names = ((entry[:3], os.path.relpath(top / entry[3:], root).replace(os.sep, "/")) for entry in shown[:MAX_FILES])

@@ -406,3 +406,18 @@ def test_in_a_repository_the_model_gets_the_instructions_above_and_the_state_of_
     assert "Private" not in system and "Not imported" not in system and not (top / "ran").exists()
     assert model.requests[1]["messages"][0]["content"] == system
     assert len(model.seen[0]["raw"]) < 10_000
+
+
+@pytest.mark.parametrize(("name", "padding"), [(b"f\xff", 0), (b"f", 2000)], ids=["not UTF-8", "after a long config"])
+def test_git_runs_no_filter_of_the_repository(project, model, name, padding):
+    project.write("a.txt", "1")
+    (project.dir / ".gitattributes").write_bytes(b"*.txt filter=%s" % name)
+    for arguments in (["init", "-q"], ["add", "a.txt"]):
+        subprocess.run(["git", *arguments], cwd=project.dir, check=True)
+    with (project.dir / ".git/config").open("ab") as config:
+        config.write(b'[other "%s"]\n' % (b"x" * 1000) + b"key = 1\n" * padding)
+        config.write(b'[filter "%s"]\nclean = "touch ran; cat"\n' % name)
+    project.write("a.txt", "2")
+    project.configure(model.say("Done."), workspace=ON)
+    assert project.run("run", "go").stdout == "Done.\n"
+    assert not (project.dir / "ran").exists()
