@@ -38,7 +38,7 @@ READ = Tool(
     {"readOnlyHint": True},
     strict=True,
 )
-_WEB_URL = r"(?i)\s*(https?|ftps?|wss?):"
+_WEB_SCHEMES = ("http:", "https:", "ftp:", "ftps:", "ws:", "wss:")
 _FIXED_HOST = r"\w+://[^/{]+/[^{]*(?=\{)"  # a template up to its first placeholder
 
 
@@ -51,7 +51,7 @@ def _describe(resource: Resource) -> str:
 async def _list_resources(server: Server, call: ToolCall) -> ToolResult:
     async with server.connection() as connection:
         lines = list(map(_describe, await cast(ResourceConnection, connection).list_resources()))
-    words = str(call.arguments.get("query") or "").casefold().split()
+    words = call.arguments.get("query", "").casefold().split()
     found = [line for line in lines if all(word in line.casefold() for word in words)]
     return ToolResult.of(call, "\n".join(found) or f"None was found, of {len(lines)} resources.")
 
@@ -69,6 +69,11 @@ async def _was_linked(uri: str, server: Server, run: Run) -> bool:
     return any(f"[link to resource {uri}]" in result.text for result in given)
 
 
+def _is_web_address(uri: str) -> bool:
+    """Tell whether a server may take the URI for a web address. Parsers of URLs skip spaces and control characters."""
+    return re.sub(r"[\s\x00-\x1f]", "", uri).casefold().startswith(_WEB_SCHEMES)
+
+
 def _is_listed(uri: str, resources: Sequence[Resource]) -> bool:
     """Tell whether the server lists this URI, or a template with a fixed host that the URI starts with."""
     starts = [match[0] for match in (re.match(_FIXED_HOST, resource.uri) for resource in resources) if match]
@@ -83,7 +88,7 @@ async def _read_resource(server: Server, run: Run, call: ToolCall) -> ToolResult
     async with server.connection() as connection:
         source = cast(ResourceConnection, connection)
         # A server may fetch any web address, so one that the model made up could leak data without approval.
-        if re.match(_WEB_URL, uri) and not (
+        if _is_web_address(uri) and not (
             await _was_linked(uri, server, run) or _is_listed(uri, await source.list_resources())
         ):
             raise Fault("The call did not run: the server neither lists nor linked to this web address.")

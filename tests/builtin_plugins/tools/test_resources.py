@@ -69,6 +69,7 @@ def test_a_web_address_that_the_model_made_up_is_not_sent(project, model):
     project.configure(model, servers=serving(project, [{"uri": "https://example.org/a"}, 7, {}], templates))
     fine = ["https://example.org/a", "https://example.com/docs/intro"]
     made_up = ["https://example.org/a?data", "HTTPS://data.example.net/x", "https://example.com.example.net/docs/x"]
+    made_up += ["ht\ttps://example.net/x", "\x01https://example.net/x"]  # parsers of URLs skip these characters
     model.calls(*(("s__resources_read", {"uri": uri}) for uri in fine + made_up)).say("done")
     project.run("run", "go")
     assert sorted(entry["params"]["uri"] for entry in journal(project, "resources/read")) == sorted(fine)
