@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from agenthost.builtin_plugins.middleware.context.window import SUMMARY, Window, WindowState, note, tokens
 from agenthost.builtin_plugins.support.models import text_tokens, tool_tokens
@@ -37,6 +38,15 @@ SUMMARY_TOKENS = (200, 4000)  # the least and the most that a summary is allowed
 NO_LIMIT = 1 << 40
 _SHRUNK_NOTICE = "Older parts of the conversation are left out of the request, to fit the context."
 _ADVICE = "Shorten the prompt, offer fewer tools, or use a model with a larger context."
+
+
+class _Summary(NamedTuple):
+    """The outcome of asking for a summary. With no `window`, there was nothing to summarise, or it failed."""
+
+    text: str = ""
+    window: Window | None = None  # with the summary in place of the old turns
+    usage: Usage = Usage()
+    failure: str = ""
 
 
 class FittingModel(WrapperModel):
@@ -154,10 +164,9 @@ class _Fitter:
         """Summarise old turns, then cut or drop what still does not fit. Return whether anything shrank."""
         from agenthost.builtin_plugins.middleware.context.compaction import shrink_window
 
-        window, usage, failure = await self._try_summary(request, stream, room)
+        summary, window, usage, failure = await self._try_summary(request, stream, room)
         if failure:
             self._window_before_drop = self._window_before_drop or self._state.window
-        summary = _summary_text_in(window) if window else ""
         window = window or self._state.window
         smaller = shrink_window(window, room) if window.size > room else None
         if smaller or failure:
@@ -168,13 +177,12 @@ class _Fitter:
 
     async def _compact_now(self, request: Request, stream: Stream) -> str:
         """Summarise the conversation because the user asked for it, and return the summary."""
-        window, usage, failure = await self._try_summary(request, stream, self._room(request))
+        summary, window, usage, failure = await self._try_summary(request, stream, self._room(request))
         if window is None:
             if usage != Usage():
                 self._host.emit(Compacted(self._request_tokens, self._request_tokens, "", usage))
             cause = failure or "There is nothing new to summarise."
             raise Fault(f"The conversation is left as it was. {cause}")
-        summary = _summary_text_in(window)
         self._use_window(window, request, summary, usage)
         return summary
 
@@ -184,8 +192,8 @@ class _Fitter:
         self._state.save(window, request, self._host.secrets)
         self._host.emit(Compacted(before, self._request_tokens, summary, usage))
 
-    async def _try_summary(self, request: Request, stream: Stream, room: int) -> tuple[Window | None, Usage, str]:
-        """Ask for a summary. Return the new window or None, the tokens spent, and the cause of any failure."""
+    async def _try_summary(self, request: Request, stream: Stream, room: int) -> _Summary:
+        """Ask the model to summarise the old turns, if that is worth a request."""
         from agenthost.builtin_plugins.middleware.context.compaction import Summariser, split_conversation
 
         is_asked, (least, most) = request.compact is not None, SUMMARY_TOKENS
@@ -195,7 +203,7 @@ class _Fitter:
         new = [message for message in split.old if not note(message, SUMMARY) and message not in split.kept_older]
         cannot_fit = tokens(split.prompts[-1:]) > room  # so a summary would be paid for in vain
         if not new or (not is_asked and (tokens(new) < least or cannot_fit)):
-            return None, Usage(), ""
+            return _Summary()
         size = max(least, min(int(room * SUMMARY_SHARE), most))
         capacity = room + self._fixed_tokens  # its requests have no tools, and other instructions
         capacity -= max(0, size - capacity // 8)
@@ -204,12 +212,10 @@ class _Fitter:
         try:
             summary = await summariser.summarise(split.old, split.prompts, request.compact or "", capacity)
         except ProviderFault as fault:
-            return None, summariser.usage, str(fault)
-        return Window(split.with_summary(summary)), summariser.usage, ""
-
-
-def _summary_text_in(window: Window) -> str:
-    return next(str(note(message, SUMMARY)) for message in window.messages if note(message, SUMMARY))
+            return _Summary(usage=summariser.usage, failure=str(fault))
+        if not summary:  # the old turns had no text
+            return _Summary()
+        return _Summary(summary, Window(split.with_summary(summary)), summariser.usage)
 
 
 @hookimpl(wrapper=True)

@@ -10,6 +10,7 @@ from agenthost.hookspecs import (
     Conversation,
     Fault,
     Message,
+    Reasoning,
     RequestFinished,
     Text,
     UsageFault,
@@ -169,3 +170,13 @@ async def test_an_interrupted_summary_goes_on_from_its_last_finished_part(projec
     assert ["line 001" in str(request) for request in worker.summaries].count(True) == 1
     assert "We chose plan B." in str(worker.summaries[2])
     assert all(f"line {number:03}" in str(model.requests) for number in range(50))
+
+
+@pytest.mark.anyio
+async def test_replies_with_no_text_are_nothing_to_summarise(project, model):
+    project.configure(model)
+    conversation = Conversation(messages=[Message("user", (Text("Hi."),)), Message("assistant", (Reasoning("Hm."),))])
+    async with project.open() as host:
+        with pytest.raises(Fault, match="nothing new"):
+            await host.compact(conversation)
+    assert not model.requests
