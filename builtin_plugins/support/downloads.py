@@ -80,7 +80,7 @@ def _netrc_login(url: str) -> tuple[str, str] | None:
 
     Its `default` entry is ignored, since it would be sent to any host that a feed or a redirect names.
     """
-    with suppress(OSError, netrc.NetrcParseError):
+    with suppress(OSError, UnicodeDecodeError, netrc.NetrcParseError):
         entry = netrc.netrc().hosts.get(urlsplit(url).hostname or "")
         if entry and not urlsplit(url).username:
             return entry[0], entry[2] or ""

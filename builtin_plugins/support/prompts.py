@@ -36,9 +36,10 @@ def as_attachment(content: bytes, name: str) -> Text | Media:
 def _find_path(name: str, folder: Path) -> Path | None:
     """Resolve a mentioned name to an existing path, trying it without trailing punctuation too."""
     for each in (name, name.rstrip(".,;:!?)`'\"")):
-        path = os.path.join(folder, os.path.expanduser(each))
-        if each and os.path.exists(path):
-            return Path(os.path.realpath(path))
+        with suppress(ValueError):  # no user can have the name after this `~`
+            path = os.path.join(folder, os.path.expanduser(each))
+            if each and os.path.exists(path):
+                return Path(os.path.realpath(path))
     return None
 
 

@@ -181,6 +181,8 @@ def test_a_login_in_a_url_is_used_once_and_kept_nowhere(project, site):
     done = project.run("add", site.url.replace("//", "//ada:hunter2hunter2@") + "/echo.zip", "--yes")
     assert "hunter2" not in done.stderr + project.config.read_text() + (project.dir / "agent.lock").read_text()
     assert "~/.netrc" in project.run("update", code=1).stderr
+    (project.home / ".netrc").write_bytes(b"# caf\xe9, in Latin-1\n")
+    assert "~/.netrc" in project.run("update", code=1).stderr
     (project.home / ".netrc").write_text("machine 127.0.0.1 login ada password hunter2hunter2\n")
     (project.home / ".netrc").chmod(0o600)
     project.run("update")

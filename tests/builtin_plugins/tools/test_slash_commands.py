@@ -264,3 +264,8 @@ def test_an_extension_that_is_off_finds_no_skills_and_leaves_the_others(project,
     configure(project, model, {"commands/fix.md": "Fix it."}, **tables)
     assert sorted(item["name"] for item in project.json("commands")) == names
     assert sent(project, model, "/fix") == "Fix it."
+
+
+def test_a_mention_that_no_system_could_open_is_only_text(project, model):
+    configure(project, model, {"commands/fix.md": "Ask @~a\0b about it."})
+    assert "about it" in sent(project, model, "/fix")
