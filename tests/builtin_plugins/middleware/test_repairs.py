@@ -364,7 +364,7 @@ async def test_an_answer_that_ends_with_a_call_in_any_notation_is_no_quiet_succe
     call = '{"name": "shell__run", "arguments": {"command": "ls"}}'
     calls = [
         f"I will look.\n{call}",
-        f"<tools>{call}</tools>",
+        f"I will look.\n<tools>{call}</tools>",
         f'{{"tool_calls": [{{"function": {call}}}]}}',
         '```tool_code\nshell__run(command="ls")\n```',
         f"<tool_call>{call}</tool_call> I have listed them.",
