@@ -87,9 +87,10 @@ if sys.platform == "win32":
 else:
     # Shell functions for the watchdog. `family` lists the processes whose environment matches $mark. `living` tests
     # whether any of them, or of the child's process group, is left. It ignores zombies, which a container may not reap.
+    # `family` always runs in a subshell, so its `exec` only saves a process.
     if sys.platform == "linux":
         _SEARCHES = """
-            family() { grep -lsa -e "$mark" /proc/[0-9]*/environ; }
+            family() { exec grep -lsa -e "$mark" /proc/[0-9]*/environ; }
             living() { grep -qsa -e "$mark" -e ") [^Z] [0-9]* ${child#-} " /proc/[0-9]*/environ /proc/[0-9]*/stat; }
         """
     else:
