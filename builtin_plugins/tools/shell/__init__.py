@@ -7,13 +7,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.builtin_plugins.support.runs import end_conversation, parent_of
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS, longest_timeout
 from agenthost.hookspecs import Handler, Host, Preview, Run, Setting, Tool, ToolCall, hookimpl
-from agenthost.host import ungrouped
 
 _ARGUMENTS = {
     "command": {"type": "string", "description": "A command line, or a script of several lines."},
@@ -101,15 +100,13 @@ def preview_call(call: ToolCall, host: Host) -> Preview | None:
 @hookimpl
 @asynccontextmanager
 async def lifespan(host: Host) -> AsyncIterator[None]:
-    with ungrouped():
-        async with anyio.create_task_group() as tasks:
-            host.shared(_Background).tasks = tasks
-            yield
-            tasks.cancel_scope.cancel()
+    async with in_background() as tasks:
+        host.shared(_Background).tasks = tasks
+        yield
 
 
 @asynccontextmanager
-async def _as_whole_conversation(run: Run, host: Host) -> AsyncIterator[None]:
+async def _ending_with_run(run: Run, host: Host) -> AsyncIterator[None]:
     try:
         yield
     finally:
@@ -119,7 +116,7 @@ async def _as_whole_conversation(run: Run, host: Host) -> AsyncIterator[None]:
 @hookimpl
 def around_run(run: Run, host: Host) -> AbstractAsyncContextManager[None] | None:
     """End a sub-agent's background commands when it has answered."""
-    return _as_whole_conversation(run, host) if parent_of(run.conversation.id) is not None else None
+    return _ending_with_run(run, host) if parent_of(run.conversation.id) is not None else None
 
 
 @hookimpl
@@ -128,9 +125,6 @@ def route_call(tool: Tool, run: Run, host: Host) -> Handler | None:
         return None
     from agenthost.builtin_plugins.tools.shell import calls
 
-    handlers: dict[str, Any] = {
-        RUN.name: functools.partial(calls.run_command, host.shared(_Background).tasks),
-        OUTPUT.name: calls.read_output,
-        STOP.name: calls.stop_command,
-    }
-    return functools.partial(handlers[tool.name], host, run)
+    if tool.name == RUN.name:
+        return functools.partial(calls.run_command, host.shared(_Background).tasks, host, run)
+    return functools.partial(calls.read_output if tool.name == OUTPUT.name else calls.stop_command, run)

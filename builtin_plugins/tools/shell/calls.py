@@ -7,10 +7,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.builtin_plugins.support.runs import Ending, ending_of, start_detached
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.builtin_plugins.tools.shell.command import LONG_CHARACTERS, Job, make_program
 from agenthost.builtin_plugins.tools.shell.settings import SETTINGS, longest_timeout
 from agenthost.hookspecs import CallOutput, Fault, Host, Run, Text, ToolCall, ToolResult
-from agenthost.host import explain, root_cause, ungrouped
+from agenthost.host import explain
 
 MAX_IN_BACKGROUND = 16  # for each conversation
 START_SECONDS, WAIT_SECONDS = 2, 5  # how long starting a background command, and reading from it, wait for output
@@ -46,11 +47,8 @@ def _result(call: ToolCall, text: str, *notes: str, is_error: bool) -> ToolResul
 
 async def _run_in_foreground(host: Host, run: Run, call: ToolCall, job: Job) -> ToolResult:
     try:
-        with ungrouped():
-            async with anyio.create_task_group() as reporter:
-                reporter.start_soon(_report_progress, host, call, job)
-                await job.run()
-                reporter.cancel_scope.cancel()
+        async with in_background(functools.partial(_report_progress, host, call, job)):
+            await job.run()
     except anyio.get_cancelled_exc_class() as cancellation:
         if text := job.take_output():
             cancellation.add_note(text)  # the kernel puts it into the call's result
@@ -72,17 +70,15 @@ async def _run_in_background(host: Host, job: Job, ending: Ending) -> None:
 
     try:
         with host.trust.watch_call():  # like a call, it could change the agent's rules
-            async with anyio.create_task_group() as watcher:
-                watcher.start_soon(stop_at_end)
+            async with in_background(stop_at_end):
                 await job.run()
-                watcher.cancel_scope.cancel()
     except Exception as error:
-        job.outcome = f"failed: {explain(root_cause(error)).rstrip('.')}"
+        job.outcome = f"failed: {explain(error).rstrip('.')}"
     finally:
         job.ended.set()
 
 
-async def _news(call: ToolCall, id: str, job: Job, seconds: float) -> ToolResult:
+async def _new_output(call: ToolCall, id: str, job: Job, seconds: float) -> ToolResult:
     """Return a background command's new output and its state. Wait up to `seconds` for there to be some."""
     with anyio.move_on_after(seconds):
         while not job.ended.is_set():
@@ -115,7 +111,7 @@ async def run_command(tasks: TaskGroup, host: Host, run: Run, call: ToolCall) ->
     id = str(len(jobs) + 1)
     jobs[id] = Job(host, program, timeout, "timeout")
     start_detached(tasks, functools.partial(_run_in_background, host, jobs[id], ending_of(host, run.conversation)))
-    return await _news(call, id, jobs[id], START_SECONDS)
+    return await _new_output(call, id, jobs[id], START_SECONDS)
 
 
 def _find(run: Run, id: str) -> Job:
@@ -126,14 +122,14 @@ def _find(run: Run, id: str) -> Job:
     return jobs[id]
 
 
-async def read_output(host: Host, run: Run, call: ToolCall) -> ToolResult:
+async def read_output(run: Run, call: ToolCall) -> ToolResult:
     """Run a call of shell__output."""
-    return await _news(call, call.arguments["id"], _find(run, call.arguments["id"]), WAIT_SECONDS)
+    return await _new_output(call, call.arguments["id"], _find(run, call.arguments["id"]), WAIT_SECONDS)
 
 
-async def stop_command(host: Host, run: Run, call: ToolCall) -> ToolResult:
+async def stop_command(run: Run, call: ToolCall) -> ToolResult:
     """Run a call of shell__stop, which returns once the command and all that it started have ended."""
     job = _find(run, call.arguments["id"])
     job.scope.cancel()
     await job.ended.wait()
-    return await _news(call, call.arguments["id"], job, 0)
+    return await _new_output(call, call.arguments["id"], job, 0)

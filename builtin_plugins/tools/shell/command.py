@@ -108,8 +108,9 @@ async def make_program(host: Host, run: Run, arguments: Json) -> Program:
 class Job:
     """One command, with its output. It holds no run, since it may outlive the call that started it."""
 
-    def __init__(self, host: Host, program: Program, timeout: float | None, limit: str) -> None:
-        self._host, self._program, self._timeout, self._limit = host, program, timeout, limit
+    def __init__(self, host: Host, program: Program, timeout: float | None, timeout_name: str) -> None:
+        """`timeout_name` is the argument or the setting that gave the timeout, for the message when it is reached."""
+        self._host, self._program, self._timeout, self._timeout_name = host, program, timeout, timeout_name
         self.output, self.errors = Output(), Output()
         self.scope, self.ended = anyio.CancelScope(), anyio.Event()
         self._confined: Confined | None = None
@@ -129,7 +130,7 @@ class Job:
                     on_errors=self.errors.add,
                     timeout=self._timeout,
                 )
-            timed_out = f"was ended at its `{self._limit}` of {self._timeout or 0:g} s"
+            timed_out = f"was ended at its `{self._timeout_name}` of {self._timeout or 0:g} s"
             self.outcome = timed_out if self.status is None else describe_exit(self.status)
 
     async def explain_refusals(self, output: str) -> list[str]:
