@@ -3,7 +3,8 @@
 from agenthost.hookspecs import Json, Tool, ToolKind
 
 
-def _tool(name: ToolKind, description: str, required: Json, optional: Json, *, writes: bool = False) -> Tool:
+def _tool(name: ToolKind, description: str, required: Json, optional: Json) -> Tool:
+    writes = name in ("write", "edit")
     schema = {"type": "object", "properties": required | optional, "required": list(required)}
     annotations = {"readOnlyHint": not writes, "destructiveHint": writes, "openWorldHint": False}
     return Tool(
@@ -38,14 +39,12 @@ WRITE = _tool(
     "Create a file, or replace the whole of one that you have read. To change a part, use workspace__edit.",
     {"path": _PATH, "content": _string()},
     {},
-    writes=True,
 )
 EDIT = _tool(
     "edit",
     "Replace text in a file. `old` must occur exactly once, with the same indentation and without line numbers.",
     {"path": _PATH, "old": _string(), "new": _string()},
     {"replace_all": {"type": "boolean", "description": "Replace `old` wherever it occurs, as for a rename."}},
-    writes=True,
 )
 GLOB = _tool(
     "glob",

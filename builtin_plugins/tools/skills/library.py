@@ -127,7 +127,7 @@ class Library:
         if files:
             header += f" Read its files with {READ.name}, and run its scripts by their full paths:\n{files}"
         instructions = read_instructions(self._host, skill)
-        arguments = str(call.arguments.get("arguments") or "")
+        arguments = call.arguments.get("arguments", "")
         placeholders = Placeholders(self._host, skill, instructions.text, arguments, instructions.argument_names)
         unplaced = f"\n\nARGUMENTS: {arguments}" if arguments and not placeholders.takes_arguments else ""
         return ToolResult.of(call, f"{header}\n\n{placeholders.fill(instructions.text)}{unplaced}")

@@ -46,11 +46,5 @@ def add_hookspecs() -> object:
 
 @hookimpl
 def add_commands() -> list[Command]:
-    return [
-        Command(
-            "commands",
-            "List the commands and skills that /NAME invokes.",
-            f"{__name__}.listing:commands",
-            Command.INSPECT,
-        )
-    ]
+    summary = "List the commands and skills that /NAME invokes."
+    return [Command("commands", summary, f"{__name__}.listing:commands", Command.INSPECT)]

@@ -14,7 +14,7 @@ NOBODY = "Nobody is there to answer. Go on with the most reasonable assumption a
 async def ask(run: Run, host: Host, call: ToolCall) -> ToolResult:
     """Ask the person the model's question, and return the answer, or a note that nobody is there."""
     arguments = host.secrets.mask(call.arguments)
-    text, options = arguments["question"].strip(), [str(option) for option in arguments.get("options", ())]
+    text, options = arguments["question"].strip(), arguments.get("options", [])
     if not 0 < len(text) <= MAX_CHARACTERS or len(options) > MAX_OPTIONS:
         raise Fault(f"Give a `question` of at most {MAX_CHARACTERS} characters, and at most {MAX_OPTIONS} `options`.")
     if run.person is None:

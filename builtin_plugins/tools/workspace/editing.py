@@ -27,6 +27,15 @@ class Change:
     was_stale: bool = False  # whether something else had changed the file since the caller read or wrote it
 
 
+def _commonest_ending(text: str) -> str:
+    return "\r\n" if "\r\n" in text and text.count("\r\n") * 2 >= text.count("\n") else "\n"
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise Fault(f"{name} would be larger than {MAX_BYTES >> 20} MiB. Split it.")
+
+
 def _line_endings(old: str, lines: list[str], usual: str) -> Iterator[str]:
     """Yield an ending for each of the lines that replace the text `old`.
 
@@ -52,10 +61,10 @@ def _splice(text: str, start: int, end: int, new: str) -> str:
     """Replace a part of a file's text. `new` gets the file's line endings, since a read does not show them."""
     if "\n" in text and not ("\r\n" in text and "\r\n" in new):
         endings = set(re.findall("\r?\n", text[start : text.find("\n", max(start, end - 1)) + 1]))
-        commonest = "\r\n" if text.count("\r\n") * 2 >= text.count("\n") else "\n"
-        usual = endings.pop() if len(endings) == 1 else commonest
+        usual = endings.pop() if len(endings) == 1 else _commonest_ending(text)
         *lines, last = re.split("\r?\n", new)
-        new = "".join(map(str.__add__, lines, _line_endings(text[start:end], lines, usual))) + last
+        pairs = zip(lines, _line_endings(text[start:end], lines, usual), strict=True)
+        new = "".join(line + ending for line, ending in pairs) + last
     return text[:start] + new + text[end:]
 
 
@@ -69,7 +78,7 @@ def _original_index(text: str, plain: str, index: int) -> int:
 def _replace_every(file: TextFile, old: str, new: str) -> str:
     """Return the file's text with each `old` replaced by `new`, which gets the line endings of its own place."""
     text, pieces, done = file.text, [], 0
-    usual = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+    usual = _commonest_ending(text)
     for match in re.finditer(re.escape(old).replace("\\\n", r"\r?\n"), file.display_text):
         ending = "\r\n" if "\r\n" in match[0] else "\n" if "\n" in match[0] else usual
         pieces += [text[done : match.start()], re.sub("\r?\n", ending, new)]
@@ -94,8 +103,7 @@ def _replace(file: TextFile, old: str, new: str, name: str, everywhere: bool) ->
         raise Fault(f"`old` was not found in {name}. {hint}")
     second = plain.find(old, index + 1)
     if second >= 0 and everywhere:
-        if plain.count(old) * (len(new) - len(old)) > MAX_BYTES:
-            raise Fault(f"{name} would be larger than {MAX_BYTES >> 20} MiB. Split it.")
+        _check_size(name, plain.count(old) * (len(new) - len(old)))  # before that much is built
         return _replace_every(file, old, new)
     if second >= 0:
         rows = " and ".join(str(plain.count("\n", 0, each) + 1) for each in (index, second))
@@ -157,6 +165,5 @@ def plan_change(call: ToolCall, run: Run, host: Host) -> Change:
     else:
         text = _replace(file, arguments["old"], new, name, arguments.get("replace_all", False))
     after = file.encode(text, name)
-    if len(after) > MAX_BYTES:
-        raise Fault(f"{name} would be larger than {MAX_BYTES >> 20} MiB. Split it.")
+    _check_size(name, len(after))
     return Change(path, name, before, after, not unseen, is_stale)

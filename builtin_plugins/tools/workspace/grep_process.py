@@ -1,6 +1,7 @@
 """Searches files for a regular expression, as a separate process that workspace__grep starts.
 
-It reads one JSON request, and prints a line of JSON for each file that matches: its name, and its numbered lines.
+It reads one JSON request, and prints a line of JSON for each file that matches: its name, and its lines. Each line
+is its number, its text, and whether it matches or is only context.
 
 The engine is Rust's `regex`, which ripgrep uses too and which comes with pydantic. It never backtracks, but a large
 pattern on a long line can still take minutes, and a match cannot be interrupted. A process can be ended at a deadline.
@@ -20,6 +21,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 BLOCK_BYTES = 1 << 20
 LINE_CHARACTERS = 8000  # far more than is shown, so that a secret at the end of what is shown is whole and gets masked
 Matcher = Callable[[str], bool]
+Line = tuple[int, str, bool]
 
 
 def _blocks(name: str) -> Iterator[str]:
@@ -34,8 +36,8 @@ def _blocks(name: str) -> Iterator[str]:
             data = file.read(BLOCK_BYTES)
 
 
-def _matching_lines(name: str, matches: Matcher, may_match: Matcher, skip_binary: bool) -> Iterator[tuple[int, str]]:
-    """Yield the number and the text of each line that matches. `may_match` rules out whole blocks first."""
+def _matching_lines(name: str, matches: Matcher, may_match: Matcher, skip_binary: bool) -> Iterator[Line]:
+    """Yield each line that matches. `may_match` rules out whole blocks first."""
     first, previous = 1, ""
     for block in _blocks(name):
         if skip_binary and "\0" in block:
@@ -44,16 +46,16 @@ def _matching_lines(name: str, matches: Matcher, may_match: Matcher, skip_binary
         if may_match(block):
             for number, line in enumerate(block.removesuffix("\n").split("\n"), first):
                 if matches(line.removesuffix("\r")):
-                    yield number, line.removesuffix("\r")[:LINE_CHARACTERS]
+                    yield number, line.removesuffix("\r")[:LINE_CHARACTERS], True
 
 
-def _with_context(name: str, numbers: set[int], count: int) -> Iterator[tuple[int, str]]:
-    """Yield the lines with these numbers, and `count` lines around each. Those around get a negative number."""
+def _with_context(name: str, numbers: set[int], count: int) -> Iterator[Line]:
+    """Yield the lines with these numbers, and `count` lines around each."""
     wanted = {near for number in numbers for near in range(number - count, number + count + 1)}
     lines = (line for block in _blocks(name) for line in block.removesuffix("\n").split("\n"))
     for number, line in enumerate(itertools.islice(lines, max(wanted)), 1):
         if number in wanted:
-            yield number if number in numbers else -number, line.removesuffix("\r")[:LINE_CHARACTERS]
+            yield number, line.removesuffix("\r")[:LINE_CHARACTERS], number in numbers
 
 
 def main() -> None:
@@ -70,7 +72,7 @@ def main() -> None:
         found = _matching_lines(name, matches, may_match, request["skip_binary"])
         lines = list(itertools.islice(found, request["max_lines"]))
         if lines and request["context"]:
-            found = _with_context(name, {number for number, _ in lines}, request["context"])
+            found = _with_context(name, {number for number, _, _ in lines}, request["context"])
             lines = list(itertools.islice(found, request["max_lines"]))
         if lines:
             print(json.dumps([name, lines]), flush=True)

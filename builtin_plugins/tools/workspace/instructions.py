@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from agenthost.builtin_plugins.support.files import may_hold_credentials, repository_folders, workspace_path
 from agenthost.builtin_plugins.tools._restrictions import Restrictions, read_restrictions
@@ -65,12 +66,13 @@ class _InstructionReader:
             self._run.warn(f"a file of the project's instructions was left out: {fault}")
             return
         yield f"The project's instructions, from {name}:\n\n{text}"
-        for target in _IMPORT.findall(_CODE.sub("", text)) if depth < MAX_IMPORT_DEPTH else ():
+        if depth == MAX_IMPORT_DEPTH:
+            return
+        boundary = self._root if path.is_relative_to(self._root) else boundary
+        for target in _IMPORT.findall(_CODE.sub("", text)):
             imported = path.parent / os.path.expanduser(target.rstrip(".,;:)"))
             if os.path.isfile(imported):  # otherwise the `@` starts a user name or a package name
-                yield from self.sections(
-                    imported, self._root if path.is_relative_to(self._root) else boundary, depth + 1
-                )
+                yield from self.sections(imported, boundary, depth + 1)
 
 
 def _has_text(file: Path) -> bool:
@@ -83,36 +85,48 @@ def main_file(folder: Path) -> Path:
     return next(filter(_has_text, files), files[0])
 
 
+class _Found(NamedTuple):
+    """A file of instructions, as `find_instructions` names it."""
+
+    folder: Path
+    file: Path
+    globs: Sequence[str]
+
+
 class _FoundFiles:
     """The files that `find_instructions` named when one conversation first asked."""
 
-    files: list[tuple[Path, Path, Sequence[str]]] | None = None
+    files: list[_Found] | None = None
 
-    def of(self, host: Host) -> list[tuple[Path, Path, Sequence[str]]]:
+    def of(self, host: Host) -> list[_Found]:
         if self.files is None:
-            found = chain(*reversed(host.hook.find_instructions(host=host)))
-            self.files = [each for each in found if _has_text(each[1])]
+            named = (_Found(*each) for each in chain(*reversed(host.hook.find_instructions(host=host))))
+            self.files = [found for found in named if _has_text(found.file)]
         return self.files
 
 
 async def project_instructions(run: Run, host: Host) -> list[str]:
     """Return the instructions that always apply, as sections of the system prompt, from the outermost folder on."""
     root, reader = host.config.workspace_root, _InstructionReader(run, host, await read_restrictions(host, run))
-    files = [(folder, file) for folder, file, globs in run.state(_FoundFiles).of(host) if not globs]
-    files += [(root, file) for file in [main_file(root)] if _has_text(file)]
-    files.sort(key=lambda each: (len(each[0].parts), each[1] != main_file(each[0])))
-    return [section for _, file in files for section in reader.sections(file)]
+    always = [found for found in run.state(_FoundFiles).of(host) if not found.globs]
+    if _has_text(main_file(root)):
+        always.append(_Found(root, main_file(root), ()))
+    always.sort(key=lambda found: (len(found.folder.parts), found.file != main_file(found.folder)))
+    return [section for found in always for section in reader.sections(found.file)]
 
 
 async def with_rules(handler: Handler, tool: Tool, run: Run, host: Host, call: ToolCall) -> ToolResult:
     """Make a call of a file tool, and add the instructions that are for such files, once in a conversation."""
     result = await handler(call)
-    waiting = run.state(_FoundFiles).of(host) if run.conversation.id and not result.is_error else []
-    for folder, file, globs in [each for each in waiting if each[2]]:
+    if result.is_error or not run.conversation.id:
+        return result
+    root, waiting = host.config.workspace_root, run.state(_FoundFiles).of(host)
+    for found in [found for found in waiting if found.globs]:
         with suppress(Fault):  # a glob that cannot be used matches nothing
-            name = workspace_path(host.config.workspace_root, call.arguments.get(tool.subject)).relative_to(folder)
-            if any(matcher(glob)(name.as_posix()) for glob in globs) and (folder, file, globs) in waiting:
-                waiting.remove((folder, file, globs))
-                sections = _InstructionReader(run, host, await read_restrictions(host, run)).sections(file)
+            name = workspace_path(root, call.arguments.get(tool.subject)).relative_to(found.folder).as_posix()
+            # Another call may have taken it meanwhile.
+            if found in waiting and any(matcher(glob)(name) for glob in found.globs):
+                waiting.remove(found)
+                sections = _InstructionReader(run, host, await read_restrictions(host, run)).sections(found.file)
                 result = replace(result, parts=(*result.parts, *map(Text, sections)))
     return result

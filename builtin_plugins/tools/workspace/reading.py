@@ -79,8 +79,10 @@ def instruction_reminders(run: Run, root: Path, name: str) -> list[Text]:
     Each is mentioned once in a conversation, the outermost first. The model reads it with a call of its own, so that
     rules and hooks apply.
     """
+    if not run.conversation.id:
+        return []
     mentioned, found = run.state(_MentionedFiles), []
-    for folder in reversed(PurePosixPath(name).parents[:-1]) if run.conversation.id else ():
+    for folder in reversed(PurePosixPath(name).parents[:-1]):
         file = next((f"{folder}/{each}" for each in INSTRUCTION_FILES if os.path.isfile(root / folder / each)), None)
         if file and file not in {name, *mentioned, *seen_files(run).versions}:
             mentioned.add(file)

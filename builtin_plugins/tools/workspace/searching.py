@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
@@ -28,6 +29,15 @@ MAX_PATTERN = 10_000
 LINE_CHARACTERS = 300
 SECONDS = 30
 _MAX_REPORT_BYTES = 32 << 20  # more than the lines of one file can take, as JSON
+
+
+class _Line(NamedTuple):
+    """A line that grep found."""
+
+    file: str
+    number: int
+    text: str
+    is_match: bool  # or else it is context
 
 
 @contextmanager
@@ -80,11 +90,11 @@ async def glob(run: Run, host: Host, call: ToolCall) -> ToolResult:
     return _limited_result(call, names, MAX_FILES, "No file matches.")
 
 
-async def _search(root: Path, request: Json, is_shown: Callable[[str], bool], limit: int) -> list[tuple[str, int, str]]:
-    """Run grep_process.py until it has found more than `limit` lines. Return each line's file, number and text."""
+async def _search(root: Path, request: Json, is_shown: Callable[[str], bool], limit: int) -> list[_Line]:
+    """Run grep_process.py until it has found more than `limit` lines in files that may be shown."""
     command = [sys.executable, "-S", "-P", str(Path(__file__).with_name("grep_process.py"))]
     env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}  # the host's packages, not the project's
-    found: list[tuple[str, int, str]] = []
+    found: list[_Line] = []
     async with spawn(command, env=env, cwd=str(root)) as process:
         assert process.stdin and process.stdout and process.stderr
         with suppress(anyio.BrokenResourceError):  # the process failed to start. Its error is reported below
@@ -95,7 +105,7 @@ async def _search(root: Path, request: Json, is_shown: Callable[[str], bool], li
             while len(found) <= limit:
                 file, lines = json.loads(await reports.receive_until(b"\n", _MAX_REPORT_BYTES))
                 if is_shown(file):
-                    found += [(file, number, text) for number, text in lines]
+                    found += [_Line(file, *line) for line in lines]
             with suppress(ProcessLookupError):
                 process.kill()
             return found
@@ -106,14 +116,14 @@ async def _search(root: Path, request: Json, is_shown: Callable[[str], bool], li
     return found
 
 
-def _format_lines(found: Iterable[tuple[str, int, str]], has_context: bool, host: Host) -> Iterator[str]:
+def _format_lines(found: Iterable[_Line], has_context: bool, host: Host) -> Iterator[str]:
     """Write lines as grep does: FILE:NUMBER:TEXT for a match, FILE-NUMBER-TEXT beside one, and `--` between groups."""
     previous = None
-    for file, number, text in found:
-        if has_context and previous not in (None, (file, abs(number) - 1)):
+    for file, number, text, is_match in found:
+        if has_context and previous not in (None, (file, number - 1)):
             yield "--"
-        previous, sign = (file, abs(number)), ":" if number > 0 else "-"
-        yield sign.join((escape_invisible(file), str(abs(number)), truncate_line(text, LINE_CHARACTERS, host.secrets)))
+        previous, sign = (file, number), ":" if is_match else "-"
+        yield sign.join((escape_invisible(file), str(number), truncate_line(text, LINE_CHARACTERS, host.secrets)))
 
 
 async def grep(run: Run, host: Host, call: ToolCall) -> ToolResult:
@@ -145,7 +155,6 @@ async def grep(run: Run, host: Host, call: ToolCall) -> ToolResult:
         found = await _search(root, request, lambda file: file == name or not restrictions.hides(root / file), limit)
     hint = " A pattern matches within one line only." if "\n" in arguments["pattern"].replace("\\n", "\n") else ""
     if files_only:
-        return _limited_result(
-            call, (escape_invisible(file) for file, _, _ in found), limit, f"No file has a match.{hint}"
-        )
+        names = (escape_invisible(line.file) for line in found)
+        return _limited_result(call, names, limit, f"No file has a match.{hint}")
     return _limited_result(call, _format_lines(found, bool(context), host), limit, f"No line matches.{hint}")
