@@ -6,7 +6,7 @@ Each conversation has a file, which is locked so that only one process writes to
 import json
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -141,23 +141,22 @@ class FileStore(ConversationStore):
                 found.append((path.stat().st_mtime_ns, path.name, path))
         return [path for *_, path in sorted(found, reverse=True)]
 
-    def summaries(self, paths: Iterable[Path]) -> Iterator[tuple[StoredConversation, str]]:
-        """Yield each file's summary and its project's folder. An unreadable file is skipped with a warning."""
-        for path in paths:
-            try:
-                lines = records.read(path)
-                header = next(lines, {})
-                first = next((record["message"] for record in lines if "message" in record), Message("user", ()))
-                updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
-            except (Fault, OSError) as error:
-                self._host.warn(explain(error))
-                continue
-            prompt = (first.notes or {}).get("command") or first.text  # as it was typed, and not what it became
-            title = one_line(prompt.strip().partition("\n")[0], 60)
-            yield StoredConversation(id_of(path), updated, title), header.get("project", "")
+    def summary(self, path: Path) -> tuple[StoredConversation, str] | None:
+        """Return a file's summary and its project's folder. An unreadable file gives a warning, and None."""
+        try:
+            lines = records.read(path)
+            header = next(lines, {})
+            first = next((record["message"] for record in lines if "message" in record), Message("user", ()))
+            updated = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+        except (Fault, OSError) as error:
+            self._host.warn(explain(error))
+            return None
+        prompt = (first.notes or {}).get("command") or first.text  # as it was typed, and not what it became
+        title = one_line(prompt.strip().partition("\n")[0], 60)
+        return StoredConversation(id_of(path), updated, title), header.get("project", "")
 
     def recent(self) -> list[StoredConversation]:
-        return [each for each, _ in self.summaries(self.paths()[:MAX_OFFERED])]
+        return [stored for stored, _ in filter(None, map(self.summary, self.paths()[:MAX_OFFERED]))]
 
     def find(self, id: str) -> Path:
         """Return the file of a conversation in any project. Raises `UsageFault` if there is none."""

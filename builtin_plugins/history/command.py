@@ -51,12 +51,13 @@ def _cells(summary: Json) -> Json:
 
 
 def _print_conversations(store: FileStore, every_project: bool, as_json: bool) -> None:
-    found = [
-        {"id": each.id, "updated": each.updated.isoformat(timespec="seconds"), "project": project, "title": each.title}
-        | records.usage_fields(records.total_usage(path))
-        for path in store.paths(every_project=every_project)
-        for each, project in store.summaries([path])
-    ]
+    found = []
+    for path in store.paths(every_project=every_project):
+        if summary := store.summary(path):
+            stored, project = summary
+            updated = stored.updated.isoformat(timespec="seconds")
+            usage = records.usage_fields(records.total_usage(path))
+            found.append({"id": stored.id, "updated": updated, "project": project, "title": stored.title, **usage})
     if as_json:
         return echo_json(found)
     keys = ["id", "updated", "tokens", "cost", *(["project"] if every_project else []), "title"]

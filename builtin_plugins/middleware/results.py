@@ -62,7 +62,7 @@ class _ResultPages:
 
     def __init__(self) -> None:
         self._limit = MAX_CHARACTERS
-        self._whole: dict[str, ToolResult] = {}
+        self._whole: dict[str, str] = {}  # the text of each result that was cut, by its id
         self._cursor = MessageCursor()
         self.messages: list[Message] = []  # with their results cut
         self.any_cut = False
@@ -91,40 +91,36 @@ class _ResultPages:
             self._tools = tools, (*tools, READ)
         return self._tools[1]
 
-    def _page(self, name: str, text: str, start: int, reserved: int = 0) -> str:
+    def _page(self, id: str, text: str, start: int, reserved: int = 0) -> str:
         """Return the page of a result from offset `start`, with a note on how to read on if there is more."""
         end = start + self._limit - reserved - _NOTE_CHARACTERS
         if end >= len(text):
             return text[start:]
         return (
             f"{text[start:end]}\n[Cut: this is characters {start} to {end} of {len(text)}. "
-            f'To read on, call results__read with {{"id": "{name}", "offset": {end}}}.]'
+            f'To read on, call results__read with {{"id": "{id}", "offset": {end}}}.]'
         )
 
     def _cut(self, part: Part) -> Part:
         """Cut a long result to its first page, or to its start and its end. Return any other part unchanged."""
-        text = part.text if isinstance(part, ToolResult) else ""
-        if not isinstance(part, ToolResult) or len(text) <= self._limit:
+        if not isinstance(part, ToolResult) or len(text := part.text) <= self._limit:
             return part
-        name = _result_id(text)
-        self._whole[name] = part
+        id = _result_id(text)
+        self._whole[id] = text
         media = (item for item in part.parts if not isinstance(item, Text))
         # A failure's cause usually comes last, and so do an exit status and the notes that hooks add.
         shows_end = part.is_error or sum(isinstance(item, Text) for item in part.parts) > 1
         ending = f"\n[It ends with:]\n{text[-self._limit // 3 :]}" if shows_end else ""
-        return replace(part, parts=(Text(self._page(name, text, 0, len(ending)) + ending), *media), structured=None)
+        return replace(part, parts=(Text(self._page(id, text, 0, len(ending)) + ending), *media), structured=None)
 
     async def read(self, run: Run, call: ToolCall) -> ToolResult:
         """Run results__read, which returns a further page of a result."""
-        name = str(call.arguments.get("id"))
-        offset, wanted = int(call.arguments.get("offset", 0)), call.arguments.get("find")
-        if name not in self._whole:  # a resumed run may begin with this call, before any request
-            for part in (part for message in run.conversation.messages for part in message.parts):
-                if isinstance(part, ToolResult) and _result_id(part.text) == name:
-                    self._whole[name] = part
-        if name not in self._whole:
-            raise Fault(f"No result has the id `{name}`. Use the id from the note at the end of a cut result.")
-        text = self._whole[name].text
+        id, offset, wanted = call.arguments["id"], int(call.arguments.get("offset", 0)), call.arguments.get("find")
+        # A resumed run may begin with this call, before any request.
+        stored = (part.text for it in run.conversation.messages for part in it.parts if isinstance(part, ToolResult))
+        text = self._whole.get(id) or next((text for text in stored if _result_id(text) == id), None)
+        if text is None:
+            raise Fault(f"No result has the id `{id}`. Use the id from the note at the end of a cut result.")
         if not 0 <= offset < len(text):
             raise Fault(f"`offset` should be a whole number from 0 to {len(text) - 1}.")
         if wanted:
@@ -132,7 +128,7 @@ class _ResultPages:
             if found < 0:
                 raise Fault(f"That text does not occur from offset {offset} on.")
             offset = max(offset, found - _NOTE_CHARACTERS)
-        return ToolResult.of(call, self._page(name, text, offset))
+        return ToolResult.of(call, self._page(id, text, offset))
 
 
 class _CuttingModel(WrapperModel):

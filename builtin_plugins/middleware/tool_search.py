@@ -194,7 +194,9 @@ class GrowingPrompt:
         self._cursor = MessageCursor()
         self._restart()
         self._cache_key: object = None  # the inputs of the next three attributes
-        self._own, self._instructions, self._opening_digest = "", list[str](), ""
+        self._agent_instructions = ""
+        self._tool_instructions: list[str] = []
+        self._opening_digest = ""
         self._offered: Sequence[Tool] = ()
         self._offered_names: set[str] = set()
         self._last: Message | None = None  # the latest message that was extended
@@ -203,7 +205,7 @@ class GrowingPrompt:
 
     def _restart(self) -> None:
         """Forget all that was read from the conversation, so that it can be read again from its start."""
-        self._searches: set[str] = set()
+        self._searches: set[str] = set()  # the ids of the calls of tools__search
         self._used: dict[str, str] = {}  # tools found or called, the most recent last, with the id of the search
         self._just_found: list[str] = []  # since the model's last reply
         self._begin(Addition())
@@ -249,15 +251,22 @@ class GrowingPrompt:
                 self._wrapped[at] = wrap_calls(message, addition.wrapped)
             if message.role == "assistant":
                 self._just_found = []
-            for part in message.parts:
-                if isinstance(part, ToolCall):
-                    (self._searches.add if part.name == SEARCH.name else self._searches.discard)(part.id)
-                    self._mark_used(part.name, "")
-                elif isinstance(part, ToolResult) and part.call_id in self._searches and not part.is_error:
-                    names = [line.partition(":")[0] for line in part.text.splitlines()]
-                    self._just_found += names
-                    for name in reversed(names):
-                        self._mark_used(name, part.call_id)
+            self._note_tools_in(message)
+
+    def _note_tools_in(self, message: Message) -> None:
+        """Mark the tools that a message calls, or that its search results name, as used."""
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                if part.name == SEARCH.name:
+                    self._searches.add(part.id)
+                else:
+                    self._searches.discard(part.id)  # some providers use an id again
+                self._mark_used(part.name, "")
+            elif isinstance(part, ToolResult) and part.call_id in self._searches and not part.is_error:
+                names = [line.partition(":")[0] for line in part.text.splitlines()]
+                self._just_found += names
+                for name in reversed(names):
+                    self._mark_used(name, part.call_id)
 
     def _mark_used(self, name: str, search: str) -> None:
         """Mark a tool as the most recently used. `search` is the id of the call that found it, or ""."""
@@ -298,7 +307,7 @@ class GrowingPrompt:
 
     def _missing_parts(self, division: ToolDivision, tools: dict[str, Tool]) -> Addition:
         """Collect the instructions, index lines and tools that the model has not been given yet."""
-        texts = [text for text in self._instructions if _short_digest(text) not in self._told]
+        texts = [text for text in self._tool_instructions if _short_digest(text) not in self._told]
         lines = [line for line in division.index if _short_digest(line) not in self._told]
         unlisted = [name for name in dict.fromkeys(self._just_found) if name in division.hidden and name not in tools]
         definitions = describe_for_wrapper(division.hidden[name] for name in unlisted) if self.is_indirect else ""
@@ -327,8 +336,9 @@ class GrowingPrompt:
         self._follow(request.messages)
         key = request.system, division, limits
         if key != self._cache_key:
-            self._own, self._instructions = _split_instructions(request.system, division.instructions)
-            self._cache_key, self._opening_digest = key, _short_digest(repr((self._own, division.rules)))
+            own, self._tool_instructions = _split_instructions(request.system, division.instructions)
+            self._agent_instructions, self._opening_digest = own, _short_digest(repr((own, division.rules)))
+            self._cache_key = key
         addition = Addition() if key == self._unchanged_key else self._update(division, limits)
         self._unchanged_key = None if any(addition) else key
         changed = self._extended | self._wrapped if self.is_indirect else dict(self._extended)
@@ -343,7 +353,7 @@ class GrowingPrompt:
             messages[at] = message
         request = replace(
             request,
-            system=_join_paragraphs(self._own, (addition if addition.opening else self._opening).text),
+            system=_join_paragraphs(self._agent_instructions, (addition if addition.opening else self._opening).text),
             messages=tuple(messages),
             tools=self._offered,
             deferred=division.deferred if limits.defers_tools else (),

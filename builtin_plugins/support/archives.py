@@ -58,7 +58,8 @@ def unpack(
         for entry in sorted(archive.infolist(), key=_entry_name):
             name, mode = _entry_name(entry), entry.external_attr >> 16
             if skip and skip(name):
-                lost += [] if name.endswith("/") else [prefix + name]
+                if not name.endswith("/"):
+                    lost.append(prefix + name)
                 continue
             trees.check_inside(name)
             if name.endswith(("/", "\\")) or any(map(trees.is_clutter, trees.path_parts(name))):

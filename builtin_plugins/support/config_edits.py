@@ -32,9 +32,10 @@ def set_key(document: Any, keys: Sequence[str], value: Any) -> None:
     """Set a value in the document that `host.editing()` yields, and create any missing tables above it."""
     # Among dotted keys, a new [header] would take over the keys that follow it.
     dotted = any(key and key.key == keys[0] and key.is_dotted() for key, _ in document.body)
-    table, depth = document, 0
+    table, depth = document, 0  # go down as far as there are tables that are not inline
     while depth < len(keys) - 1 and keys[depth] in table and not isinstance(table[keys[depth]], InlineTable):
         table, depth = table[keys[depth]], depth + 1
+    # Missing tables of the first two levels get a [header], as in [servers.NAME]. Deeper ones are written inline.
     headers = 0 if dotted or keys[depth] in table else max(0, min(2, len(keys) - 1) - depth)
     value = _with_value(table.get(keys[depth], {}), keys[depth + headers + 1 :], value)
     value = tomlkit.value(inline_toml(value)) if isinstance(value, dict | list) else value

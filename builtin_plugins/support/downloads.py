@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from agenthost.builtin_plugins.support.http import client_options, first_cause, may_redirect
+from agenthost.builtin_plugins.support.http import client_options, first_cause
 from agenthost.builtin_plugins.support.terminal import progress
-from agenthost.builtin_plugins.support.urls import redact_urls
+from agenthost.builtin_plugins.support.urls import is_loopback, redact_urls
 from agenthost.hookspecs import Fault
 from agenthost.host import explain
 
@@ -35,16 +35,17 @@ class Unreachable(Fault):
 def require_https(url: str, linked_from: str = "") -> None:
     """Raise `Fault` unless the URL is HTTPS, or is plain HTTP on loopback and not `linked_from` an HTTPS address."""
     try:
-        urlsplit(url)
+        parts = urlsplit(url)
     except ValueError:
         raise Fault(f"{redact_urls(url)} is not a URL. Correct it.") from None
-    if may_redirect(linked_from if linked_from.lower().startswith("https:") else "http:", url, has_credentials=False):
+    if parts.scheme == "https":
         return
     if linked_from.lower().startswith("https:"):
         raise Fault(
             f"{redact_urls(linked_from)} leads to {redact_urls(url)}, which is not HTTPS. Tell the site's owner."
         )
-    raise Fault(f"{redact_urls(url)} is not HTTPS, and not on this machine. Use an https:// address.")
+    if parts.scheme != "http" or not is_loopback(parts.hostname):
+        raise Fault(f"{redact_urls(url)} is not HTTPS, and not on this machine. Use an https:// address.")
 
 
 async def download(url: str, file: IO[bytes], limit: int = MAX_BYTES) -> str:

@@ -136,7 +136,7 @@ def ignore_local_files(config: Config) -> None:
         if missing:
             file.parent.mkdir(exist_ok=True)
             with file.open("ab") as opened:
-                opened.write((b"" if before[-1:] in b"\n" else b"\n") + missing.encode())
+                opened.write((b"\n" if before and not before.endswith(b"\n") else b"") + missing.encode())
 
 
 def refuse_newer_format(path: Path, version: int, newest: int, advice: str = "Upgrade agenthost to read it.") -> None:

@@ -55,14 +55,16 @@ def _explain_start_failure(error: OSError | ValueError, program: str, env: Mappi
         return f"the folder {cwd}, in which `{program}` should run, does not exist. Create it, or correct `cwd`."
     if isinstance(error, PermissionError):
         return f"`{program}` is not executable. Run `chmod +x` on it, or name its interpreter as the command."
-    if isinstance(error, FileNotFoundError):
-        if not shutil.which(os.path.join(cwd, program) if os.path.dirname(program) else program, path=env.get("PATH")):
-            advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
-            advice = f"It comes with {INSTALL_HINTS[program]}" if program in INSTALL_HINTS else advice
-            return f"the command `{program}` was not found. {advice}"
-    elif error.errno != errno.ENOEXEC:
+    if not isinstance(error, FileNotFoundError) and error.errno != errno.ENOEXEC:
         return f"`{program}` could not be started: {error.strerror}."
-    return f"`{program}` names no interpreter that exists here. Check its #! line, which must not end in CRLF."
+    # The system gives the same error for a missing program as for a script whose interpreter is missing.
+    path = os.path.join(cwd, program) if os.path.dirname(program) else program
+    if error.errno == errno.ENOEXEC or shutil.which(path, path=env.get("PATH")):
+        return f"`{program}` names no interpreter that exists here. Check its #! line, which must not end in CRLF."
+    if program in INSTALL_HINTS:
+        return f"the command `{program}` was not found. It comes with {INSTALL_HINTS[program]}"
+    advice = "Put its arguments in `args`." if " " in program else "Install it, or correct the command."
+    return f"the command `{program}` was not found. {advice}"
 
 
 async def _close(process: Process) -> None:

@@ -79,8 +79,9 @@ def _keys(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield from value
         value = list(value.values())
-    for member in value if isinstance(value, list) else ():
-        yield from _keys(member)
+    if isinstance(value, list):
+        for member in value:
+            yield from _keys(member)
 
 
 def _with_safe_patterns(schema: Json, keys: set[str]) -> Json:

@@ -204,15 +204,17 @@ def table_value(parts: Sequence[str | Variable], whole: str, notes: list[str], s
     A reference can hold only one variable. With several, the value is read from a new variable named `whole`, and a
     line in `notes` tells the user to set it.
     """
-    places = [place for place, part in enumerate(parts) if isinstance(part, Variable)]
     variables = [part for part in parts if isinstance(part, Variable)]
+    texts = [part for part in parts if isinstance(part, str)]
     if not variables:
-        return "".join(map(str, parts))
+        return "".join(texts)
     if len(variables) > 1:
         form = "".join(part if isinstance(part, str) else f"${{{part.name}}}" for part in parts)
-        hides_secret = any(secrets.find("", part) for part in parts if isinstance(part, str))
+        hides_secret = any(secrets.find("", text) for text in texts)
         notes.append(f"set {whole} to {'its whole value' if hides_secret else form}, with the variables filled in.")
         return {"env": whole}
-    prefix, suffix = ("".join(map(str, side)) for side in (parts[: places[0]], parts[places[0] + 1 :]))
-    reference = {"env": variables[0].name, "prefix": prefix or None, "suffix": suffix or None}
-    return {key: item for key, item in (reference | {"default": variables[0].default}).items() if item is not None}
+    [variable] = variables
+    at = parts.index(variable)
+    prefix, suffix = "".join(texts[:at]), "".join(texts[at:])
+    reference = {"env": variable.name, "prefix": prefix or None, "suffix": suffix or None, "default": variable.default}
+    return {key: value for key, value in reference.items() if value is not None}

@@ -105,17 +105,20 @@ def _parse_literal(text: str) -> Any:
     return int(data) if isinstance(data, float) and data.is_integer() else data
 
 
+def _listed(alternative: Alternative, keyword: str) -> list[Any]:
+    """Return all that the rules list under a keyword, such as `required`."""
+    return [item for rule in alternative if isinstance(rule.get(keyword), list) for item in rule[keyword]]
+
+
 def _conversions(value: Any, alternative: Alternative) -> Iterator[Any]:
     """Yield the values that this one could have been meant as, such as 5 for "5"."""
     if type(value) is int:
         yield str(value)
     if not isinstance(value, str):
         return
-    for rule in alternative if _WORD.fullmatch(value) else ():
-        choices = rule.get("enum")
-        for choice in choices if isinstance(choices, list) else ():
-            if isinstance(choice, str) and choice.lower() == value.lower():
-                yield choice
+    if _WORD.fullmatch(value):
+        choices = _listed(alternative, "enum")
+        yield from (choice for choice in choices if isinstance(choice, str) and choice.lower() == value.lower())
     with suppress(ValueError, ArithmeticError):  # Decimal refuses a huge exponent
         data = _parse_literal(value)
         yield _parse_literal(data) if isinstance(data, str) else data  # encoded twice
@@ -143,10 +146,6 @@ def _item_schemas(alternative: Alternative, index: int) -> list[Any]:
     return schemas
 
 
-def _required(alternative: Alternative) -> list[Any]:
-    return [key for rule in alternative if isinstance(rule.get("required"), list) for key in rule["required"]]
-
-
 class _Repair:
     """Converts values to fit one root schema. A value that needs no change is returned as the same object."""
 
@@ -165,12 +164,10 @@ class _Repair:
                 self._steps += 1
                 if self._steps > MAX_STEPS:
                     raise _TooComplex
-                parts = schema.get("allOf")
-                factors.append(
-                    self._expand([resolve_ref(self._root, schema.get("$ref")), *(parts if type(parts) is list else ())])
-                )
-                for branches in (schema.get("anyOf"), schema.get("oneOf")):
-                    if isinstance(branches, list) and branches:
+                target = resolve_ref(self._root, schema.get("$ref"))
+                factors.append(self._expand([target, *_listed([schema], "allOf")]))
+                for keyword in ("anyOf", "oneOf"):
+                    if branches := _listed([schema], keyword):
                         factors.append([alternative for branch in branches for alternative in self._expand([branch])])
             for factor in factors:
                 if len(alternatives) * len(factor) > MAX_STEPS:
@@ -179,7 +176,7 @@ class _Repair:
         return alternatives
 
     def alternatives(self, schemas: list[Any]) -> list[Alternative]:
-        """Expand `$ref`, `allOf`, `anyOf` and `oneOf` into the alternative ways to satisfy all of these schemas."""
+        """List the alternative ways to satisfy all of these schemas. Too many of them count as allowing anything."""
         key = tuple(map(id, schemas))
         if key not in self._expanded:
             self._steps = 0
@@ -227,7 +224,7 @@ class _Repair:
         if not isinstance(value, dict):
             return value, True
         members = {}
-        all_fit = all(key in value for key in _required(alternative) if isinstance(key, str))
+        all_fit = all(key in value for key in _listed(alternative, "required") if isinstance(key, str))
         for key, member in value.items():
             schemas = _property_schemas(alternative, key)
             new, fits = self.fit(member, schemas, depth)
@@ -307,9 +304,11 @@ def repaired(arguments: Json, schema: Json) -> Json:
 
 def _conversions_made(given: Any, used: Any, path: str) -> Iterator[str]:
     """Describe each value that differs between the given arguments and the converted ones."""
-    if given is not used and not isinstance(given, dict | list):
+    if given is used:
+        return
+    if not isinstance(given, dict | list):
         yield f"`{path}` was converted from {_short_json(given)} to {_short_json(used)}"
-    for key, member in _members(given) if given is not used else ():
+    for key, member in _members(given):
         yield from _conversions_made(member, used[key], _path(path, key))
 
 
@@ -333,8 +332,8 @@ def misfit(tool: Tool, arguments: Json) -> str:
 
     Many servers check nothing. They would ignore that key, or take a null for "no filter".
     """
-    for key, _, _ in _wrapped(tool, arguments):
-        return f"the tool takes nothing inside `{key}`. Give its arguments at the top level."
+    if wrappers := [key for key, _, _ in _wrapped(tool, arguments)]:
+        return f"the tool takes nothing inside `{wrappers[0]}`. Give its arguments at the top level."
     schema = tool.input_schema
     if _all_plainly_fit(arguments, schema):
         return ""

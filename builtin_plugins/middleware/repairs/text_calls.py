@@ -102,10 +102,7 @@ def _parse_calls(text: str) -> list[ToolCall]:
 
 def _named_tool(markup: str, tools: Mapping[str, Tool]) -> str:
     """Return the first tool's name that occurs in markup which could not be parsed, or ""."""
-    for word in re.findall(r"[\w-]+", markup[:400])[:MAX_NAMES]:
-        if word in tools:
-            return tools[word].name
-    return ""
+    return next((word for word in re.findall(r"[\w-]+", markup[:400])[:MAX_NAMES] if word in tools), "")
 
 
 def find_markup(text: str) -> tuple[str, str] | None:

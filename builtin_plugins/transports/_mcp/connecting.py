@@ -25,7 +25,7 @@ OpenStreams = Callable[[Channel], AbstractAsyncContextManager["TransportStreams"
 async def connect(open_streams: OpenStreams, spec: ServerSpec, link: Link, host: Host) -> AsyncIterator[Connection]:
     """Open a session. If the handshake fails, try the other protocol version, as probing crashes some servers."""
     probe = link.hints.get(PROTOCOL_HINT) != "old"
-    for last in (False, True):
+    for is_last_try in (False, True):
         channel = Channel(spec, link, host, probe)
         try:
             with channel.opening:
@@ -42,7 +42,8 @@ async def connect(open_streams: OpenStreams, spec: ServerSpec, link: Link, host:
             raise channel.fault
         except Exception as error:
             cause = channel.fault or fault_behind(error)
-            if last or channel.opened or not (channel.greeted and isinstance(cause, ConnectionLost | HandshakeFailed)):
+            in_handshake = channel.greeted and not channel.opened
+            if is_last_try or not (in_handshake and isinstance(cause, ConnectionLost | HandshakeFailed)):
                 raise cause from None
             host.emit(Log(f"plugin:{spec.plugin}", f"(agenthost is trying another protocol version, because {cause})"))
         probe = not probe

@@ -85,8 +85,8 @@ def _parse(typed: str, field: Json) -> Any:
         with suppress(ValueError):
             value = load_json(typed, MODEL_JSON)
     rules = {key: field[key] for key in _RULES if key in field}
-    for problem in Validator(rules, check_formats=True).problems(value):
-        raise ValueError(problem.message)
+    if problems := Validator(rules, check_formats=True).problems(value):
+        raise ValueError(problems[0].message)
     return value
 
 
@@ -156,8 +156,9 @@ class Questions:
                 yield
             finally:
                 del self._requests[request]
-                for question in () if self._requests else self._waiting:
-                    question.cancel()
+                if not self._requests:
+                    for question in self._waiting:
+                        question.cancel()
         if request.cancelled_caught:
             raise self._interruption
 

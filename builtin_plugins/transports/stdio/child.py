@@ -170,7 +170,9 @@ class _Pipes:
 
     async def _salvage(self, line: bytes) -> bytes:
         """Recover a message that follows a banner on the same line, and return the rest of the line for the log."""
-        for start in islice(_MESSAGE.finditer(line, 1), SALVAGE_TRIES if self._salvaged < MAX_SALVAGED else 0):
+        if self._salvaged >= MAX_SALVAGED:
+            return line
+        for start in islice(_MESSAGE.finditer(line, 1), SALVAGE_TRIES):
             message = await self._parse(line[start.start() :], repair=False)
             if message and not (hasattr(message, "id") and hasattr(message, "method")):  # a log quotes our requests
                 self._salvaged += 1
