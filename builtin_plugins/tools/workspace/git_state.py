@@ -12,27 +12,26 @@ MAX_FILES = 20
 SECONDS = 3
 
 
-async def _git(host: Host, settings: dict[str, str], *arguments: str) -> Capture:
-    """Run git in the workspace with these settings, and return the start of its output. Raises `Fault`."""
-    env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_CONFIG_COUNT": str(len(settings))}
-    for at, (key, value) in enumerate(settings.items()):
-        env |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
+async def _git(host: Host, *arguments: str) -> Capture:
+    """Run git in the workspace, and return the start of its output. Raises `Fault`."""
+    env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
     output, folder = Capture(head=1 << 20), str(host.config.workspace_root)
     if await run_process(["git", *arguments], env=env, cwd=folder, on_output=output.add, timeout=SECONDS) != 0:
         raise Fault("git failed.")
     return output
 
 
-async def _settings_that_run_nothing(host: Host) -> dict[str, str]:
-    """Return the settings that turn off each program that a repository's config names for `git status` to run.
+async def _options_that_run_nothing(host: Host) -> list[str]:
+    """Return the options that turn off each program that a repository's config names for `git status` to run.
 
     Nobody has approved those programs, so this raises `Fault` if one of them could be missed.
     """
-    keys = await _git(host, {}, "config", "--list", "--name-only", "-z")
-    if keys.dropped or "\ufffd" in keys.text():
-        raise Fault("git's config is too long, or is not UTF-8.")
+    keys = await _git(host, "config", "--list", "--name-only", "-z")
     filters = [key for key in keys.text().split("\0") if key.startswith("filter.")]
-    return dict.fromkeys(["core.fsmonitor", *filters], "")
+    if keys.dropped or any("\ufffd" in key or "=" in key for key in filters):
+        raise Fault("git's config is too long, or names a filter that -c cannot.")
+    # git before 2.31 would ignore the same settings in GIT_CONFIG_COUNT.
+    return [word for key in ("core.fsmonitor", *filters) for word in ("-c", f"{key}=")]
 
 
 async def describe_git(run: Run, host: Host) -> str:
@@ -43,7 +42,7 @@ async def describe_git(run: Run, host: Host) -> str:
         return ""
     options = ("--porcelain", "-z", "--branch", "--no-renames", "--ignore-submodules=all")
     try:
-        status = await _git(host, await _settings_that_run_nothing(host), "status", *options, ".")
+        status = await _git(host, *await _options_that_run_nothing(host), "status", *options, ".")
     except Fault:
         return ""
     branch, *entries = status.text().split("\0")[:-1]

@@ -408,7 +408,7 @@ def test_in_a_repository_the_model_gets_the_instructions_above_and_the_state_of_
     assert len(model.seen[0]["raw"]) < 10_000
 
 
-@pytest.mark.parametrize(("name", "padding"), [(b"f\xff", 0), (b"f", 2000)], ids=["not UTF-8", "after a long config"])
+@pytest.mark.parametrize(("name", "padding"), [(b"f\xff", 0), (b"a=b", 0), (b"f", 2000)])
 def test_git_runs_no_filter_of_the_repository(project, model, name, padding):
     project.write("a.txt", "1")
     (project.dir / ".gitattributes").write_bytes(b"*.txt filter=%s" % name)
