@@ -16,6 +16,7 @@ class EventBus:
     def __init__(self, host: Host, listener: Listener | None) -> None:
         self._host, self._listeners = host, [listener] if listener else []
         self.shown_warnings: set[Event] = set()  # those that belong to no conversation
+        self._is_warning_of_observer = False
 
     def admit(self, event: Event, shown_warnings: set[Event]) -> bool:
         """Tell whether an emitted event should be published, and remember a warning so that it is shown only once."""
@@ -42,7 +43,16 @@ class EventBus:
                 try:
                     observer.function(*map(arguments.get, observer.argnames))
                 except Exception as error:
-                    host.warn(f"the extension `{observer.plugin_name}` failed while observing: {explain(error)}")
+                    self._warn_of_observer(observer.plugin_name, error)
+
+    def _warn_of_observer(self, name: str, error: Exception) -> None:
+        """Warn that an observer failed, unless it failed on such a warning, which could go on for ever."""
+        if not self._is_warning_of_observer:
+            self._is_warning_of_observer = True
+            try:
+                self._host.warn(f"the extension `{name}` failed while observing: {explain(error)}")
+            finally:
+                self._is_warning_of_observer = False
 
 
 class EventStream:

@@ -221,6 +221,20 @@ async def test_an_observer_that_crashes_only_warns(project):
 
 
 @pytest.mark.anyio
+async def test_an_observer_that_crashes_on_its_own_warning_is_not_warned_of_again(project):
+    class Crashes:
+        @hookimpl
+        def observe(self, event):
+            raise ValueError(f"unexpected event number {len(events)}")
+
+    events = []
+    project.configure()
+    async with open_host(project.config, extensions=[Crashes()], listener=events.append) as host:
+        await host.start()
+    assert [type(event).__name__ for event in events] == ["Phase", "Diagnostic"] * 2
+
+
+@pytest.mark.anyio
 async def test_settings_are_validated_against_the_extensions_own_class(project):
     @dataclass(frozen=True)
     class Shape(Table):
