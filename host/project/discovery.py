@@ -1,7 +1,7 @@
 """Turns what extensions discover into this project's plugins, skills and providers."""
 
 from dataclasses import fields, replace
-from typing import get_args
+from typing import Any, get_args
 
 from agenthost.hookspecs import (
     Candidate,
@@ -25,7 +25,6 @@ from agenthost.host.project.binding import declared_server
 from agenthost.host.project.config import ID_RULE, is_valid_id
 from agenthost.host.project.folders import short_hash
 
-_PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}
 _PLUGIN_PROVIDER_KEYS = {"options", "default_model", "max_tools", "stall_timeout"}
 
 
@@ -49,10 +48,20 @@ def inspect(host: Project, candidate: Candidate) -> Inspection:
     return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
 
 
+def lacks_its_plugin(spec: ProviderSpec) -> bool:
+    """Tell whether this is only a table such as `[providers."plugin:ID:NAME"]`, with no plugin's provider under it."""
+    return spec.name.startswith("plugin:") and spec.type == spec.name
+
+
 def _as_installed(diagnostic: Diagnostic) -> Diagnostic:
     """Turn an installed plugin's cosmetic warning into a note, since `add` showed it and only its author can fix it."""
     is_cosmetic = diagnostic.level == "warning" and not (diagnostic.broken or diagnostic.unsafe)
     return replace(diagnostic, level="info") if is_cosmetic else diagnostic
+
+
+def _given_values(table: ProviderSettings) -> dict[str, Any]:
+    """Return what a `[providers]` table sets, without the keys that extensions have added to it."""
+    return {field.name: value for field in fields(ProviderSettings) if (value := getattr(table, field.name))}
 
 
 def _is_enabled(host: Project, candidate: Candidate, table: RunSettings | None) -> bool:
@@ -182,21 +191,25 @@ class Discovery:
         config = self._host.config
         self.providers = {preset.name: preset for preset in reversed(presets)}
         for name, table in config.providers.items():
-            given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
             base = self.providers.get(name)
             if base is None or table.type not in (None, base.type):
                 base = ProviderSpec(name, name)
             folder = config.file_of("providers", name).parent  # it may be in the user's own agent.toml
-            self.providers[name] = replace(base, **given, cwd=str(folder) if table.command else "")
+            self.providers[name] = replace(base, **_given_values(table), cwd=str(folder) if table.command else "")
         for entry in self._enabled_plugins():
             for spec in entry.plugin.providers:
                 name = f"plugin:{entry.id}:{spec.name}"
                 self.providers[name] = self._with_table(replace(spec, name=name, plugin=entry.id))
+        for spec in filter(lacks_its_plugin, self.providers.values()):
+            plugin = spec.name.split(":")[1]
+            is_on = plugin in self.plugins and self.plugins[plugin].enabled
+            message = f'[providers."{spec.name}"] has no effect, since no plugin that is on has that provider.'
+            self._report(Diagnostic("warning" if is_on else "info", message, plugin=plugin))
 
     def _with_table(self, spec: ProviderSpec) -> ProviderSpec:
         """Lay the `[providers]` table of a plugin's provider over it. Where it is reached stays the plugin's choice."""
         table = self._host.config.providers.get(spec.name, ProviderSettings())
-        given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
+        given = _given_values(table)
         for key in sorted(given.keys() - _PLUGIN_PROVIDER_KEYS):
             del given[key]
             message = f'`{key}` in [providers."{spec.name}"] has no effect. Use the plugin\'s `config` or `env`.'

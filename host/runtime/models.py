@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from agenthost.hookspecs import Config, Fault, Host, Model, OpenModel, ProviderSpec, UsageFault, declared_values
 from agenthost.host.errors import did_you_mean
 from agenthost.host.project.binding import bind_provider
+from agenthost.host.project.discovery import lacks_its_plugin
 from agenthost.host.runtime.holding import Held
 
 
@@ -23,14 +24,15 @@ async def _resolve(host: Host, name: str) -> ProviderSpec:
             "`agenthost models` lists the providers."
         )
     provider, _, model = name.partition("/")
-    spec = host.providers.get(provider)
+    providers = {spec.name: spec for spec in host.providers.values() if not lacks_its_plugin(spec)}
+    spec = providers.get(provider)
     if host.options.stand_in_model:
         spec = spec or ProviderSpec(provider, provider)
         return replace(spec, model=spec.model_or_default(model), api_key=None)
     if spec is None:
         causes = "".join(f"\n{item}" for item in host.diagnostics if provider.startswith(f"plugin:{item.plugin}:"))
         raise UsageFault(
-            f"There is no provider `{provider}`.{did_you_mean(provider, host.providers)} "
+            f"There is no provider `{provider}`.{did_you_mean(provider, providers)} "
             f"Write a model as PROVIDER/MODEL, and see `agenthost models`.{causes}"
         )
     try:

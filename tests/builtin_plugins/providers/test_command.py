@@ -337,6 +337,20 @@ async def test_a_plugins_provider_takes_options_and_claude_is_cached(project, na
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(("is_on", "level"), [(True, "warning"), (False, "info")])
+async def test_a_table_for_a_provider_that_the_plugin_does_not_give_defines_none(project, is_on, level):
+    provider = {"id": "m", "type": "command", "request": {"command": sys.executable}}
+    project.write("kit/plugin.json", {"id": "kit", "name": "Kit", "version": "1.0.0", "aiProviders": [provider]})
+    project.configure(
+        plugins={"kit": {"source": "./kit", "enabled": is_on}}, providers={"plugin:kit:mm": {"options": {"top_k": 3}}}
+    )
+    async with project.open() as host:
+        assert [item.level for item in host.diagnostics if '"plugin:kit:mm"] has no effect' in item.message] == [level]
+        with pytest.raises(Fault, match="There is no provider `plugin:kit:mm`"):
+            await host.use_model("plugin:kit:mm/x")
+
+
+@pytest.mark.anyio
 async def test_a_program_gets_a_new_token_when_it_reports_that_one_is_refused(project):
     code = """
         if os.environ["TOKEN"] == open("tokens").read().split()[0]:
