@@ -25,6 +25,7 @@ from agenthost.hookspecs import (
     Tool,
     ToolCall,
     ToolResult,
+    UsageFault,
 )
 
 _ABOUT_REASONING = (
@@ -277,6 +278,8 @@ class Encoder(ABC):
         self, spec: ProviderSpec, warn: Callable[[str, str], None], tool_cache: ToolCache | None = None
     ) -> None:
         """Create an encoder. `warn` takes a message, and the id of the plugin that it concerns."""
+        if not isinstance(spec.options.get("tools", []), list | tuple):
+            raise UsageFault(f"`options.tools` of the provider `{spec.name}` should be an array of tables.")
         self.author = f"{spec.name}/{spec.model}"  # reasoning goes back only to the model that wrote it
         self._spec, self._warn = spec, warn
         self._quirks: set[str] = set()  # the toolset and the history read this same set

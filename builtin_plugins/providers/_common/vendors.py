@@ -196,7 +196,7 @@ def known_quirks(spec: ProviderSpec, config: Config) -> frozenset[str]:
     quirks = _model_quirks(spec, hostname) | set(QUIRKS.get(config.providers.get(spec.name)))
     for name, vendor in VENDORS.items():
         is_preset = name == spec.name and not replaces_preset(config, name)
-        if spec.type == "openai" and (is_preset or vendor.base_url.startswith(f"https://{hostname}/")):
+        if spec.type == "openai" and (is_preset or f"{vendor.base_url}/".startswith(f"https://{hostname}/")):
             quirks.update(vendor.quirks)
     return frozenset(quirks)
 

@@ -106,7 +106,8 @@ class CommandModel:
 
     def __init__(self, spec: ProviderSpec, host: Host, login_timeout: float, stall_timeout: float) -> None:
         if not spec.command:
-            raise UsageFault(f"{host.config.path}: [providers.{spec.name}] needs `command`, the program to run.")
+            file = host.config.file_of("providers", spec.name)
+            raise UsageFault(f"{file}: [providers.{spec.name}] needs `command`, the program to run.")
         self._spec, self._host = spec, host
         self._login_timeout, self._stall_timeout = login_timeout, spec.stall_timeout or stall_timeout
         always_sent = {"system": "", "tools": [], **spec.options}

@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import anyio
 from anyio.abc import Process
@@ -27,6 +28,7 @@ from agenthost.builtin_plugins.providers.local.prompt import (
 )
 from agenthost.builtin_plugins.support.platforms import describe_exit
 from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import (
     ContextFull,
     Fault,
@@ -42,20 +44,15 @@ from agenthost.hookspecs import (
     Reply,
     Request,
     Stream,
+    Table,
     Text,
     Tool,
     Usage,
     UsageFault,
 )
-from agenthost.host import did_you_mean, ungrouped
+from agenthost.host import validate_table
 
 DEFAULT_CONTEXT = 16384  # the default model claims 262,144 tokens, which would take 36 GiB
-_NUMBER = ("a number", int | float)
-OPTIONS: dict[str, tuple[str, Any]] = {
-    "quantize": ('a type such as "Q4K", or false', str | bool),
-    "top_k": ("a whole number", int),
-    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty"), _NUMBER),
-}
 _INHERITED_PREFIXES = ("HF_", "XDG_CACHE_HOME", "MISTRALRS_", "RAYON_", "CANDLE_", "CUDA_", "RUST_LOG", "PYTHONPATH")
 _HOW_TO_NAME = "Name a chat model with safetensors weights, as local/OWNER/NAME on Hugging Face or as local/./FOLDER."
 _NOT_INSTALLED = (
@@ -64,6 +61,19 @@ _NOT_INSTALLED = (
 )
 _BAD_GRAMMAR = "Invalid grammar"
 _PROBE = Request("", [Message("user", (Text("."),))], [])
+
+
+@dataclass(frozen=True)
+class _Options(Table):
+    """The keys of the provider's `options`."""
+
+    quantize: str | Literal[False] | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
 
 
 class Refusal(ProviderFault):
@@ -232,12 +242,8 @@ class LocalModel:
 
 def _settings(spec: ProviderSpec, host: Host) -> Json:
     """Check the provider's options, and return the settings for the worker."""
-    for name, value in spec.options.items():
-        key = f"providers.{spec.name}.options.{name}"
-        if name not in OPTIONS:
-            raise UsageFault(f"{host.config.path}: unknown key `{key}`.{did_you_mean(name, OPTIONS)}")
-        if value is True or not isinstance(value, OPTIONS[name][1]):
-            raise UsageFault(f"{host.config.path}: `{key}` should be {OPTIONS[name][0]}.")
+    keys = "providers", spec.name, "options"
+    validate_table(spec.options, _Options, host.config.file_of(*keys), keys)
     # Only a name that is spelled as a path is one, so that no folder can pass itself off as a model on the hub.
     is_path = spec.model.startswith((".", "~")) or os.path.isabs(spec.model)
     folder = host.config.resolve(spec.model) if is_path else None
@@ -260,12 +266,10 @@ async def open_local(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
     command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(_settings(spec, host), default=str)]
     env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED_PREFIXES)}
     env |= {"NO_COLOR": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | {name: str(value) for name, value in spec.env.items()}
-    with ungrouped():
-        async with spawn(command, env=env, cwd="") as process, anyio.create_task_group() as tasks:
-            assert process.stderr
-            log = ChildLog(host, "local", urgent=False)
-            tasks.start_soon(log.follow, process.stderr)
+    async with spawn(command, env=env, cwd="") as process:
+        assert process.stderr
+        log = ChildLog(host, "local", urgent=False)
+        async with in_background(partial(log.follow, process.stderr)):
             engine = Engine(process, log, host)
             await engine.wait_until_loaded(spec.model)
             yield LocalModel(spec, engine, host)
-            tasks.cancel_scope.cancel()

@@ -48,7 +48,8 @@ def request_fields(spec: ProviderSpec, host: Host) -> Json:
     """Convert the provider's `options`, in Ollama's names or OpenAI's, to request fields that include `options`."""
 
     def wrong(key: str, expected: str) -> UsageFault:
-        return UsageFault(f"{host.config.path}: `providers.{spec.name}.options.{key}` should be {expected}.")
+        file = host.config.file_of("providers", spec.name, "options")
+        return UsageFault(f"{file}: `providers.{spec.name}.options.{key}` should be {expected}.")
 
     def table(parent: Json, key: str) -> Json:
         value = parent.pop(key, {})

@@ -78,8 +78,17 @@ async def test_an_extensions_provider_wins_over_a_preset_and_a_vendor_is_known_b
     project.configure()
     async with open_host(project.config, extensions=[Extension()]) as host:
         assert (host.providers["gemini"].type, host.providers["vllm"].api_key) == ("native", None)
-        spec = ProviderSpec("own", "openai", base_url=VENDORS["mistral"].base_url)
-        assert "short-ids" in known_quirks(spec, host.config)
+        for vendor in VENDORS.values():
+            if vendor.base_url.startswith("https://"):
+                spec = ProviderSpec("own", "openai", base_url=vendor.base_url)
+                assert known_quirks(spec, host.config) == set(vendor.quirks)
+
+
+@pytest.mark.parametrize("tools", [{"type": "web_search"}, 1])
+async def test_the_providers_own_tools_must_be_an_array(project, model, tools):
+    configure(project, model, "openai", {"options": {"tools": tools}})
+    with pytest.raises(Fault, match=r"`options.tools` .* should be an array"):
+        await Bench().run(project)
 
 
 @pytest.mark.parametrize(
@@ -348,3 +357,14 @@ async def test_litellms_thinking_blocks_go_back_whole(project, model, with_signa
     model.send(sse(*(chunk({"thinking_blocks": [it]}) for it in blocks), chunk(CALL, "tool_calls"))).say("Done.")
     await Bench().run(project)
     assert model.requests[1]["messages"][1]["thinking_blocks"] == [thinking("Let me see.", "s1"), redacted]
+
+
+@pytest.mark.parametrize("kind", ["ollama", "local", "command"])
+async def test_a_wrong_table_is_blamed_on_the_file_that_has_it(project, model, kind):
+    if kind == "local":
+        pytest.importorskip("mistralrs")
+    project.configure(agent={"model": "own/m"})
+    table = f'[providers.own]\ntype = "{kind}"\nbase_url = "{model.origin}"\noptions = {{ num_ctx = "many" }}'
+    project.write("agent.local.toml", table)
+    with pytest.raises(Fault, match=r"agent\.local\.toml: "):
+        await Bench().run(project)
