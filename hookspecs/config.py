@@ -1,5 +1,6 @@
 """The kernel's tables of agent.toml, and `Setting`, by which an extension adds its own."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -232,7 +233,7 @@ class Config(Settings):
     def instructions_file(self) -> Path | None:
         """The file that `agent.instructions` was read from, if any. Its links are not followed."""
         written = self.data.get("agent", {}).get("instructions")
-        return self.project / Path(written["file"]).expanduser() if isinstance(written, dict) else None
+        return self.project / os.path.expanduser(written["file"]) if isinstance(written, dict) else None
 
     @property
     def project(self) -> Path:
@@ -247,7 +248,7 @@ class Config(Settings):
 
     def resolve(self, path: str) -> Path:
         """Turn a path from agent.toml, which is relative to that file or starts with `~`, into an absolute one."""
-        return (self.project / Path(path).expanduser()).resolve()
+        return (self.project / os.path.expanduser(path)).resolve()
 
     def may_read(self, path: Path) -> bool:
         """Tell whether `discovery.allow_paths` lets a manifest or a skill be read at this path."""

@@ -5,6 +5,7 @@ Each permission is split into its `Bounds`. A key that is not named here must st
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ class _Splitter:
 
     def _take_path(self, written: str) -> str:
         """Move a path out of those that may not change, and return where it leads."""
-        path = self._project / Path(written).expanduser()
+        path = self._project / os.path.expanduser(written)
         if path in self.paths:
             self.paths.remove(path)
         return str(path.resolve())

@@ -252,7 +252,7 @@ def _named_paths(config: Config, value: Any) -> tuple[Path, ...]:
     if is_dataclass(value) or isinstance(value, Mapping):
         value = list(_trusted_values(value).values())
     inner = [path for item in value for path in _named_paths(config, item)] if isinstance(value, list | tuple) else []
-    return (*(config.project / Path(path).expanduser() for path in named), *inner)
+    return (*(config.project / os.path.expanduser(path) for path in named), *inner)
 
 
 def _launch_facts(spec: ServerSpec | ProviderSpec, bindings: Bindings) -> list[Json]:
@@ -364,7 +364,7 @@ def _plugin_and_rule_permissions(host: Project) -> Iterator[Permission]:
                 lines = [*describe_hooks(entry), f"from the files in {root}"]
                 yield Permission(f"{HOOKS_OF}{entry.id}", lines, [entry.plugin.declared_hooks, root])
     if config.discovery.skills:
-        roots = tuple(config.project / Path(root).expanduser() for root in config.discovery.skills)
+        roots = tuple(config.project / os.path.expanduser(root) for root in config.discovery.skills)
         yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)
     for name, table in _extension_tables(config):
         if _trusted_values(table):

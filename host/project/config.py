@@ -32,7 +32,7 @@ def is_valid_id(name: str) -> bool:
 
 def _nearest_config(cwd: Path) -> Path | None:
     """Find agent.toml in this folder or above it, no higher than the repository's root or the home folder."""
-    here, home = cwd.resolve(), Path.home().resolve()
+    here, home = cwd.resolve(), Path(os.path.expanduser("~")).resolve()
     for folder in (here, *here.parents):
         if os.path.exists(folder / "agent.toml"):
             return folder / "agent.toml"
@@ -43,7 +43,7 @@ def _nearest_config(cwd: Path) -> Path | None:
 
 def locate_config(named: str | Path | None, cwd: Path = Path()) -> tuple[Path, bool]:
     """Return the agent.toml in effect, and whether it is trusted without asking."""
-    given = _nearest_config(cwd) if named is None else Path(named).expanduser()
+    given = _nearest_config(cwd) if named is None else Path(os.path.expanduser(named))
     if given is None:
         return user_config(), True
     path = given.parent.resolve() / given.name
@@ -122,11 +122,7 @@ def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setti
 
 def with_instructions(config: Config) -> Config:
     """Load the file that `agent.instructions` names, if it names one. Trust lists that file before a model gets it."""
-    named_in = config.file_of("agent", "instructions")
-    try:
-        file = config.instructions_file
-    except RuntimeError:
-        raise UsageFault(f"{named_in}: `agent.instructions.file` names an unknown user's home. Correct it.") from None
+    file = config.instructions_file
     if file is None:
         return config
     try:
@@ -134,5 +130,5 @@ def with_instructions(config: Config) -> Config:
             raise UsageFault(f"{file}: no such file. Write it, or correct the path.")
         text = read_config_text(file, MAX_INSTRUCTIONS_BYTES).replace("\r\n", "\n").strip()
     except UsageFault as fault:
-        raise UsageFault(f"{named_in}: `agent.instructions` names {fault}") from None
+        raise UsageFault(f"{config.file_of('agent', 'instructions')}: `agent.instructions` names {fault}") from None
     return dataclasses.replace(config, agent=dataclasses.replace(config.agent, instructions=text))

@@ -19,7 +19,7 @@ def _base(kind: str) -> Path:
     """Return the user's folder of this kind: "config", "data" or "cache". AGENTHOST_HOME overrides all three."""
     home = os.environ.get("AGENTHOST_HOME")
     if home:
-        return Path(home).expanduser().resolve() / ("cache" if kind == "cache" else "")
+        return Path(os.path.expanduser(home)).resolve() / ("cache" if kind == "cache" else "")
     import platformdirs
 
     folder: Path = getattr(platformdirs, f"user_{kind}_path")("agenthost", appauthor=False)

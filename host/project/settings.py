@@ -25,7 +25,6 @@ from agenthost.hookspecs import (
 )
 from agenthost.hookspecs._records import frozen
 from agenthost.hookspecs.codec import type_adapter
-from agenthost.host.errors import did_you_mean
 
 T = TypeVar("T")
 # The fields that the host fills in, which a file may not set.
@@ -148,12 +147,25 @@ def _forms(shape: Any) -> list[str]:
     return ['{ file = "PATH" }'] if is_file else _FORMS.get(shape, ["a table"])
 
 
+def _suggest_key(unknown: str, types: Mapping[str, Any]) -> str:
+    """Suggest the closest key of a table, or of a table within it. If none is close, list the table's keys."""
+    import difflib
+
+    spellings = {key: key for key in types}
+    for key, shape in types.items():
+        for inner in fields(shape) if is_dataclass(shape) else ():
+            spellings.setdefault(inner.name, f"{key}.{inner.name}")
+    closest = difflib.get_close_matches(unknown, spellings, n=1)
+    return f"Did you mean `{spellings[closest[0]]}`?" if closest else f"That table takes {', '.join(types)}."
+
+
 def _explain_error(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[list[str], str]:
     """Turn one of pydantic's errors into the keys that lead to the value, and a message in TOML's terms."""
     keys = list(prefix)
     for step in problem["loc"]:
-        shape, *others = members = _members(shape)
-        if others:  # the step names a member of the union, and is no key
+        members = _members(shape)
+        shape = members[0]
+        if len(members) > 1:  # the step names a member of the union, and is no key
             shape = next((member for member in members if getattr(member, "__name__", "") == step), None)
             if not is_dataclass(shape):
                 members = [float if member is int and float in members else member for member in members]
@@ -165,10 +177,11 @@ def _explain_error(problem: Any, shape: Any, prefix: Sequence[str]) -> tuple[lis
             hidden = HOST_FIELDS if isinstance(shape, type) and issubclass(shape, Config) else ()
             types = {item.name: item.type for item in fields(shape) if item.name not in hidden}
             if step not in types:
-                return keys, f"unknown key `{'.'.join(keys)}`.{did_you_mean(step, types, 0)}"
+                return keys, f"unknown key `{'.'.join(keys)}`. {_suggest_key(step, types)}"
             shape = types[step]
         elif get_args(shape):  # a table's values, or an array's items
-            shape = get_args(shape)[get_origin(shape) in (dict, Mapping)]
+            shape = get_args(shape)[1 if get_origin(shape) in (dict, Mapping) else 0]
     expected = _TOML_TYPE_NAMES.get(problem["type"])
-    cause = f" should be {expected}" if expected else re.sub(r"^(Input|Value error,)", "", problem["msg"])
-    return keys, f"`{'.'.join(keys)}`{'' if cause.startswith(' should') else ':'} {cause.strip()}."
+    cause = f"should be {expected}" if expected else re.sub(r"^(Input|Value error,) ", "", problem["msg"])
+    separator = " " if cause.startswith("should") else ": "
+    return keys, f"`{'.'.join(keys)}`{separator}{cause}."

@@ -42,7 +42,7 @@ class AuditLog:
         config, self._path = self._host.config, None
         if not file:
             return
-        path, spelled = config.resolve(file), Path(os.path.abspath(config.project / Path(file).expanduser()))
+        path, spelled = config.resolve(file), Path(os.path.abspath(config.project / os.path.expanduser(file)))
         if spelled.is_relative_to(config.project) and not path.is_relative_to(config.project):
             raise UsageFault(
                 f"{config.path}: `extensions.audit.file` is a link that leads out of the project, to {path}. "

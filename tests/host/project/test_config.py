@@ -14,6 +14,9 @@ SERVER = '[servers.a]\ncommand = "x"\n'
     ("text", "expected"),
     [
         ("[agnt]", "unknown key `agnt`. Did you mean `agent`?"),
+        ('modle = "x"', "unknown key `modle`. Did you mean `agent.model`?"),
+        ('allow = ["x"]', "unknown key `allow`. Did you mean `tools.allow`?"),
+        ("[agent]\ntemperature = 0", "unknown key `agent.temperature`. That table takes model, instructions, "),
         ("[agent]\nmax_turn = 1", "unknown key `agent.max_turn`. Did you mean `max_turns`?"),
         ("[plugins.a]\nsandbox = { netwrk = true }", "`plugins.a.sandbox.netwrk`. Did you mean `network`?"),
         (SERVER + 'env = { A = { envv = "B" } }', "`servers.a.env.A.envv`. Did you mean `env`?"),
@@ -48,6 +51,27 @@ def test_a_wrong_file_exits_2(project):
     project.write("agent.toml", "[agent]\nmodle = 'x'")
     assert "Did you mean `model`?" in project.run("list", code=2).stderr
     assert "absent.toml: no such file" in project.run("list", "-c", "absent.toml", code=2, trusted=False).stderr
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"servers": {"a": {"command": "~nobody-here/server"}}},
+        {"servers": {"a": {"command": "x", "cwd": "~nobody-here"}}},
+        {"discovery": {"roots": ["~nobody-here"], "skills": ["~nobody-here"], "allow_paths": ["~nobody-here"]}},
+        {"agent": {"instructions": {"file": "~nobody-here/AGENTS.md"}}},
+    ],
+    ids=["command", "cwd", "discovery", "instructions"],
+)
+def test_the_home_of_an_unknown_user_is_a_path_that_does_not_exist(project, tables):
+    project.configure(**tables)
+    said = project.run("trust", "--yes", code=None).stderr + project.run("tools", code=None).stderr
+    assert "RuntimeError" not in said and "~nobody-here" in said
+
+
+def test_a_config_in_the_home_of_an_unknown_user_is_not_found():
+    with pytest.raises(UsageFault, match="no such file"):
+        load_config("~nobody-here/agent.toml")
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(project):
