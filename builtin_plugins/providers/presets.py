@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agenthost.builtin_plugins.providers._common.vendors import CLOUDS, QUIRKS, VENDORS, preset, replaces_preset
+from agenthost.builtin_plugins.providers._common.vendors import CHAT_VENDORS, CLOUDS, QUIRKS, preset, replaces_preset
 from agenthost.hookspecs import Config, ProviderSpec, Setting, hookimpl
 
 
@@ -13,4 +13,4 @@ def add_settings() -> list[Setting[Any]]:
 
 @hookimpl(trylast=True)  # another extension's provider of the same name wins
 def discover(config: Config) -> list[ProviderSpec]:
-    return [preset(config, name) for name in (*VENDORS, *CLOUDS) if not replaces_preset(config, name)]
+    return [preset(config, name) for name in (*CHAT_VENDORS, *CLOUDS) if not replaces_preset(config, name)]

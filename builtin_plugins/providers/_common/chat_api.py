@@ -3,7 +3,6 @@
 A model that takes tools only in the Responses API is switched to that.
 """
 
-import functools
 import json
 import re
 from collections import defaultdict
@@ -14,7 +13,8 @@ from typing import Any, ClassVar
 from urllib.parse import unquote
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
-from agenthost.builtin_plugins.providers._common.encoding import (
+from agenthost.builtin_plugins.providers._common.faults import excerpt, provider_fault
+from agenthost.builtin_plugins.providers._common.json_pieces import (
     CACHE_MARK,
     array,
     cache_points,
@@ -23,7 +23,6 @@ from agenthost.builtin_plugins.providers._common.encoding import (
     encode,
     result_text,
 )
-from agenthost.builtin_plugins.providers._common.faults import excerpt, provider_fault
 from agenthost.builtin_plugins.providers._common.remote import open_remote
 from agenthost.builtin_plugins.providers._common.replies import (
     Assembler,
@@ -65,6 +64,7 @@ _THINKING_CHUNKS = "thinking_chunks"  # where Mistral's thinking is stored. It i
 _TEXT_OF_BLOCK = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
 MAX_SHORT_DESCRIPTION = 1024
 PATH = "/chat/completions"
+# How options change on the move to the Responses API.
 _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 _NESTED = {
     "reasoning_effort": ("reasoning", "effort"),
@@ -227,14 +227,25 @@ class _PartialCall:
 def _join_block(blocks: list[Json], piece: Json) -> None:
     """Add a streamed piece to the reasoning blocks. Each comes in pieces, signature last, and must go back whole."""
     key, last = _TEXT_OF_BLOCK.get(piece.get("type", "")), blocks[-1] if blocks else {}
-    if key and all(last.get(field) == piece.get(field) for field in ("type", "index")) and not last.get("signature"):
-        earlier, later = last.get(key) or "", piece.get(key) or ""
-        is_repeated = piece.get("signature") and later == earlier  # LiteLLM may send all of it again
-        last |= {name: value for name, value in piece.items() if value} | {
-            key: later if is_repeated else earlier + later
-        }
-    else:
+    is_same_block = all(last.get(field) == piece.get(field) for field in ("type", "index"))
+    if not (key and is_same_block) or last.get("signature"):
         blocks.append(piece)
+        return
+    earlier, later = last.get(key) or "", piece.get(key) or ""
+    is_repeated = piece.get("signature") and later == earlier  # LiteLLM may send all of it again
+    last.update({name: value for name, value in piece.items() if value})
+    last[key] = later if is_repeated else earlier + later
+
+
+def _read_usage(usage: Json) -> Usage:
+    """Read a usage block, in OpenAI's form or that of another vendor."""
+    cached = token_count(usage, "prompt_tokens_details", "cached_tokens")
+    cached = cached or token_count(usage, "prompt_cache_hit_tokens")
+    written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
+    prompt, output = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
+    if prompt:  # Gemini and xAI count thinking only in the total
+        output = max(output, token_count(usage, "total_tokens") - prompt)
+    return with_reported_cost(Usage(prompt, output, cached, written), usage)
 
 
 class ChatAssembler(Assembler):
@@ -256,15 +267,8 @@ class ChatAssembler(Assembler):
         groq = event.get("x_groq") or {}
         if groq.get("error"):
             raise ProviderFault(f"The provider gave up on the reply ({excerpt(groq['error'])}).", transient=True)
-        usage = event.get("usage") or groq.get("usage")
-        if usage:
-            cached = token_count(usage, "prompt_tokens_details", "cached_tokens")
-            cached = cached or token_count(usage, "prompt_cache_hit_tokens")
-            written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
-            read, output = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
-            if read:  # Gemini and xAI count thinking only in the total
-                output = max(output, token_count(usage, "total_tokens") - read)
-            self._usage = with_reported_cost(Usage(read, output, cached, written), usage)
+        if usage := event.get("usage") or groq.get("usage"):
+            self._usage = _read_usage(usage)
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue  # a further answer, which `options` asked for
@@ -315,15 +319,18 @@ class ChatAssembler(Assembler):
         """Add a streamed piece to the tool call that it continues, or start a new call with it."""
         function = piece.get("function") or {}
         id, name, arguments = piece.get("id") or "", function.get("name") or "", function.get("arguments")
-        arguments = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
         call = self._call_continued_by(piece.get("index"), id, name, arguments)
         if call is None:
             call = _PartialCall(id)
             self._calls.append(call)
         self._latest[piece.get("index")] = call
         call.id = call.id or id
-        call.name += name if name != call.name else ""
-        call.arguments += [arguments] if arguments else []
+        if name != call.name:
+            call.name += name
+        if arguments:
+            call.arguments.append(arguments)
         call.extra = piece.get("extra_content") or call.extra
 
     def _call_continued_by(self, index: Any, id: str, name: str, arguments: str) -> _PartialCall | None:
@@ -410,7 +417,10 @@ class _ChatModel(WrapperModel):
         super().__init__(chat)
         self._spec, self._host, self._stack = spec, host, stack
         self._responses: Model | None = None
-        self._new_route = functools.partial(_Route)  # a new object, so that this model has its own `request.state`
+
+    def _new_route(self) -> _Route:
+        """Make a conversation's state. As a method, this is a key to `request.state` that no other model shares."""
+        return _Route()
 
     @property
     def limits(self) -> ModelLimits:

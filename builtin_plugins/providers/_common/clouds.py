@@ -23,7 +23,7 @@ from agenthost.builtin_plugins.support.json_data import load_json
 from agenthost.hookspecs import Host, OpenModel, ProviderFault, ProviderSpec, Reference, UsageFault
 
 
-class _Route(NamedTuple):
+class _CloudRoute(NamedTuple):
     """Where a cloud takes a request whose model is named in the path, and not in the body."""
 
     path: str
@@ -33,8 +33,8 @@ class _Route(NamedTuple):
 
 
 _ROUTES = {
-    "bedrock": _Route("/model/{}/invoke-with-response-stream", "/model/{}/invoke", "bedrock-2023-05-31", ":"),
-    "vertex": _Route(
+    "bedrock": _CloudRoute("/model/{}/invoke-with-response-stream", "/model/{}/invoke", "bedrock-2023-05-31", ":"),
+    "vertex": _CloudRoute(
         "/publishers/anthropic/models/{}:streamRawPredict",
         "/publishers/anthropic/models/{}:rawPredict",
         "vertex-2023-10-16",
@@ -50,13 +50,14 @@ _STATUS_OF_EXCEPTION = {"validationException": 400, "throttlingException": 429} 
 class _FrameDecoder(SseDecoder):
     """Decodes AWS's binary event stream, each frame of which holds one event. Any other stream is read as text."""
 
-    _frames: bytearray | None = None
-    _has_begun = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._start = b""  # the stream's first byte
+        self._frames = bytearray()
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
-        if not self._has_begun and chunk:
-            self._has_begun, self._frames = True, None if chunk[0] else bytearray()  # a length starts with a zero
-        if self._frames is None:
+        self._start = self._start or chunk[:1]
+        if self._start != b"\0":  # a frame starts with its length, whose first byte is zero
             return super().feed(chunk)
         self._frames += chunk
         events = []
@@ -103,7 +104,7 @@ def _login_headers(spec: ProviderSpec, host: Host, cloud: str) -> dict[str, str]
     return {"x-api-key": key} | ({"api-key": key} if cloud == "foundry" else {})
 
 
-def _routed_spec(spec: ProviderSpec, host: Host, route: _Route) -> ProviderSpec:
+def _routed_spec(spec: ProviderSpec, host: Host, route: _CloudRoute) -> ProviderSpec:
     """Return the provider with its model moved from the body to the URL, as the cloud's own SDK does."""
     base, mark, query = spec.base_url.partition("?")
     base, options = base.rstrip("/"), {"anthropic_version": route.version, **spec.options, "model": None}
@@ -121,6 +122,7 @@ def _routed_spec(spec: ProviderSpec, host: Host, route: _Route) -> ProviderSpec:
 
 
 def open_messages(spec: ProviderSpec, host: Host) -> OpenModel:
+    """Open a Messages API model, with the login, the URL and the stream format of its cloud if it has one."""
     cloud = spec.name if spec.name in CLOUDS and preset_of(spec, host) else ""
     headers = {"anthropic-version": "2023-06-01", **_login_headers(spec, host, cloud)}
     is_plain = re.search(r"/anthropic(/v1)?/*(\?|$)", spec.base_url)  # Bedrock serves the plain API too, as Mantle does

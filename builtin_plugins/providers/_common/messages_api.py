@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
-from agenthost.builtin_plugins.providers._common.encoding import (
+from agenthost.builtin_plugins.providers._common.json_pieces import (
     CACHE_MARK,
     NO_OUTPUT,
     array,
     cache_points,
     elements,
     encode,
-    short_hash,
+    short_id,
 )
 from agenthost.builtin_plugins.providers._common.replies import (
     Assembler,
@@ -59,7 +59,7 @@ _DELTAS = {  # the field that each carries, and the block that it stands for if 
 
 def _legal_key(key: str) -> str:
     """Return a property name that the API accepts. It refuses names such as `$filter` and `ids[]`."""
-    return key if _LEGAL_KEY.fullmatch(key) else f"{re.sub(r'[^A-Za-z0-9_.-]', '_', key)[:54]}_{short_hash(key)}"
+    return key if _LEGAL_KEY.fullmatch(key) else f"{re.sub(r'[^A-Za-z0-9_.-]', '_', key)[:54]}_{short_id(key)}"
 
 
 def _block_json(part: Part) -> Json:
@@ -74,14 +74,11 @@ def _block_json(part: Part) -> Json:
     if isinstance(part, ToolCall):
         arguments = {_legal_key(key): value for key, value in part.arguments.items()}
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
-    content = [
-        _block_json(
-            omission_note(item, "an error holds only text") if part.is_error and isinstance(item, Media) else item
-        )
-        for item in part.parts or [Text(NO_OUTPUT)]
-    ]
+    items = list(part.parts or [Text(NO_OUTPUT)])
+    if part.is_error:
+        items = [omission_note(item, "an error holds only text") if isinstance(item, Media) else item for item in items]
     failed = {"is_error": True} if part.is_error else {}
-    return {"type": "tool_result", "tool_use_id": part.call_id, "content": content, **failed}
+    return {"type": "tool_result", "tool_use_id": part.call_id, "content": list(map(_block_json, items)), **failed}
 
 
 def _with_cache_mark(encoded: bytes) -> bytes:
@@ -174,7 +171,7 @@ class MessagesEncoder(Encoder):
         blocks = elements(_message_blocks_json(message, loads, self._tools.sent_name))
         unsearched = [self._tools.sent_name(name) for name, call_id in loads.items() if not call_id]
         if unsearched:  # only a result can load a tool, so one that no search found gets a search written for it
-            call = self._search_call(f"load_{short_hash(unsearched)}")
+            call = self._search_call(f"load_{short_id(unsearched)}")
             search = encode({"role": "assistant", "content": [_block_json(call)]})
             blocks += b']},%s,{"role":"user","content":[%s' % (search, encode(_references(call.id, unsearched)))
         if previous_role and (previous_role == "assistant") == (message.role == "assistant"):

@@ -205,16 +205,10 @@ class RemoteModel:
         self, spec: ProviderSpec, host: Host, endpoint: Endpoint, encoder: type[Encoder], assembler: type[Assembler]
     ) -> None:
         self._spec, self._endpoint, self._assembler = spec, endpoint, assembler
-        self._encoder, self._warn, self._tool_cache = encoder, host.warn, ToolCache()
-        self._quirks = known_quirks(spec, host.config)
+        self._new_encoder = partial(encoder, spec, known_quirks(spec, host.config), ToolCache(), host.warn)
         self._login = Login(host, spec.name, endpoint.headers)
         self._has_answered = False
         self.limits = ModelLimits(spec.max_tools or encoder.max_tools, defers_tools=self._new_encoder().defers_tools)
-
-    def _new_encoder(self) -> Encoder:
-        encoder = self._encoder(self._spec, self._warn, self._tool_cache)
-        encoder.add_quirks(self._quirks)
-        return encoder
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         """Get the model's reply. If the provider pauses it, send it back to be continued, and join the pieces."""

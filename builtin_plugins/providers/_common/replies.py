@@ -22,7 +22,7 @@ _REFUSED = "filter|refus|safety|guardrail|block|recitation|prohibited|spii|sensi
 _CUT_SHORT = "length|max_|limit|exceed|truncat|incomplete|pause"
 _TEXT_OR_NONE = (str, type(None))
 _KEEP_ALIVES = ("ping", "keepalive")
-_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)  # from reading unexpected JSON
 
 
 class SseEvent(NamedTuple):
@@ -149,11 +149,12 @@ def token_count(usage: Any, *path: str) -> int:
 def with_reported_cost(counts: Usage, usage: Any) -> Usage:
     """Add the dollars that a usage block reports, as OpenRouter's does, to its token counts."""
     block = object_at(usage)
-    costs = [block.get("cost")]
+    costs: list[Any] = [block.get("cost")]
     if block.get("is_byok") is True:  # `cost` is then only the gateway's fee
         costs.append(object_at(block, "cost_details").get("upstream_inference_cost"))
-    dollars: list[Any] = [cost for cost in costs if type(cost) in (int, float) and 0 <= (cost or 0) < 1e9]
-    return Usage(**counts.counts, cost_usd=float(sum(dollars))) if dollars == costs else counts
+    if all(type(cost) in (int, float) and 0 <= cost < 1e9 for cost in costs):
+        return replace(counts, cost_usd=float(sum(costs)))
+    return counts
 
 
 class Assembler(ABC):
@@ -234,7 +235,7 @@ class Assembler(ABC):
             if event.name == "error" or data.get("error") or "error" in (data.get("type"), data.get("object")):
                 raise provider_fault(data)
             self._take_event(data.get("type") or event.name, data)
-        except _WRONG_SHAPE:
+        except WRONG_SHAPE:
             raise _wrong_format_fault(excerpt(event.data)) from None
         return data.get("type") not in _KEEP_ALIVES
 
@@ -244,7 +245,7 @@ class Assembler(ABC):
             raise ProviderFault("The provider's reply broke off before its end.", transient=True)
         try:
             parts = [part for part in self._parts() if not isinstance(part, Text) or part.text]
-        except _WRONG_SHAPE as error:
+        except WRONG_SHAPE as error:
             raise _wrong_format_fault(str(error)) from None
         if self._calls_announced and self._stop == "end" and not any(isinstance(part, ToolCall) for part in parts):
             raise ProviderFault("The provider announced a tool call, and sent none.", transient=True)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
-from agenthost.builtin_plugins.providers._common.encoding import array, data_url, elements, encode, result_text
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.json_pieces import array, data_url, elements, encode, result_text
 from agenthost.builtin_plugins.providers._common.remote import open_remote
 from agenthost.builtin_plugins.providers._common.replies import (
     Assembler,

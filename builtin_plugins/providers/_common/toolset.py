@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from agenthost.builtin_plugins.providers._common.encoding import short_hash
+from agenthost.builtin_plugins.providers._common.json_pieces import short_id
 from agenthost.builtin_plugins.providers._common.schemas import adapt, simplified
 from agenthost.builtin_plugins.support.json_schema import SchemaError
 from agenthost.hookspecs import Json, Message, Request, Tool
@@ -61,7 +61,7 @@ class Toolset:
         """Return the name by which the provider knows a tool: its own, or an alias that starts with a letter."""
         if "letter-first-names" not in self._quirks or name[:1].isalpha():
             return name
-        prefix = f"t{short_hash(name)}_"  # the hash keeps the alias apart from the name of any other tool
+        prefix = f"t{short_id(name)}_"  # the hash keeps the alias apart from the name of any other tool
         alias = prefix + name[len(prefix) - MAX_NAME :]
         self._real_names[alias] = name
         return alias

@@ -34,7 +34,6 @@ Quirk = Literal[
     "structured-output-with-tools",
 ]
 QUIRKS: Setting[tuple[Quirk, ...]] = Setting("quirks", tuple[Quirk, ...], (), on=("providers",), trust=False)
-Version = tuple[int, int]
 
 
 class Vendor(NamedTuple):
@@ -46,23 +45,22 @@ class Vendor(NamedTuple):
     default_model: str = ""
     quirks: tuple[Quirk, ...] = ()
     type: str = "openai"
-    header_variables: Mapping[str, str] = {}  # the header that each gives. With none named, it has lines of headers
+    header_variables: Mapping[str, str] = {}  # the variable that holds each header
+    custom_headers_variable: str = ""  # holds further headers, with `Name: value` on each line
 
 
-_OPENAI_HEADERS = {
-    "OPENAI_ORG_ID": "OpenAI-Organization",
-    "OPENAI_PROJECT_ID": "OpenAI-Project",
-    "OPENAI_CUSTOM_HEADERS": "",
-}
 _ENTRA_TOKEN = "AZURE_OPENAI_AD_TOKEN"
-_claude_vendor = partial(Vendor, type="anthropic", header_variables={"ANTHROPIC_CUSTOM_HEADERS": ""})
-OPENAI = Vendor(
-    "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "gpt-5.5", header_variables=_OPENAI_HEADERS
+_claude_vendor = partial(Vendor, type="anthropic", custom_headers_variable="ANTHROPIC_CUSTOM_HEADERS")
+_openai_vendor = partial(
+    Vendor,
+    header_variables={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
+    custom_headers_variable="OPENAI_CUSTOM_HEADERS",
 )
+_OPENAI = _openai_vendor("https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "gpt-5.5")
 # Each of these is offered by the extension of its name, which has the provider type of that name.
 OWN_VENDORS = {
-    "openai": OPENAI,
-    "openai-responses": OPENAI._replace(type="openai-responses"),
+    "openai": _OPENAI,
+    "openai-responses": _OPENAI._replace(type="openai-responses"),
     "anthropic": _claude_vendor(
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -90,12 +88,12 @@ CLOUDS = {
         "claude-sonnet-5-6",  # a deployment has its model's name unless it was given another
     ),
 }
-_IRREGULAR_HOSTS = {
+_IRREGULAR_HOSTS = {  # Vertex's regions whose hosts do not follow its pattern
     "//global-aiplatform.": "//aiplatform.",
     "//us-aiplatform.": "//aiplatform.us.rep.",
     "//eu-aiplatform.": "//aiplatform.eu.rep.",
 }
-VENDORS = {
+CHAT_VENDORS = {
     "gemini": Vendor(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
@@ -103,12 +101,11 @@ VENDORS = {
         "gemini-3.8-flash",
         ("letter-first-names", "signed-calls", "simple-schemas"),
     ),
-    "azure": Vendor(
+    "azure": _openai_vendor(
         "{AZURE_OPENAI_ENDPOINT}/openai/v1",
         (_ENTRA_TOKEN, "AZURE_OPENAI_API_KEY"),
         "AZURE_OPENAI_ENDPOINT",
         quirks=("max-completion-tokens", "no-documents", "short-descriptions"),
-        header_variables=_OPENAI_HEADERS,
     ),
     "openrouter": Vendor(
         "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "OPENROUTER_BASE_URL", "openai/gpt-5.5"
@@ -146,22 +143,22 @@ VENDORS = {
     ),
 }
 
-_ALL_VENDORS = OWN_VENDORS | CLOUDS | VENDORS
+_VENDORS = OWN_VENDORS | CLOUDS | CHAT_VENDORS
 
 
 def replaces_preset(config: Config, name: str) -> bool:
     """Return whether the table with a vendor's name defines a whole provider, which ignores the preset."""
     table = config.providers.get(name)
-    return bool(table and table.type and (table.base_url or table.type != _ALL_VENDORS[name].type))
+    return bool(table and table.type and (table.base_url or table.type != _VENDORS[name].type))
 
 
-def _version(pattern: str, model: str) -> Version:
+def _version(pattern: str, model: str) -> tuple[int, int]:
     """Return the major and minor version that the pattern's two groups find in a model's name, or (0, 0)."""
     found = re.search(pattern, model.lower())
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
 
-def claude_version(model: str) -> Version:
+def claude_version(model: str) -> tuple[int, int]:
     """Return a Claude model's version, or (0, 0). Gateways add a prefix, and may write 4.5 for 4-5."""
     return _version(r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", model)
 
@@ -194,7 +191,7 @@ def known_quirks(spec: ProviderSpec, config: Config) -> frozenset[str]:
     except ValueError:
         hostname = ""  # opening the endpoint reports it
     quirks = _model_quirks(spec, hostname) | set(QUIRKS.get(config.providers.get(spec.name)))
-    for name, vendor in VENDORS.items():
+    for name, vendor in CHAT_VENDORS.items():
         is_preset = name == spec.name and not replaces_preset(config, name)
         if spec.type == "openai" and (is_preset or f"{vendor.base_url}/".startswith(f"https://{hostname}/")):
             quirks.update(vendor.quirks)
@@ -218,13 +215,19 @@ def fill_variables(template: str, provider: str) -> str:
     return re.sub(r"\{([A-Z_|]+)\}", value, template)
 
 
+def _url_path(url: str) -> str:
+    """Return all that follows the host, in a URL or in the template of one."""
+    _, slash, path = url.rpartition("://")[2].partition("/")
+    return slash + path
+
+
 def _base_url(name: str) -> str:
     """Return a vendor's URL, which is empty if a variable in it is not set."""
-    vendor = _ALL_VENDORS[name]
+    vendor = _VENDORS[name]
     given = _variable(vendor.url_variable)
-    if given and name in VENDORS:  # if it is only a host, the usual path is added
-        given, (_, slash, path) = given.rstrip("/"), vendor.base_url.rpartition("://")[2].partition("/")
-        return given if "/" in given.rpartition("://")[2] else given + slash + path
+    if given and name in CHAT_VENDORS:  # if it is only a host, the usual path is added
+        given = given.rstrip("/")
+        return given if _url_path(given) else given + _url_path(vendor.base_url)
     if given:
         return given
     try:
@@ -242,33 +245,39 @@ def _has_other_url(config: Config, name: str) -> bool:
     return bool(table and table.base_url and table.base_url.rstrip("/") != _base_url(name).rstrip("/"))
 
 
+def _key_variable(vendor: Vendor) -> str | None:
+    """Return the variable that holds a vendor's key. If none is set, it is the one that an error should ask for."""
+    variable = next(filter(os.environ.get, vendor.key_variables), None)
+    if variable or vendor.base_url.startswith("http://"):  # a server of the user's own needs no key
+        return variable
+    return next((name for name in vendor.key_variables if name != _ENTRA_TOKEN), None)
+
+
 def preset(config: Config, name: str) -> ProviderSpec:
     """Build the provider of this name from its vendor's environment variables."""
-    vendor = _ALL_VENDORS[name]
-    variables = [variable for variable in vendor.key_variables if os.environ.get(variable)]
-    if not vendor.base_url.startswith("http://"):  # a server of the user's own needs no key
-        variables += [variable for variable in vendor.key_variables if variable != _ENTRA_TOKEN]  # for an error to name
-    key = Reference(env=variables[0]) if variables and not _has_other_url(config, name) else None
+    vendor = _VENDORS[name]
+    variable = _key_variable(vendor)
+    key = Reference(env=variable) if variable and not _has_other_url(config, name) else None
     return ProviderSpec(name, vendor.type, vendor.default_model, base_url=_base_url(name), api_key=key)
 
 
 def preset_of(spec: ProviderSpec, host: Host) -> Vendor | None:
     """Return the vendor whose preset this provider is. A table or an extension may have taken the name for another."""
     name, config = spec.name, host.config
-    if name not in _ALL_VENDORS or (replaces_preset(config, name) and name not in OWN_VENDORS):
+    if name not in _VENDORS or (replaces_preset(config, name) and name not in OWN_VENDORS):
         return None
-    return _ALL_VENDORS[name] if name in config.providers or host.providers.get(name) == preset(config, name) else None
+    return _VENDORS[name] if name in config.providers or host.providers.get(name) == preset(config, name) else None
 
 
 def environment_headers(spec: ProviderSpec, host: Host) -> dict[str, str]:
     """Return the headers that the SDK of a preset's vendor would take from the environment."""
-    vendor, headers = preset_of(spec, host), dict[str, str]()
-    if vendor and not _has_other_url(host.config, spec.name):
-        for variable, header in vendor.header_variables.items():
-            value = os.environ.get(variable, "")
-            pairs = [(header, value)] if header and value else re.findall(r"(.*?):(.*)", value)
-            headers |= {name.strip(): host.secrets.resolve(text.strip(), name, variable) for name, text in pairs}
-    return headers
+    vendor = preset_of(spec, host)
+    if vendor is None or _has_other_url(host.config, spec.name):
+        return {}
+    headers = {name: value for name, variable in vendor.header_variables.items() if (value := _variable(variable))}
+    for name, value in re.findall(r"(.*?):(.*)", _variable(vendor.custom_headers_variable)):
+        headers[name.strip()] = value.strip()
+    return {name: host.secrets.resolve(value, name, f"header `{name}`") for name, value in headers.items()}
 
 
 def bearer_header(spec: ProviderSpec) -> dict[str, str]:

@@ -9,8 +9,8 @@ import anyio
 from anyio.abc import ByteSendStream, Process
 
 from agenthost.builtin_plugins.providers._common.child_log import ChildLog
-from agenthost.builtin_plugins.providers._common.encoding import encode
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
+from agenthost.builtin_plugins.providers._common.json_pieces import encode
 from agenthost.builtin_plugins.providers._common.login import Login
 from agenthost.builtin_plugins.providers._common.messages_api import MessagesAssembler, MessagesEncoder
 from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJson, ReplyReader
@@ -110,10 +110,11 @@ class CommandModel:
             raise UsageFault(f"{file}: [providers.{spec.name}] needs `command`, the program to run.")
         self._spec, self._host = spec, host
         self._login_timeout, self._stall_timeout = login_timeout, spec.stall_timeout or stall_timeout
-        always_sent = {"system": "", "tools": [], **spec.options}
-        self._new_encoder = partial(_CommandEncoder, replace(spec, options=always_sent), host.warn, ToolCache())
-        quirks = known_quirks(spec, host.config)  # only Claude is known to take cache marks
-        self._quirks = {*quirks, "no-structured-output", *([] if "cache-marks" in quirks else ["no-cache-marks"])}
+        quirks = {*known_quirks(spec, host.config), "no-structured-output"}
+        if "cache-marks" not in quirks:  # only Claude is known to take them
+            quirks.add("no-cache-marks")
+        with_required_keys = replace(spec, options={"system": "", "tools": [], **spec.options})
+        self._new_encoder = partial(_CommandEncoder, with_required_keys, quirks, ToolCache(), host.warn)
         launch: Json = {"command": [spec.command, *spec.args], "env": dict(spec.env), "config": dict(spec.config)}
         self._login = Login(host, spec.name, launch)
         self.limits = ModelLimits(spec.max_tools)
@@ -132,7 +133,6 @@ class CommandModel:
     async def _run_program(self, request: Request, stream: Stream, launch: Json) -> Reply:
         """Get one reply. `launch` has the program's command, its variables and its config."""
         spec, host, encoder = self._spec, self._host, request.state(self._new_encoder)
-        encoder.add_quirks(self._quirks)
         if spec.plugin:
             make_data_folder(host.plugins[spec.plugin], spec)
         assembler = MessagesAssembler(encoder.author, stream)

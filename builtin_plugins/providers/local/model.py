@@ -80,7 +80,7 @@ class Refusal(ProviderFault):
     """The engine refused a request, but is still running. The message is the engine's own."""
 
 
-class Engine:
+class WorkerClient:
     """The connection to the worker process. It generates one reply at a time."""
 
     context_tokens: int | None
@@ -147,7 +147,9 @@ class Engine:
 
 
 class LocalModel:
-    def __init__(self, spec: ProviderSpec, engine: Engine, host: Host) -> None:
+    """A model in the worker process, held to a grammar that is built from each request's tools and schema."""
+
+    def __init__(self, spec: ProviderSpec, engine: WorkerClient, host: Host) -> None:
         self._author, self._engine, self._host = f"{spec.name}/{spec.model}", engine, host
         self._unusable: set[str] = set()  # grammars that the engine refused
         self.limits = ModelLimits(spec.max_tools, engine.context_tokens)
@@ -179,7 +181,7 @@ class LocalModel:
     async def _grammar_error(self, rules: str) -> str:
         """Return why the engine refuses this grammar, if it does. The only way to ask is to generate a token."""
         try:
-            await self._engine.generate(chat(_PROBE, PLAIN), rules, 1, len)
+            await self._engine.generate(chat(_PROBE, PLAIN), rules, 1, lambda text: None)
         except Refusal as refusal:
             if not str(refusal).startswith(_BAD_GRAMMAR):
                 raise
@@ -270,6 +272,6 @@ async def open_local(spec: ProviderSpec, host: Host) -> AsyncIterator[Model]:
         assert process.stderr
         log = ChildLog(host, "local", urgent=False)
         async with in_background(partial(log.follow, process.stderr)):
-            engine = Engine(process, log, host)
+            engine = WorkerClient(process, log, host)
             await engine.wait_until_loaded(spec.model)
             yield LocalModel(spec, engine, host)

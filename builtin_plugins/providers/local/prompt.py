@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agenthost.builtin_plugins.providers._common.encoding import result_text
+from agenthost.builtin_plugins.providers._common.json_pieces import result_text
 from agenthost.builtin_plugins.support.media import omission_note
 from agenthost.hookspecs import Json, Media, Message, Request, Text, Tool, ToolCall, ToolResult
 

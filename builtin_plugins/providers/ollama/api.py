@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
-from agenthost.builtin_plugins.providers._common.encoding import array, elements, encode, result_text
+from agenthost.builtin_plugins.providers._common.json_pieces import array, elements, encode, result_text
 from agenthost.builtin_plugins.providers._common.replies import (
     Assembler,
     SseDecoder,
@@ -156,7 +156,7 @@ class OllamaEncoder(Encoder):
         return sent + attached
 
     def _describe_tool(self, tool: Tool, schema: Json) -> Json:
-        parameters = simplified(schema)
+        parameters = ollama_schema(schema)
         # Ollama erases the root's description too.
         description = "\n".join(filter(None, dict.fromkeys((tool.description, parameters.pop("description", "")))))
         function = {"name": tool.name, "description": description, "parameters": parameters}
@@ -220,7 +220,7 @@ class OllamaAssembler(Assembler):
         yield from self._calls
 
 
-def simplified(schema: Json) -> Json:
+def ollama_schema(schema: Json) -> Json:
     """Inline an adapted schema's references, and move the keywords that Ollama would erase into descriptions."""
     return _to_kept_keywords(inline_references(schema, _outline))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from agenthost.builtin_plugins.providers._common.remote import NETWORK_ERRORS, STALL_SECONDS, Endpoint, open_remote
+from agenthost.builtin_plugins.providers._common.replies import WRONG_SHAPE
 from agenthost.builtin_plugins.providers._common.vendors import bearer_header
 from agenthost.builtin_plugins.providers.ollama.api import (
     OllamaAssembler,
@@ -35,7 +36,6 @@ DEFAULT_CONTEXT = 16384  # Ollama's own 4,096 is filled by a few tools. For an 8
 ASK_SECONDS = 10
 MAX_ANSWER_BYTES = 8 << 20
 FIRST_VERSION_WITH_TRUNCATE = (0, 12, 6)
-_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)
 PATH = "/api/chat"
 _BAD_FORMAT = re.compile("schema in format|grammar|schema conversion|required for format", re.I)
 # Errors that waiting does not fix, and the next step for each.
@@ -88,7 +88,7 @@ class Server:
                 return dict(load_json(bytes(answer))) if response.is_success else {}
             except NETWORK_ERRORS:
                 return None
-            except (Fault, *_WRONG_SHAPE):
+            except (Fault, *WRONG_SHAPE):
                 return {}
 
     async def version(self) -> str | None:
@@ -110,13 +110,13 @@ class Server:
             chosen = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
             sees_images = "vision" in (shown.get("capabilities") or ["vision"])
             return ModelFacts(int(trained or 0) or None, int(chosen[1]) if chosen else None, sees_images, is_hosted)
-        except _WRONG_SHAPE:
+        except WRONG_SHAPE:
             return ModelFacts(is_hosted=is_hosted)
 
     async def _loaded_context(self) -> int | None:
         """Return the context size with which the model is now in memory, or None if it is not loaded."""
         names = self._spec.model.lower(), f"{self._spec.model.lower()}:latest"
-        with suppress(*_WRONG_SHAPE):
+        with suppress(*WRONG_SHAPE):
             for model in (await self._ask("/api/ps") or {})["models"]:
                 if model["name"].lower() in names:
                     return int(model.get("context_length", 0))

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from agenthost.builtin_plugins.providers._common.schemas import adapt
-from agenthost.builtin_plugins.providers.ollama.api import simplified
+from agenthost.builtin_plugins.providers.ollama.api import ollama_schema
 from agenthost.hookspecs import (
     ContextFull,
     Conversation,
@@ -299,7 +299,7 @@ def test_a_schema_keeps_its_meaning_in_ollamas_keywords():
     schema = {"properties": properties, "$defs": {"Colour": {"enum": ["red"]}, "a/node": node}}
     count = {"type": "integer", "description": "(minimum: 1, default: 3)"}
     recursive = {"type": "object", "description": "(recursive: shaped like the value that holds it)"}
-    assert simplified(adapt(schema)) == {
+    assert ollama_schema(adapt(schema)) == {
         "type": "object",
         "properties": {
             "colour": {"enum": ["red"], "description": "Of the car."},
@@ -317,4 +317,4 @@ def test_inlining_cannot_blow_a_schema_up():
         return {"type": "object", "properties": {name: {"$ref": f"#/$defs/{below}"} for name in "abcdefgh"}}
 
     schema = level(0) | {"$defs": {str(depth): level((depth + 1) % 40) for depth in range(40)}}
-    assert len(json.dumps(simplified(adapt(schema)))) < 100_000
+    assert len(json.dumps(ollama_schema(adapt(schema)))) < 100_000

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from agenthost.builtin_plugins.providers._common.chat_api import ChatEncoder
 from agenthost.builtin_plugins.providers._common.messages_api import MessagesEncoder
 from agenthost.builtin_plugins.providers._common.responses_api import ResponsesEncoder
+from agenthost.builtin_plugins.providers._common.toolset import ToolCache
 from agenthost.hookspecs import Message, ProviderSpec, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 from support.formats import TYPES, attachment, png
 
@@ -17,7 +18,9 @@ TOOLS = (Tool("note", "Take a note.", {"type": "object"}),)
 
 
 def encoder(kind, options=None):
-    return ENCODERS[kind](ProviderSpec("acme", kind, model="m", options=options or {}), lambda *_: None)
+    return ENCODERS[kind](
+        ProviderSpec("acme", kind, model="m", options=options or {}), (), ToolCache(), lambda *_: None
+    )
 
 
 def user(text):

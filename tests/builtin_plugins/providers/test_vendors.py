@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from agenthost.builtin_plugins.providers._common.schemas import answer_format, simplified
-from agenthost.builtin_plugins.providers._common.vendors import VENDORS, claude_version, known_quirks
+from agenthost.builtin_plugins.providers._common.vendors import CHAT_VENDORS, claude_version, known_quirks
 from agenthost.builtin_plugins.support.http import proxy_for
 from agenthost.hookspecs import Fault, Incomplete, ProviderFault, ProviderSpec, Text, Usage, hookimpl
 from agenthost.host import open_host
@@ -21,7 +21,7 @@ ANSWER = {"type": "object", "properties": {"a": {"type": "string"}}, "required":
 
 @pytest.fixture(autouse=True)
 def no_ambient_keys(project, monkeypatch):
-    names = [name for vendor in VENDORS.values() for name in (*vendor.key_variables, vendor.url_variable)]
+    names = [name for vendor in CHAT_VENDORS.values() for name in (*vendor.key_variables, vendor.url_variable)]
     for name in (*names, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
         project.env.pop(name, None)
@@ -31,9 +31,9 @@ def sent(model, request=-1):
     return model.seen[request]["raw"].decode()
 
 
-@pytest.mark.parametrize("name", VENDORS)
+@pytest.mark.parametrize("name", CHAT_VENDORS)
 async def test_a_preset_reads_its_variables_and_keeps_its_key_from_other_hosts(project, model, name, monkeypatch):
-    vendor = VENDORS[name]
+    vendor = CHAT_VENDORS[name]
     monkeypatch.setenv(vendor.key_variables[0], KEY)
     for table in ({"base_url": model.url}, {"type": "openai", "base_url": model.url}):
         project.configure(agent={"model": f"{name}/m"}, providers={name: table})
@@ -78,7 +78,7 @@ async def test_an_extensions_provider_wins_over_a_preset_and_a_vendor_is_known_b
     project.configure()
     async with open_host(project.config, extensions=[Extension()]) as host:
         assert (host.providers["gemini"].type, host.providers["vllm"].api_key) == ("native", None)
-        for vendor in VENDORS.values():
+        for vendor in CHAT_VENDORS.values():
             if vendor.base_url.startswith("https://"):
                 spec = ProviderSpec("own", "openai", base_url=vendor.base_url)
                 assert known_quirks(spec, host.config) == set(vendor.quirks)

@@ -1,4 +1,4 @@
-"""Helpers that write the pieces of a request body as JSON bytes, so that finished pieces can be kept and joined."""
+"""Writes the pieces of a request body as JSON bytes, so that finished pieces can be kept and joined."""
 
 import hashlib
 import itertools
@@ -43,7 +43,7 @@ def data_url(media: Media) -> str:
     return f"data:{media.media_type};base64,{media.data}"
 
 
-def short_hash(value: Any) -> str:
+def short_id(value: Any) -> str:
     """Return nine hex digits that identify a JSON value."""
     return hashlib.sha256(encode(value)).hexdigest()[:9]
 
