@@ -111,6 +111,16 @@ async def test_tools_media_reasoning_and_usage_translate_both_ways(project, aws)
 
 
 @pytest.mark.anyio
+async def test_a_model_before_adaptive_thinking_gets_a_budget(project, aws):
+    agent = {"model": "plugin:aws-bedrock:claude/us.anthropic.claude-sonnet-4-5-20250929-v1:0"}
+    configure(project, aws, {"thinkingBudget": 2000}, agent=agent)
+    aws.stream(HELLO)
+    await ask(project)
+    thinking = aws.requests[0]["body"]["additionalModelRequestFields"]["thinking"]
+    assert thinking == {"type": "enabled", "budget_tokens": 2000}
+
+
+@pytest.mark.anyio
 async def test_calls_become_text_where_no_tool_is_offered(project, aws):
     aws.stream(reply([{"start": {"toolUse": {"toolUseId": "t1", "name": "gone"}}}], stop="tool_use"))
     aws.stream(HELLO)
