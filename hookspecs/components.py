@@ -73,9 +73,9 @@ class PluginHook:
     event: str
     command: str  # a shell line; or, with `args`, a program
     args: tuple[str, ...] | None = None
-    matcher: str = ""
+    matcher: str = ""  # selects the events that it runs for, such as by a tool's name. Empty for all
     condition: str = ""  # a rule such as `Bash(git *)` that the call must also fit
-    timeout: float | None = None
+    timeout: float | None = None  # in seconds
     background: bool = False  # nothing waits for it
     blocks_on_failure: bool = False  # a failure to run or to answer counts as exit code 2
     error: str = ""  # why it could not be loaded, for one of `Plugin.broken_guards`

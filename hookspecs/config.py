@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 from agenthost.hookspecs._records import frozen
 
@@ -74,7 +74,8 @@ Value = str | Reference  # a setting that is written out, or read from a variabl
 def command_references(value: Any, name: str = "") -> Iterator[tuple[str, Reference]]:
     """Yield each reference to a command in a setting or a table, at any depth, with its key."""
     if isinstance(value, Reference):
-        yield from [(name, value)] if value.command else []
+        if value.command:
+            yield name, value
     elif isinstance(value, Table | Mapping):
         for key, item in (vars(value) if isinstance(value, Table) else value).items():
             yield from command_references(item, key)
@@ -189,7 +190,7 @@ class Config(Settings):
     data: dict[str, Any] = field(default_factory=dict, repr=False)  # the merged tables, as they are written
     layers: dict[str, Any] = field(default_factory=dict, repr=False)  # the tables that each layer gave to `data`
     files: dict[str, Any] = field(default_factory=dict, repr=False)  # each layer's whole file, used or not
-    user_path: Path | None = None
+    user_path: Path | None = None  # the user's own agent.toml, which may not exist
     cwd: Path = Path()  # the folder that the person works in: the current one, or that of an editor's session
 
     @property
@@ -268,7 +269,7 @@ class Setting(Generic[T]):
     type: Any  # any type that pydantic takes. For a table, a dataclass that derives from `Table`
     default: T
     on: tuple[str, ...] = ()  # the tables that hold it, such as ("servers", "plugins"); by default the top level
-    trust: bool = True  # false if it permits nothing
+    trust: bool = True  # a change to it needs the person's consent. Set it false if the key permits nothing
     protects: bool = False  # a server that sets this key does not start if the extension that applies it is off
     credentials: bool = False  # the key is dropped when its plugin is replaced by one from another source
     remark: Callable[[Any], str] | None = None  # takes a `PluginEntry`, and gives a line for the trust question
@@ -282,13 +283,13 @@ class Setting(Generic[T]):
     def get(self, holder: Table | None) -> T:
         """Return the setting's value in a `Config`, or in the table of one server, plugin or provider."""
         table: Any = getattr(holder, self.on[0], None) if self.on and isinstance(holder, Settings) else holder
-        value: T = (
-            table.get(self.key, self.default) if isinstance(table, dict) else getattr(table, self.key, self.default)
-        )
-        return value
+        if isinstance(table, dict):  # as `[extensions]` is
+            return cast(T, table.get(self.key, self.default))
+        return getattr(table, self.key, self.default)
 
 
 def declared_values(table: Any) -> dict[Setting[Any], Any]:
     """Return the values that a table has for extensions' settings, leaving out those at their defaults."""
-    values = {item.metadata.get("setting"): getattr(table, item.name) for item in fields(table)}
-    return {setting: value for setting, value in values.items() if setting and value != setting.default}
+    settings = [item.metadata["setting"] for item in fields(table) if "setting" in item.metadata]
+    values = {setting: getattr(table, setting.key) for setting in settings}
+    return {setting: value for setting, value in values.items() if value != setting.default}

@@ -4,7 +4,7 @@
 class Fault(Exception):
     """An expected failure, shown with no traceback. Raised in a tool call, it becomes that call's result."""
 
-    exit_code = 1
+    exit_code = 1  # of a command that ends with this fault
 
 
 class UsageFault(Fault):

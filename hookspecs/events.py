@@ -76,7 +76,7 @@ class RequestFinished:
     model: str  # PROVIDER/MODEL
     usage: Usage  # zero where the request failed
     seconds: float
-    error: str = ""
+    error: str = ""  # why it failed, if it did
     conversation: str = field(default="", compare=False)
 
 
@@ -85,7 +85,7 @@ class ContextMeasured:
     """How much of the context the conversation takes, after a reply or a compaction."""
 
     tokens: int
-    limit: int | None
+    limit: int | None  # the model's context size in tokens, if it is known
     conversation: str = field(default="", compare=False)
 
 

@@ -33,8 +33,8 @@ class Options:
     locked: bool = False  # fail on any difference from agent.lock
     refresh: bool = False  # list the servers' tools again, and do not use the cache
     keep_going: bool = False  # report a required plugin or server that is broken, and do not fail the start
-    plugins: tuple[Path, ...] = ()
-    plugin_roots: tuple[Path, ...] = ()
+    plugins: tuple[Path, ...] = ()  # the folders of plugins to turn on, as with --plugin
+    plugin_roots: tuple[Path, ...] = ()  # folders whose plugins are all turned on, as with --plugins-root
     stand_in_model: bool = False  # an extension answers for every provider, so none is given its key or need exist
     stand_in_tools: bool = False  # an extension answers for every tool and hook, so no server gets secrets or starts
     team_only: bool = False  # take only the restrictions of agent.local.toml, as `locked` does too
@@ -57,7 +57,7 @@ class ExtensionInfo:
     name: str
     origin: str  # "built-in", a distribution with its version, or "object"
     state: Literal["loaded", "disabled", "replaced", "failed", "unpinned"]
-    hooks: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()  # the names of those that it implements
     summary: str = ""  # the first line of its docstring, or why it failed
 
 
@@ -161,7 +161,7 @@ class Server(Protocol):
     timed_out: bool  # whether the last start failed by never answering
     tools: Mapping[str, Tool]  # by the server's own names
     details: ServerDetails
-    hints: dict[str, str]
+    hints: dict[str, str]  # see `Link.hints`
 
     def defer(self, tools: Sequence[Tool], error: str = "", details: ServerDetails | None = None) -> None:
         """Offer these tools, and start the server only when one is called. Call this in `before_start`.
@@ -194,20 +194,24 @@ class Project(Protocol):
         """Who answers questions: within a run, that run's person. It is None where nobody can answer."""
 
     @property
-    def folders(self) -> Folders: ...
+    def folders(self) -> Folders:
+        """Where the host keeps its state and its cache."""
 
     @property
     def hook(self) -> pluggy.HookRelay:
         """The hooks of all loaded extensions, to call as in `host.hook.list_tools(host=host)`."""
 
     @property
-    def secrets(self) -> Secrets: ...
+    def secrets(self) -> Secrets:
+        """Reads references, and masks the secrets that are known."""
 
     @property
-    def trust(self) -> Trust: ...
+    def trust(self) -> Trust:
+        """Asks for and records the person's consent to this project."""
 
     @property
-    def extensions(self) -> Sequence[ExtensionInfo]: ...
+    def extensions(self) -> Sequence[ExtensionInfo]:
+        """Every extension that was found, whether or not it is loaded."""
 
     @property
     def declared_settings(self) -> Sequence[Setting[Any]]:
@@ -226,10 +230,12 @@ class Project(Protocol):
         """The skills by name, or as PLUGIN:NAME where the name is taken. `commands` and `agents` are keyed alike."""
 
     @property
-    def commands(self) -> Mapping[str, PromptCommand]: ...
+    def commands(self) -> Mapping[str, PromptCommand]:
+        """The prompts that a person can send by typing `/NAME`."""
 
     @property
-    def agents(self) -> Mapping[str, SubAgent]: ...
+    def agents(self) -> Mapping[str, SubAgent]:
+        """The sub-agents that the model can hand a task to."""
 
     @property
     def providers(self) -> Mapping[str, ProviderSpec]:
@@ -286,7 +292,8 @@ class Host(Project, Protocol):
     """A project at work, with its servers and models. It serves any number of conversations at once."""
 
     @property
-    def person(self) -> Person | None: ...
+    def person(self) -> Person | None:
+        """Who answers questions, as for `Project`. Setting it changes who answers in later runs."""
 
     @person.setter
     def person(self, person: Person | None) -> None: ...

@@ -75,6 +75,7 @@ class ToolResult:
 
     @property
     def text(self) -> str:
+        """Its text parts, joined with line breaks."""
         return "\n".join([part.text for part in self.parts if isinstance(part, Text)])
 
 
@@ -98,10 +99,12 @@ class Message:
 
     @property
     def text(self) -> str:
+        """Its text parts, joined. Reasoning and tool results are left out."""
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
+        """Its tool calls, in order."""
         return tuple([part for part in self.parts if isinstance(part, ToolCall)])
 
 
@@ -112,7 +115,7 @@ _NOT_GIVEN = -1.0
 class Usage:
     """The tokens and cost of one request or of several. `input_tokens` includes the cached ones.
 
-    A provider gives only the counts, and the host adds `cost_usd`.
+    A provider gives the counts, and `cost_usd` only if its API reports one. The hook `price_request` has the last word.
     """
 
     input_tokens: int = 0

@@ -24,7 +24,7 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[Tool]
     max_tokens: int | None = None
-    answer_schema: Json | None = None  # the final answer should fit it; a provider that can enforce that may
+    answer_schema: Json | None = None  # the JSON Schema of the final answer, which a provider may enforce
     run: Run | None = field(default=None, compare=False, repr=False)  # None outside a conversation
     deferred: Sequence[Tool] = ()  # may join `tools` later. The model does not see them, so they take no context
     compact: str | None = None  # from `Host.compact`: shorten the history, stressing this, and reply with the summary
@@ -50,7 +50,7 @@ class ModelLimits:
 
     max_tools: int | None = None
     context_tokens: int | None = None
-    defers_tools: bool = False  # a tool that `Message.loads` names joins there, and leaves the prompt's start alone
+    defers_tools: bool = False  # it can add a tool at the message whose `loads` names it, which keeps the cache valid
 
 
 class Stream(Protocol):
@@ -73,7 +73,8 @@ class Model(Protocol):
     """A language model that is open for requests."""
 
     @property
-    def limits(self) -> ModelLimits: ...
+    def limits(self) -> ModelLimits:
+        """What the model can take. It may change after a refusal."""
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         """Send a request and return the whole reply. A reply whose end never came raises `ProviderFault`."""

@@ -94,10 +94,9 @@ class ServerSpec:
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     bind: Callable[["ServerSpec", Bindings], "ServerSpec"] | None = field(default=None, compare=False)
-    # The rest is set by the host, and by extensions that pass a spec on to `launch`.
-    plugin: str = ""
+    plugin: str = ""  # its plugin's id. The host sets this and `settings`
     settings: RunSettings | None = field(default=None, compare=False)  # its table, with extensions' keys
-    auth: Any = field(default=None, compare=False)
+    auth: Any = field(default=None, compare=False)  # an httpx2.Auth, from an extension that passes the spec on
     oauth_client: OAuthClient | None = None  # from the manifest. An `oauth` table in agent.toml overrides it
 
 
@@ -121,9 +120,8 @@ class ProviderSpec:
     max_tools: int | None = None
     stall_timeout: float | None = None
     bind: Callable[["ProviderSpec", Bindings], "ProviderSpec"] | None = field(default=None, compare=False)
-    # The rest is set by the host.
-    plugin: str = ""
-    config: Mapping[str, Scalar] = field(default_factory=dict)
+    plugin: str = ""  # the id of the plugin that gives it, if any. The host sets this, `config` and `model`
+    config: Mapping[str, Scalar] = field(default_factory=dict)  # the values of that plugin's config fields
     model: str = ""  # the one to run
 
     def model_or_default(self, named: str) -> str:
@@ -145,7 +143,7 @@ class Plugin:
     providers: tuple[ProviderSpec, ...] = ()
     config: tuple[ConfigField, ...] = ()
     variables: Mapping[str, bool] = field(default_factory=dict)  # read from `[plugins.ID].env`; true if required
-    several_servers: bool = False  # broken ones count, so that a fault in one does not rename the others
+    several_servers: bool = False  # it declares more than one, counting broken ones, so their keys are PLUGIN/SERVER
     files: tuple[Path, ...] = ()  # the files in its subfolders that declare servers or hooks, which trust watches
     commands: tuple[PromptCommand, ...] = ()
     agents: tuple[SubAgent, ...] = ()
@@ -213,7 +211,7 @@ class PluginEntry:
 class Permission(NamedTuple):
     """One thing that a person accepts in trusting a project."""
 
-    subject: str
-    lines: list[str]  # for the person
+    subject: str  # what it is about, such as a server
+    lines: list[str]  # what the person is shown
     facts: Any  # for the record, as JSON. Nothing is masked in it, and only its digest is kept
-    paths: tuple[Path, ...] = ()  # where these lead is one of the facts
+    paths: tuple[Path, ...] = ()  # files whose links are followed: if one leads elsewhere, consent is needed again

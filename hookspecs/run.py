@@ -81,7 +81,8 @@ class Run(Protocol):
     """One prompt, followed through to its answer. Calls outside a run share one whose conversation's id is empty."""
 
     @property
-    def conversation(self) -> Conversation: ...
+    def conversation(self) -> Conversation:
+        """The conversation that this run adds to."""
 
     @property
     def parent(self) -> "Run | None":

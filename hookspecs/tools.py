@@ -41,12 +41,12 @@ class Tool:
     own_name: str = ""  # what its server calls it
     other_names: tuple[str, ...] = ()  # further names that a rule or a person may use, the full name first
     instructions: str = ""  # joins the system prompt while the tool is offered, once if several tools share it
-    never_asks: bool = False  # for an extension's harmless tool; a server cannot set it
+    never_asks: bool = False  # it runs with no question to the person. Only an extension's tool can have this
     on_demand: bool = False  # callable, but in a request only where a `provide_model` wrapper adds it
     withheld: str = ""  # why it is neither offered nor run
     parallel: bool = False  # for an extension's tool: calls of it that follow each other may overlap
     strict: bool = False  # a call runs only if its arguments fit `input_schema`, and it lists every key in them
-    kind: ToolKind = ""
+    kind: ToolKind = ""  # what it does, such as "shell" or "read". Rules and guards go by this, and not by its name
     subject: str = ""  # the argument that says what a call acts on, which a rule such as TOOL(PATTERN) is matched with
     # Other hosts' names for the tool and for its arguments, which published skills use. By default, those of its kind.
     aliases: tuple[str, ...] = ()
