@@ -1,7 +1,7 @@
 """The host, which ties a project to its servers, models and runs. `open_host` is the entry point."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -52,10 +52,19 @@ def _as_messages(prompt: PromptInput | None) -> list[Message]:
     """Turn any of the forms that `Host.run` takes as a prompt into messages."""
     if prompt is None:
         return []
-    parts: list[Any] = (
-        [Text(prompt)] if isinstance(prompt, str) else [prompt] if isinstance(prompt, Message) else [*prompt]
-    )
-    return parts if parts and isinstance(parts[0], Message) else [Message("user", tuple(parts))]
+    if isinstance(prompt, str):
+        return [Message("user", (Text(prompt),))]
+    items: list[Any] = [prompt] if isinstance(prompt, Message) else list(prompt)
+    return items if items and isinstance(items[0], Message) else [Message("user", tuple(items))]
+
+
+@asynccontextmanager
+async def _holding_all(contexts: Sequence[AbstractAsyncContextManager[object]]) -> AsyncIterator[None]:
+    """Hold the contexts that a hook returned. The built-ins' come last in its results, and are entered first."""
+    async with AsyncExitStack() as stack:
+        for context in reversed(contexts):
+            await stack.enter_async_context(context)
+        yield
 
 
 class AgentHost(OpenProject):
@@ -117,7 +126,7 @@ class AgentHost(OpenProject):
         with self.reread() as fresh:
             await fresh.require_trust()
         former, self.config = self.config, fresh.config
-        vars(self).pop("discovery", None)
+        vars(self).pop("discovery", None)  # a cached property, so the plugins are found again
         self.secrets.learn(self)
         self._models.reload(former)
         self._events.shown_warnings.clear()
@@ -128,9 +137,7 @@ class AgentHost(OpenProject):
     async def _all_lifespans(self) -> AsyncIterator[None]:
         """Hold every extension's `lifespan` context."""
         self._lifespan_task = anyio.get_current_task().id
-        async with AsyncExitStack() as stack:
-            for lifespan in reversed(self.hook.lifespan(host=self)):
-                await stack.enter_async_context(lifespan)
+        async with _holding_all(self.hook.lifespan(host=self)):
             yield
 
     async def _enter_lifespans(self) -> None:
@@ -263,9 +270,7 @@ class AgentHost(OpenProject):
     async def _around_run(self, run: AgentRun) -> AsyncIterator[None]:
         """Make a run the current one, and hold the extensions' `around_run` contexts."""
         with run.as_current():
-            async with AsyncExitStack() as stack:
-                for context in reversed(self.hook.around_run(run=run, host=self)):
-                    await stack.enter_async_context(context)
+            async with _holding_all(self.hook.around_run(run=run, host=self)):
                 yield
 
     @asynccontextmanager
@@ -286,6 +291,7 @@ class AgentHost(OpenProject):
             self._busy.discard(conversation.id)
 
     async def close(self) -> None:
+        """Stop the servers, close the models and leave the lifespans, even while the host is being cancelled."""
         with anyio.CancelScope(shield=True):
             try:
                 await self._fleet.stop()

@@ -23,15 +23,12 @@ def _is_all_visible(text: str) -> bool:
 
 def escape_invisible(line: str) -> str:
     """Escape each character of a line that is invisible or acts on a terminal, so that the line hides nothing."""
-    return (
-        line
-        if _is_all_visible(line)
-        else "".join(character if _is_all_visible(character) else json.dumps(character)[1:-1] for character in line)
-    )
+    if _is_all_visible(line):
+        return line
+    return "".join(character if _is_all_visible(character) else json.dumps(character)[1:-1] for character in line)
 
 
 def visible_json(value: Any, *, indent: int | None = 2) -> str:
     """Format a value as JSON that hides nothing, and keeps the letters of every script readable."""
-    return "\n".join(
-        map(escape_invisible, json.dumps(value, indent=indent, ensure_ascii=False, default=str).split("\n"))
-    )
+    text = json.dumps(value, indent=indent, ensure_ascii=False, default=str)
+    return "\n".join(map(escape_invisible, text.split("\n")))

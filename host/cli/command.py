@@ -15,8 +15,8 @@ from typing import Any
 import anyio
 import click
 
-from agenthost.hookspecs import Config, Event, Host, Interrupted, Listener, Log, Options, Person
-from agenthost.host.cli.terminal import notice, show_problems, terminal_person
+from agenthost.hookspecs import Config, Diagnostic, Event, Host, Interrupted, Listener, Log, Options, Person
+from agenthost.host.cli.terminal import notice, terminal_person
 from agenthost.host.core import open_host
 from agenthost.host.project.folders import user_config
 
@@ -48,14 +48,17 @@ class _LibraryLogs(logging.Handler):
 class CommandLine:
     """The command that is running: its common options, and the way to open its host."""
 
-    config: str | None
+    config: str | None  # the file that -c names
     verbose: bool
     options: Options
     _scopes: list[anyio.CancelScope] = field(default_factory=list)
 
     def show_problems(self, event: Event, show: Callable[[str], None] = notice) -> None:
         """Print an event if it is a warning, or a log line under -v."""
-        show_problems(event, verbose=self.verbose, show=show)
+        if isinstance(event, Diagnostic) and (self.verbose or event.level != "info"):
+            show(f"{'note' if event.level == 'info' else 'warning'}: {event}")
+        elif isinstance(event, Log) and (self.verbose or event.urgent):
+            show(f"[{event.source}] {event.line}")
 
     @asynccontextmanager
     async def host(
@@ -73,13 +76,11 @@ class CommandLine:
         With `project=False`, only an agent.toml that is named with -c is read. `config` is for a command that has read
         the file itself.
         """
-        config = (
-            config
-            or self.config
-            or (None if project else Config(path=user_config(), user_path=user_config(), trusted=True))
-        )
+        config = config or self.config
+        if not (config or project):
+            config = Config(path=user_config(), user_path=user_config(), trusted=True)
         async with open_host(
-            config,
+            config or None,
             options=replace(self.options, **options),
             extensions=extensions,
             person=person(),
@@ -154,4 +155,7 @@ def host_command(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
         cli = CommandLine(config, verbose, Options(plugins=plugins, plugin_roots=roots, team_only=team_only))
         return anyio.run(cli.run, functools.partial(command, **own))
 
-    return functools.reduce(lambda function, option: option(function), _OPTIONS, run)
+    callback: Callable[..., int] = run
+    for with_option in _OPTIONS:
+        callback = with_option(callback)
+    return callback

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import anyio
 import click
 
-from agenthost.hookspecs import ApprovalRequest, Diagnostic, Event, Interrupted, Log, Person
+from agenthost.hookspecs import ApprovalRequest, Interrupted, Person
 from agenthost.host.cli.line_editor import LineEditor
 from agenthost.host.escaping import escape_controls
 
@@ -50,14 +50,6 @@ def echo_json(value: Any, *, indent: int | None = 2) -> None:
 def notice(text: str) -> None:
     """Print a line on standard error, with escape codes spelled out."""
     print(escape_controls(text), file=sys.stderr, flush=True)
-
-
-def show_problems(event: Event, *, verbose: bool, show: Callable[[str], None] = notice) -> None:
-    """Print an event if it is a warning, or a log line under -v."""
-    if isinstance(event, Diagnostic) and (verbose or event.level != "info"):
-        show(f"{'note' if event.level == 'info' else 'warning'}: {event}")
-    elif isinstance(event, Log) and (verbose or event.urgent):
-        show(f"[{event.source}] {event.line}")
 
 
 def _format_approval(request: ApprovalRequest) -> str:

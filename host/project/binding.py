@@ -26,7 +26,7 @@ from agenthost.hookspecs import (
 from agenthost.host.project.folders import short_hash
 
 V = TypeVar("V", bound=Value)
-RESERVED = ("PLUGIN_ROOT", "PLUGIN_DATA")
+_HOST_VARIABLES = ("PLUGIN_ROOT", "PLUGIN_DATA")
 
 
 def convert_config_value(field: ConfigField, value: Scalar, plugin: str) -> Scalar:
@@ -82,7 +82,7 @@ def _resolve_bindings(host: Project, entry: PluginEntry) -> Bindings:
 
 def _environment(declared: Mapping[str, V], bindings: Bindings) -> dict[str, V | str]:
     """Lay agent.toml's `env` over a manifest's. The variables that the host sets cannot be overridden."""
-    return {**declared, **bindings.env, **{name: declared[name] for name in RESERVED if name in declared}}
+    return {**declared, **bindings.env, **{name: declared[name] for name in _HOST_VARIABLES if name in declared}}
 
 
 def fill_provider(spec: ProviderSpec, bindings: Bindings) -> ProviderSpec:

@@ -5,7 +5,6 @@ import os
 import re
 import tomllib
 from collections.abc import Sequence
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +84,7 @@ def load_toml(text: str, max_key_parts: int, max_bytes: int) -> dict[str, Any]:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """Parse the text of a settings file, or raise a `UsageFault` that names the file."""
     try:
         return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
     except ValueError as error:
@@ -102,9 +102,9 @@ def disabled_extensions(data: Json, path: Path) -> list[str]:
 
 def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setting[Any]]) -> Config:
     """Validate the tables of agent.toml against the kernel's keys and the declared ones."""
-    disabled_extensions(data, path)
-    for key in HOST_FIELDS & data.keys():
-        raise UsageFault(f"{path}: unknown key `{key}`.")
+    disabled_extensions(data, path)  # only to check it
+    if reserved := HOST_FIELDS & data.keys():
+        raise UsageFault(f"{path}: unknown key `{min(reserved)}`.")
     kind = settings_class(Config, tuple(declared))
     config: Config = validate_table(data | {"path": ".", "trusted": trusted}, kind, path)
     config = dataclasses.replace(config, path=path, data=data)
@@ -113,10 +113,11 @@ def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setti
             table = data["extensions"][setting.key]
             config.extensions[setting.key] = validate_table(table, setting.type, path, ("extensions", setting.key))
     for table, names in (("plugins", config.plugins), ("servers", config.servers)):
-        for name in filterfalse(is_valid_id, names):
-            raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
-    for name in sorted(config.plugins.keys() & config.servers.keys()):
-        raise UsageFault(f"{path}: `{name}` is both a plugin and a server. Rename the server.")
+        for name in names:
+            if not is_valid_id(name):
+                raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
+    if both := config.plugins.keys() & config.servers.keys():
+        raise UsageFault(f"{path}: `{min(both)}` is both a plugin and a server. Rename the server.")
     return config
 
 

@@ -42,9 +42,8 @@ def inspect(host: Project, candidate: Candidate) -> Inspection:
             raise Rejected(f"`{plugin.id}` is not a usable plugin id: {ID_RULE}.", format=plugin.format)
     except Exception as error:
         path, claimed = (error.path, error.format) if isinstance(error, Rejected) else ("", None)
-        return Inspection(
-            candidate, None, claimed, (*diagnostics, Diagnostic("error", explain(error), path, broken=True))
-        )
+        diagnostics.append(Diagnostic("error", explain(error), path, broken=True))
+        return Inspection(candidate, None, claimed, tuple(diagnostics))
     return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
 
 
@@ -128,6 +127,7 @@ class Discovery:
         self.absent = [name for name, table in tables.items() if table.enabled and name not in accounted]
 
     def _add_plugin(self, candidate: Candidate) -> None:
+        """Read a candidate, add it unless it is broken or its id is taken, and report its problems."""
         host, tables = self._host, self._host.config.plugins
         if candidate.installed or host.config.may_read(candidate.path):
             inspection = inspect(host, candidate)
@@ -149,17 +149,18 @@ class Discovery:
         elif name in self.plugins:
             winner = self.plugins[name]
             used = f"[servers.{name}]" if winner.bare else winner.candidate.path
-            diagnostics = [
-                Diagnostic("warning", f"the id is used twice: {used} wins, and {candidate.path} is ignored.")
-            ]
+            message = f"the id is used twice: {used} wins, and {candidate.path} is ignored."
+            diagnostics = [Diagnostic("warning", message)]
             on = on and candidate.enabled
         elif table and table.source and not candidate.id and candidate.path not in host.options.plugins:
             return  # another plugin of that name must not replace the declared source, or get its config
         else:
             self.plugins[name] = make_entry(host, plugin, candidate)
             keys = [field.key for field in plugin.config]
-            for key in (key for key in (table.config if table else ()) if key not in keys):
-                diagnostics.append(Diagnostic("warning", f"it has no config field `{key}`.{did_you_mean(key, keys)}"))
+            for key in self.plugins[name].config:
+                if key not in keys:
+                    message = f"it has no config field `{key}`.{did_you_mean(key, keys)}"
+                    diagnostics.append(Diagnostic("warning", message))
         for diagnostic in diagnostics:
             self._report(replace(diagnostic, plugin=name), on)
 
@@ -179,9 +180,8 @@ class Discovery:
             clash, full = f"two {kind} are named `{item.name}`: {winner.path} wins", f"{item.plugin}:{item.name}"
             if item.plugin and item.plugin != winner.plugin:
                 named[full] = replace(item, name=full)
-                self._report(
-                    Diagnostic("warning" if kind == "skills" else "info", f"{clash}, and {item.path} is `{full}`.")
-                )
+                message = f"{clash}, and {item.path} is `{full}`."
+                self._report(Diagnostic("warning" if kind == "skills" else "info", message))
             else:
                 self._report(Diagnostic("warning", f"{clash}, and {item.path} is ignored."))
         return named

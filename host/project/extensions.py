@@ -55,7 +55,7 @@ def _settings_declared_by(extension: object) -> list[Setting[Any]]:
     return settings
 
 
-def _is_no_function(holder: object, name: str) -> bool:
+def _cannot_be_hook(holder: object, name: str) -> bool:
     """Tell quickly whether a name cannot be a hook. pluggy's own lookup is slow, and modules have many names."""
     if isinstance(holder, ModuleType):
         return not isinstance(vars(holder).get(name), FunctionType | MethodType)
@@ -69,11 +69,11 @@ class _Manager(pluggy.PluginManager):
         return [name for name, caller in vars(self.hook).items() if caller.has_spec()]
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        return None if _is_no_function(plugin, name) else super().parse_hookimpl_opts(plugin, name)
+        return None if _cannot_be_hook(plugin, name) else super().parse_hookimpl_opts(plugin, name)
 
     def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
         """Skip a hook that is declared already, so that the first declaration counts."""
-        if _is_no_function(module_or_class, name) or name in self.declared_hooks():
+        if _cannot_be_hook(module_or_class, name) or name in self.declared_hooks():
             return None
         return super().parse_hookspec_opts(module_or_class, name)
 
@@ -103,7 +103,7 @@ class Extensions:
             if name in disabled:
                 continue
             if origin != "built-in" and pinned_by and self._is_left_out(name, pinned_by, disabled):
-                self._loaders[name] = object
+                self._loaders[name] = object  # so that nothing imports it later, for its hooks or its settings
                 self._infos[name] = ExtensionInfo(name, origin, "unpinned", summary="the lock does not name it")
             else:
                 with self._recording_failure(name):
@@ -246,10 +246,8 @@ class Extensions:
         try:
             return parse_config(data, path, trusted, [*self._unloaded_settings, *self.settings])
         except UsageFault as fault:
-            failures = (
-                f"\nBesides, {_describe_failure(info)}" for info in self.infos if info.state in ("failed", "unpinned")
-            )
-            raise UsageFault(f"{fault}{''.join(failures)}") from None
+            failures = [_describe_failure(info) for info in self.infos if info.state in ("failed", "unpinned")]
+            raise UsageFault("\nBesides, ".join([str(fault), *failures])) from None
 
 
 def load_project(
@@ -300,7 +298,8 @@ def check_extensions(host: Project) -> None:
     for name in config.extensions.get("disable", ()):
         if name not in names:
             host.warn(f"`extensions.disable` names `{name}`, which is not installed.{did_you_mean(name, names)}")
-    for key in config.extensions.keys() - {"disable", *names}:
+    if unknown := config.extensions.keys() - {"disable", *names}:
+        key = min(unknown)
         hint = did_you_mean(key, ["disable", *names], 0.4)
         raise UsageFault(
             f"{config.file_of('extensions', key)}: unknown key `extensions.{key}`.{hint} "

@@ -22,9 +22,12 @@ def read_files(path: Path, texts: Mapping[Path, str] | None = None) -> Files:
     files: Files = {}
     seen = set()
     for layer, file in (("team", path), ("local", path.with_name(LOCAL_NAME)), ("user", user_config())):
-        text = "" if file in seen else texts[file] if texts and file in texts else read_config_text(file)
-        files[layer] = json.loads(json.dumps(parse_toml(text, file), default=str))
+        if file in seen:  # the file in effect is itself agent.local.toml or the user's own
+            files[layer] = {}
+            continue
         seen.add(file)
+        text = texts[file] if texts and file in texts else read_config_text(file)
+        files[layer] = json.loads(json.dumps(parse_toml(text, file), default=str))  # TOML's dates become text
     if path.name != "agent.toml":
         files["local"] = _without_orphan_tables(files["local"], files["team"])
     return files
@@ -77,10 +80,10 @@ def _merged(lower: Any, upper: Any, joined: set[Keys], keys: Keys = ()) -> Any:
     return lower | {key: _merged(lower.get(key), value, joined, (*keys, key)) for key, value in upper.items()}
 
 
-def _places(settings: Sequence[Setting[Any]], *merges: str) -> Iterator[Keys]:
-    """Yield the key path of each setting that merges in one of these ways."""
+def _places(settings: Sequence[Setting[Any]], merge: str) -> Iterator[Keys]:
+    """Yield the key path of each setting that merges in this way."""
     for setting in settings:
-        if setting.merge in merges:
+        if setting.merge == merge:
             yield from ((table, setting.key) if table else (setting.key,) for table in setting.on or ("",))
 
 

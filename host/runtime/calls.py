@@ -9,7 +9,7 @@ import anyio
 
 from agenthost.hookspecs import ApprovalNeeded, CallFinished, CallStarted, Fault, StopRun, Tool, ToolCall, ToolResult
 from agenthost.host.errors import did_you_mean, explain, root_cause, ungrouped
-from agenthost.host.runtime.run import INTERRUPTED, AgentRun, pending_result
+from agenthost.host.runtime.run import INTERRUPTED, AgentRun, interrupted_result, pending_result
 
 SKIPPED = "The call did not run: the run ended before its turn."
 
@@ -30,9 +30,8 @@ async def _find(run: AgentRun, name: str) -> Tool:
     if entry and not any(tool.plugin == entry.id for tool in tools.values()):
         state = "offers none: see `agenthost check`" if entry.enabled else "is off: see `agenthost enable`"
         raise Fault(f"There is no tool `{name}`. `{entry.id}` {state}.")
-    raise Fault(
-        f"There is no tool `{name}`.{did_you_mean(name, (tool.name for tool in tools.values() if tool.offered))}"
-    )
+    offered = [tool.name for tool in tools.values() if tool.offered]
+    raise Fault(f"There is no tool `{name}`.{did_you_mean(name, offered)}")
 
 
 async def _route(run: AgentRun, call: ToolCall) -> ToolResult:
@@ -69,7 +68,7 @@ async def run_call(run: AgentRun, call: ToolCall, keep: Callable[[ToolResult], o
         result = run.host.secrets.mask(ToolResult.of(call, text, is_error=True))
         raise
     finally:
-        result = result or ToolResult.of(call, INTERRUPTED, is_error=True)
+        result = result or interrupted_result(call)
         if call.id in run.unstarted:
             run.unstarted.remove(call.id)
             result = pending_result(call, SKIPPED if result.text == INTERRUPTED else result.text)
@@ -108,9 +107,9 @@ async def run_in_order(run: AgentRun, calls: Mapping[int, ToolCall], keep: Calla
 
     try:
         while waiting:
-            count = (
-                _count_concurrent(run, [calls[key] for key in waiting], await run.tools()) if len(waiting) > 1 else 1
-            )
+            count = 1
+            if len(waiting) > 1:
+                count = _count_concurrent(run, [calls[key] for key in waiting], await run.tools())
             together, waiting = waiting[:count], waiting[count:]
             if count == 1:
                 await run_call(run, calls[together[0]], partial(keep, together[0]))

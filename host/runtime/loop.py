@@ -29,7 +29,7 @@ from agenthost.hookspecs import (
 from agenthost.host.runtime.calls import run_in_order
 from agenthost.host.runtime.events import EventStream
 from agenthost.host.runtime.gate import NO_APPROVAL
-from agenthost.host.runtime.run import INTERRUPTED, PENDING, AgentRun
+from agenthost.host.runtime.run import PENDING, AgentRun, interrupted_result
 
 
 def _without_invocations(message: Message) -> Message:
@@ -94,9 +94,7 @@ class Loop:
         try:
             await run_in_order(self._run, {at: call for at, call in enumerate(calls) if at not in finished}, keep)
         finally:
-            parts = (
-                results.get(at) or ToolResult.of(call, INTERRUPTED, is_error=True) for at, call in enumerate(calls)
-            )
+            parts = (results.get(at) or interrupted_result(call) for at, call in enumerate(calls))
             self._add(Message("tool", tuple(parts)))
 
     async def _run_pending_calls(self) -> None:
@@ -110,7 +108,7 @@ class Loop:
             messages.pop()
             for at, call in enumerate(messages[-1].calls):
                 if at not in finished and self._host.store:  # or after a kill, a call that began would seem not to have
-                    self._host.store.add_result(self._conversation, ToolResult.of(call, INTERRUPTED, is_error=True))
+                    self._host.store.add_result(self._conversation, interrupted_result(call))
             await self._run_calls(messages[-1].calls, finished)
 
     async def _add_prompt(self, prompt: Sequence[Message]) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from dataclasses import replace
 
 from agenthost.hookspecs import (
     Host,
@@ -32,7 +33,7 @@ class MeteredModel(WrapperModel):
         """Add the cost to a reply's usage. Where the provider gave no count, the cost is unknown."""
         host = self._host
         cost = host.hook.price_request(spec=self._spec, usage=usage, host=host) if usage.input_tokens else None
-        return Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, cost)
+        return replace(usage, cost_usd=cost)
 
     async def reply(self, request: Request, stream: Stream) -> Reply:
         if request.compact is not None:  # middleware answers such a request, so it must never reach a provider
@@ -41,7 +42,7 @@ class MeteredModel(WrapperModel):
         try:
             reply = await self.inner.reply(request, stream)
             usage, failure = self._priced(reply.usage), ""
-            return Reply(reply.message, reply.stop, usage, reply.detail)
+            return replace(reply, usage=usage)
         except Exception as error:
             failure = explain(error)
             raise

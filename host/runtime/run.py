@@ -31,6 +31,11 @@ PENDING = {"agenthost": "pending"}  # as a result's `structured`: a later run ma
 INTERRUPTED = "The call was interrupted. Its outcome is unknown, and it was not run again."
 
 
+def interrupted_result(call: ToolCall) -> ToolResult:
+    """Make the result of a call whose outcome is unknown."""
+    return ToolResult.of(call, INTERRUPTED, is_error=True)
+
+
 def pending_result(call: ToolCall, why: str) -> ToolResult:
     """Make the result of a call that a later run may still make."""
     return replace(ToolResult.of(call, why, is_error=True), structured=PENDING)
@@ -58,7 +63,7 @@ class AgentRun:
     is_direct: bool = False
 
     def __post_init__(self) -> None:
-        # It is kept on the conversation, so that it is freed with it even if it refers to it.
+        # The extensions' state is kept on the conversation, so that it is freed with it even if it refers back to it.
         states = vars(self.conversation).setdefault("_states", weakref.WeakKeyDictionary())
         self._state: dict[object, Any] = states.setdefault(self.host, {})
         self._listeners: list[Listener] = [self.listener] if self.listener else []

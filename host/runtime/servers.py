@@ -32,7 +32,7 @@ from agenthost.host.project.folders import make_data_folder
 from agenthost.host.runtime.link import ServerLink
 from agenthost.host.runtime.run import CURRENT_RUN
 
-PROGRESS_EXTENSION = 10  # progress renews a call's deadline, up to this many times its length in all
+MAX_PROGRESS_FACTOR = 10  # progress renews a call's deadline, up to this many times its length in all
 MAX_BACKOFF = 10.0
 
 
@@ -153,7 +153,7 @@ class SupervisedServer:
             await anyio.sleep_until(self._not_before)
         if self._link is None or self._link.ended.is_set():
             await self.host.require_trust()
-        if self._link is None or self._link.ended.is_set():
+        if self._link is None or self._link.ended.is_set():  # again, as another task may have started it meanwhile
             self._link = ServerLink(self.host, self.entry.id, self.hints)
             self.tasks.start_soon(self._supervise, self._link)
             self._set_state("starting")
@@ -257,7 +257,7 @@ class SupervisedServer:
         # Many local servers read a file, change it and write it back, so calls that overlap would lose changes.
         may_overlap = tool.read_only or self.spec.url or self.entry.settings.parallel
         async with nullcontext() if may_overlap else self._writing:
-            with suppress(NotDelivered):
+            with suppress(NotDelivered):  # the server had died and never saw the call, so a new one gets it
                 return await self._send(tool, call)
             return await self._send(tool, call)
 
@@ -268,7 +268,7 @@ class SupervisedServer:
             change = "has changed. Read its definition again" if tool.name in self.tools else "is gone"
             raise Fault(f"The call did not run: the tool `{tool.name}` of server `{self.key}` {change}.")
         seconds = self.entry.settings.call_timeout
-        last = link.now() + seconds * PROGRESS_EXTENSION
+        last = link.now() + seconds * MAX_PROGRESS_FACTOR
         caller = self.host.current_run or self.host  # progress arrives in the connection's own task
         with self._request(link) as (connection, scope):
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -26,7 +26,7 @@ def chunk(delta: Json, finish: str | None = None) -> Json:
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
-def completion(text: str = "", calls: Iterable[Call] = (), finish: str | None = None) -> bytes:
+def completion(text: str = "", calls: Sequence[Call] = (), finish: str | None = None) -> bytes:
     """Encode a whole streamed reply, with this text and these calls."""
     chunks = [chunk({"content": text[start : start + 5]}) for start in range(0, len(text), 5)]
     for index, (name, arguments) in enumerate(calls):
@@ -127,6 +127,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.close()
 
     def close(self) -> None:
+        """Stop the server, and release any step that stalls."""
         self.closing.set()
         self.shutdown()
         self.server_close()

@@ -17,25 +17,12 @@ from agenthost.hookspecs import Host
 from agenthost.host.core import open_host
 from agenthost.host.testing.model import ScriptedModel
 
-# Variables that would let a test reach the user's own state, keys or model.
-_VENDORS = ("AZURE_OPENAI_", "DEEPSEEK_", "GEMINI_", "GOOGLE_API_KEY", "GROQ_", "MISTRAL_", "OPENROUTER_", "XAI_")
+# Prefixes of the variables that would let a test reach the user's own state, keys or model.
 _DROPPED = (
-    *_VENDORS,
-    "LMSTUDIO_",
-    "VLLM_",
-    "LLAMACPP_",
-    "AGENTHOST_",
-    "ANTHROPIC_",
-    "OPENAI_",
-    "OLLAMA_",
-    "AWS_P",
-    "AWS_BEARER_TOKEN",
-    "CLOUD_ML_REGION",
-    "XDG_",
-    "DBUS_",
-    "NO_COLOR",
-    "COLUMNS",
-    "LINES",
+    *("AGENTHOST_", "XDG_", "DBUS_", "NO_COLOR", "COLUMNS", "LINES"),
+    *("ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_", "AWS_P", "AWS_BEARER_TOKEN", "CLOUD_ML_REGION"),
+    *("DEEPSEEK_", "GEMINI_", "GOOGLE_API_KEY", "GROQ_", "MISTRAL_", "OPENROUTER_", "XAI_"),
+    *("OLLAMA_", "LMSTUDIO_", "VLLM_", "LLAMACPP_"),
 )
 
 
@@ -87,9 +74,11 @@ class ScratchProject:
                 yield host
 
     def program(self) -> list[str]:
+        """Return the command line that starts agenthost, with no arguments."""
         return [sys.executable, "-P", "-m", "agenthost"]
 
     def command(self, args: Sequence[object], trusted: bool) -> list[str]:
+        """Return the whole command line that `run` would start, for a test that starts the process itself."""
         named = ["-c", "agent.toml"] if trusted and self.config.exists() else []
         return [*self.program(), *map(str, args), *named]
 

@@ -11,17 +11,7 @@ from agenthost.builtin_plugins.providers._common.history import History
 from agenthost.builtin_plugins.providers._common.json_pieces import array, elements, encode
 from agenthost.builtin_plugins.providers._common.schemas import answer_format
 from agenthost.builtin_plugins.providers._common.toolset import ToolCache, Toolset
-from agenthost.hookspecs import (
-    Json,
-    Message,
-    Part,
-    ProviderSpec,
-    Reply,
-    Request,
-    Tool,
-    ToolCall,
-    UsageFault,
-)
+from agenthost.hookspecs import Json, Message, Part, ProviderSpec, Reply, Request, Tool, ToolCall, UsageFault
 
 _STATED_TOKEN_LIMIT = (
     r"(?i)max_\w*tokens\b.{0,60}?(?:\d > |at most |less than or equal to |maximum value is |<= |\[1, )`?(\d{3,7})"
