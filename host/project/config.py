@@ -5,7 +5,6 @@ import os
 import re
 import tomllib
 from collections.abc import Sequence
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ def is_valid_id(name: str) -> bool:
 
 def _nearest_config(cwd: Path) -> Path | None:
     """Find agent.toml in this folder or above it, no higher than the repository's root or the home folder."""
-    here, home = cwd.resolve(), Path.home().resolve()
+    here, home = cwd.resolve(), Path(os.path.expanduser("~")).resolve()
     for folder in (here, *here.parents):
         if os.path.exists(folder / "agent.toml"):
             return folder / "agent.toml"
@@ -43,7 +42,7 @@ def _nearest_config(cwd: Path) -> Path | None:
 
 def locate_config(named: str | Path | None, cwd: Path = Path()) -> tuple[Path, bool]:
     """Return the agent.toml in effect, and whether it is trusted without asking."""
-    given = _nearest_config(cwd) if named is None else Path(named).expanduser()
+    given = _nearest_config(cwd) if named is None else Path(os.path.expanduser(named))
     if given is None:
         return user_config(), True
     path = given.parent.resolve() / given.name
@@ -85,6 +84,7 @@ def load_toml(text: str, max_key_parts: int, max_bytes: int) -> dict[str, Any]:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """Parse the text of a settings file, or raise a `UsageFault` that names the file."""
     try:
         return load_toml(text, MAX_KEY_PARTS, MAX_BYTES)
     except ValueError as error:
@@ -102,9 +102,9 @@ def disabled_extensions(data: Json, path: Path) -> list[str]:
 
 def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setting[Any]]) -> Config:
     """Validate the tables of agent.toml against the kernel's keys and the declared ones."""
-    disabled_extensions(data, path)
-    for key in HOST_FIELDS & data.keys():
-        raise UsageFault(f"{path}: unknown key `{key}`.")
+    disabled_extensions(data, path)  # only to check it
+    if reserved := HOST_FIELDS & data.keys():
+        raise UsageFault(f"{path}: unknown key `{min(reserved)}`.")
     kind = settings_class(Config, tuple(declared))
     config: Config = validate_table(data | {"path": ".", "trusted": trusted}, kind, path)
     config = dataclasses.replace(config, path=path, data=data)
@@ -113,20 +113,17 @@ def parse_config(data: Json, path: Path, trusted: bool, declared: Sequence[Setti
             table = data["extensions"][setting.key]
             config.extensions[setting.key] = validate_table(table, setting.type, path, ("extensions", setting.key))
     for table, names in (("plugins", config.plugins), ("servers", config.servers)):
-        for name in filterfalse(is_valid_id, names):
-            raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
-    for name in sorted(config.plugins.keys() & config.servers.keys()):
-        raise UsageFault(f"{path}: `{name}` is both a plugin and a server. Rename the server.")
+        for name in names:
+            if not is_valid_id(name):
+                raise UsageFault(f"{path}: `{table}.{name}` is not a usable name: {ID_RULE}.")
+    if both := config.plugins.keys() & config.servers.keys():
+        raise UsageFault(f"{path}: `{min(both)}` is both a plugin and a server. Rename the server.")
     return config
 
 
 def with_instructions(config: Config) -> Config:
     """Load the file that `agent.instructions` names, if it names one. Trust lists that file before a model gets it."""
-    named_in = config.file_of("agent", "instructions")
-    try:
-        file = config.instructions_file
-    except RuntimeError:
-        raise UsageFault(f"{named_in}: `agent.instructions.file` names an unknown user's home. Correct it.") from None
+    file = config.instructions_file
     if file is None:
         return config
     try:
@@ -134,5 +131,5 @@ def with_instructions(config: Config) -> Config:
             raise UsageFault(f"{file}: no such file. Write it, or correct the path.")
         text = read_config_text(file, MAX_INSTRUCTIONS_BYTES).replace("\r\n", "\n").strip()
     except UsageFault as fault:
-        raise UsageFault(f"{named_in}: `agent.instructions` names {fault}") from None
+        raise UsageFault(f"{config.file_of('agent', 'instructions')}: `agent.instructions` names {fault}") from None
     return dataclasses.replace(config, agent=dataclasses.replace(config.agent, instructions=text))

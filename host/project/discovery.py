@@ -1,7 +1,7 @@
 """Turns what extensions discover into this project's plugins, skills and providers."""
 
 from dataclasses import fields, replace
-from typing import get_args
+from typing import Any, get_args
 
 from agenthost.hookspecs import (
     Candidate,
@@ -25,7 +25,6 @@ from agenthost.host.project.binding import declared_server
 from agenthost.host.project.config import ID_RULE, is_valid_id
 from agenthost.host.project.folders import short_hash
 
-_PROVIDER_KEYS = {field.name for field in fields(ProviderSettings)}
 _PLUGIN_PROVIDER_KEYS = {"options", "default_model", "max_tools", "stall_timeout"}
 
 
@@ -43,16 +42,25 @@ def inspect(host: Project, candidate: Candidate) -> Inspection:
             raise Rejected(f"`{plugin.id}` is not a usable plugin id: {ID_RULE}.", format=plugin.format)
     except Exception as error:
         path, claimed = (error.path, error.format) if isinstance(error, Rejected) else ("", None)
-        return Inspection(
-            candidate, None, claimed, (*diagnostics, Diagnostic("error", explain(error), path, broken=True))
-        )
+        diagnostics.append(Diagnostic("error", explain(error), path, broken=True))
+        return Inspection(candidate, None, claimed, tuple(diagnostics))
     return Inspection(candidate, plugin, plugin.format, tuple(diagnostics))
+
+
+def lacks_its_plugin(spec: ProviderSpec) -> bool:
+    """Tell whether this is only a table such as `[providers."plugin:ID:NAME"]`, with no plugin's provider under it."""
+    return spec.name.startswith("plugin:") and spec.type == spec.name
 
 
 def _as_installed(diagnostic: Diagnostic) -> Diagnostic:
     """Turn an installed plugin's cosmetic warning into a note, since `add` showed it and only its author can fix it."""
     is_cosmetic = diagnostic.level == "warning" and not (diagnostic.broken or diagnostic.unsafe)
     return replace(diagnostic, level="info") if is_cosmetic else diagnostic
+
+
+def _given_values(table: ProviderSettings) -> dict[str, Any]:
+    """Return what a `[providers]` table sets, without the keys that extensions have added to it."""
+    return {field.name: value for field in fields(ProviderSettings) if (value := getattr(table, field.name))}
 
 
 def _is_enabled(host: Project, candidate: Candidate, table: RunSettings | None) -> bool:
@@ -119,6 +127,7 @@ class Discovery:
         self.absent = [name for name, table in tables.items() if table.enabled and name not in accounted]
 
     def _add_plugin(self, candidate: Candidate) -> None:
+        """Read a candidate, add it unless it is broken or its id is taken, and report its problems."""
         host, tables = self._host, self._host.config.plugins
         if candidate.installed or host.config.may_read(candidate.path):
             inspection = inspect(host, candidate)
@@ -140,17 +149,18 @@ class Discovery:
         elif name in self.plugins:
             winner = self.plugins[name]
             used = f"[servers.{name}]" if winner.bare else winner.candidate.path
-            diagnostics = [
-                Diagnostic("warning", f"the id is used twice: {used} wins, and {candidate.path} is ignored.")
-            ]
+            message = f"the id is used twice: {used} wins, and {candidate.path} is ignored."
+            diagnostics = [Diagnostic("warning", message)]
             on = on and candidate.enabled
         elif table and table.source and not candidate.id and candidate.path not in host.options.plugins:
             return  # another plugin of that name must not replace the declared source, or get its config
         else:
             self.plugins[name] = make_entry(host, plugin, candidate)
             keys = [field.key for field in plugin.config]
-            for key in (key for key in (table.config if table else ()) if key not in keys):
-                diagnostics.append(Diagnostic("warning", f"it has no config field `{key}`.{did_you_mean(key, keys)}"))
+            for key in self.plugins[name].config:
+                if key not in keys:
+                    message = f"it has no config field `{key}`.{did_you_mean(key, keys)}"
+                    diagnostics.append(Diagnostic("warning", message))
         for diagnostic in diagnostics:
             self._report(replace(diagnostic, plugin=name), on)
 
@@ -170,9 +180,8 @@ class Discovery:
             clash, full = f"two {kind} are named `{item.name}`: {winner.path} wins", f"{item.plugin}:{item.name}"
             if item.plugin and item.plugin != winner.plugin:
                 named[full] = replace(item, name=full)
-                self._report(
-                    Diagnostic("warning" if kind == "skills" else "info", f"{clash}, and {item.path} is `{full}`.")
-                )
+                message = f"{clash}, and {item.path} is `{full}`."
+                self._report(Diagnostic("warning" if kind == "skills" else "info", message))
             else:
                 self._report(Diagnostic("warning", f"{clash}, and {item.path} is ignored."))
         return named
@@ -182,21 +191,25 @@ class Discovery:
         config = self._host.config
         self.providers = {preset.name: preset for preset in reversed(presets)}
         for name, table in config.providers.items():
-            given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
             base = self.providers.get(name)
             if base is None or table.type not in (None, base.type):
                 base = ProviderSpec(name, name)
             folder = config.file_of("providers", name).parent  # it may be in the user's own agent.toml
-            self.providers[name] = replace(base, **given, cwd=str(folder) if table.command else "")
+            self.providers[name] = replace(base, **_given_values(table), cwd=str(folder) if table.command else "")
         for entry in self._enabled_plugins():
             for spec in entry.plugin.providers:
                 name = f"plugin:{entry.id}:{spec.name}"
                 self.providers[name] = self._with_table(replace(spec, name=name, plugin=entry.id))
+        for spec in filter(lacks_its_plugin, self.providers.values()):
+            plugin = spec.name.split(":")[1]
+            is_on = plugin in self.plugins and self.plugins[plugin].enabled
+            message = f'[providers."{spec.name}"] has no effect, since no plugin that is on has that provider.'
+            self._report(Diagnostic("warning" if is_on else "info", message, plugin=plugin))
 
     def _with_table(self, spec: ProviderSpec) -> ProviderSpec:
         """Lay the `[providers]` table of a plugin's provider over it. Where it is reached stays the plugin's choice."""
         table = self._host.config.providers.get(spec.name, ProviderSettings())
-        given = {key: value for key, value in vars(table).items() if value and key in _PROVIDER_KEYS}
+        given = _given_values(table)
         for key in sorted(given.keys() - _PLUGIN_PROVIDER_KEYS):
             del given[key]
             message = f'`{key}` in [providers."{spec.name}"] has no effect. Use the plugin\'s `config` or `env`.'

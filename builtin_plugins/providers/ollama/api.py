@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from agenthost.builtin_plugins.providers._common.encoder import Encoder
-from agenthost.builtin_plugins.providers._common.encoding import array, elements, encode, result_text
+from agenthost.builtin_plugins.providers._common.json_pieces import array, elements, encode, result_text
 from agenthost.builtin_plugins.providers._common.replies import (
     Assembler,
     SseDecoder,
@@ -48,7 +48,8 @@ def request_fields(spec: ProviderSpec, host: Host) -> Json:
     """Convert the provider's `options`, in Ollama's names or OpenAI's, to request fields that include `options`."""
 
     def wrong(key: str, expected: str) -> UsageFault:
-        return UsageFault(f"{host.config.path}: `providers.{spec.name}.options.{key}` should be {expected}.")
+        file = host.config.file_of("providers", spec.name, "options")
+        return UsageFault(f"{file}: `providers.{spec.name}.options.{key}` should be {expected}.")
 
     def table(parent: Json, key: str) -> Json:
         value = parent.pop(key, {})
@@ -155,7 +156,7 @@ class OllamaEncoder(Encoder):
         return sent + attached
 
     def _describe_tool(self, tool: Tool, schema: Json) -> Json:
-        parameters = simplified(schema)
+        parameters = ollama_schema(schema)
         # Ollama erases the root's description too.
         description = "\n".join(filter(None, dict.fromkeys((tool.description, parameters.pop("description", "")))))
         function = {"name": tool.name, "description": description, "parameters": parameters}
@@ -219,7 +220,7 @@ class OllamaAssembler(Assembler):
         yield from self._calls
 
 
-def simplified(schema: Json) -> Json:
+def ollama_schema(schema: Json) -> Json:
     """Inline an adapted schema's references, and move the keywords that Ollama would erase into descriptions."""
     return _to_kept_keywords(inline_references(schema, _outline))
 
