@@ -122,7 +122,8 @@ class Capture:
         return self.data.decode(errors="replace")
 
 
-async def _write_and_close(stream: ByteSendStream, data: bytes) -> None:
+async def write_and_close(stream: ByteSendStream, data: bytes) -> None:
+    """Give a child all of its input."""
     with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):  # the child need not read its input
         if data:
             await stream.send(data)
@@ -157,7 +158,7 @@ async def run_process(
     with ungrouped(), anyio.move_on_after(timeout) as scope:
         async with spawn(command, env=env, cwd=cwd, terminal=terminal) as process, anyio.create_task_group() as pipes:
             assert process.stdin and process.stdout and process.stderr
-            pipes.start_soon(_write_and_close, process.stdin, input)
+            pipes.start_soon(write_and_close, process.stdin, input)
             pipes.start_soon(_read_chunks, process.stdout, on_output)
             pipes.start_soon(_read_chunks, process.stderr, on_errors)
             status = await process.wait()

@@ -117,7 +117,7 @@ async def _choose_files(host: Host, *, yes: bool, all_projects: bool, may_be_non
 
 def _read_named_file(host: Host, path: Path, *, all_projects: bool) -> HostFile:
     with prefix_errors(str(path)):
-        file = read_file(path.expanduser(), host.config.project, all_projects=all_projects)
+        file = read_file(Path(os.path.expanduser(path)), host.config.project, all_projects=all_projects)
         if not file.entries:
             show_lines([f"note: {note}" for note in file.notes])
             raise Fault("it has no MCP servers for this project, under `mcpServers`, `mcp_servers` or `servers`.")

@@ -58,7 +58,7 @@ async def init(cli: CommandLine) -> None:
 
     Its model is that of a provider whose key is set. Its shell is on if this machine can confine it.
     """
-    path = Path(cli.config or "agent.toml").expanduser()
+    path = Path(os.path.expanduser(cli.config or "agent.toml"))
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8", newline="\n") as file:

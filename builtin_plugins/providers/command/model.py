@@ -1,12 +1,11 @@
 """A model behind a program, which reads one JSON request and writes Anthropic's event stream."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import anyio
-from anyio.abc import ByteSendStream, Process
+from anyio.abc import Process
 
 from agenthost.builtin_plugins.providers._common.child_log import ChildLog
 from agenthost.builtin_plugins.providers._common.faults import provider_fault
@@ -17,7 +16,7 @@ from agenthost.builtin_plugins.providers._common.replies import Assembler, NotJs
 from agenthost.builtin_plugins.providers._common.toolset import ToolCache
 from agenthost.builtin_plugins.providers._common.vendors import known_quirks
 from agenthost.builtin_plugins.support.platforms import describe_exit
-from agenthost.builtin_plugins.support.processes import spawn
+from agenthost.builtin_plugins.support.processes import spawn, write_and_close
 from agenthost.hookspecs import (
     ContextFull,
     Fault,
@@ -36,12 +35,6 @@ from agenthost.host import make_data_folder, root_cause
 PROTOCOL = "spektral.ai-provider.v1"
 EXIT_SECONDS = 5  # for the exit status, once the output has ended
 DRAIN_SECONDS = 1  # for the output, once the program has exited: a child of its own may hold the pipes open
-
-
-async def _write_and_close(pipe: ByteSendStream, data: bytes) -> None:
-    with suppress(anyio.BrokenResourceError, OSError):  # it need not read; its exit says whether it failed
-        await pipe.send(data)
-        await pipe.aclose()
 
 
 class _Generation:
@@ -86,7 +79,7 @@ class _Generation:
         self._set_deadline(login_timeout)
         with self._scope:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_write_and_close, self._process.stdin, envelope)
+                tasks.start_soon(write_and_close, self._process.stdin, envelope)
                 tasks.start_soon(self._log.follow, self._process.stderr)
                 tasks.start_soon(self._watch_exit)
                 await self._read_events()
