@@ -69,7 +69,8 @@ def local_models(reader, stack):
 
 
 def write_an_extension(reader, stack):
-    reader.env["PIP_TARGET"] = reader.env["PYTHONPATH"] = str(reader.home / "site")
+    reader.env["PYTHONPATH"] = str(reader.home / "site")
+    reader.stand_ins["pip install -q"] = 'pip install --target "$PYTHONPATH" -q'
 
     def help_lists_the_command_in_its_group():
         inspecting = reader.type("agenthost --help")[0].partition("Inspect the agent:")[2].partition("\n\n")[0]
