@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agenthost.builtin_plugins.policies._rules import DENY
+from agenthost.builtin_plugins.policies._rules.checking import check_arguments
 from agenthost.builtin_plugins.policies._rules.lists import Rules, read_rules
 from agenthost.hookspecs import Config, Denied, Host, Setting, Tool, ToolCall, hookimpl, hookspec
 
@@ -46,7 +47,7 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
         current.rules = None
         return tools
     current.rules = read_rules(host, host.config, tools)
-    current.rules.check_arguments(host, "deny")
+    check_arguments(host, current.rules, "deny")
     denials = map(current.rules.denial, tools)
     return [replace(tool, withheld=f"{why}.") if why else tool for tool, why in zip(tools, denials, strict=True)]
 

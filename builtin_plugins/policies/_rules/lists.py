@@ -9,9 +9,10 @@ from typing import Literal
 from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, Rule, is_narrow, parse, rules_in
 from agenthost.builtin_plugins.policies._rules.claude_names import translate_restriction
 from agenthost.builtin_plugins.policies._rules.values import PathPattern
-from agenthost.hookspecs import Config, Host, Project, Tool, UsageFault
+from agenthost.hookspecs import Config, Host, Setting, Tool
 
 Verdict = Literal["allow", "ask", "deny"]
+_SETTINGS: dict[Verdict, Setting[tuple[str, ...]]] = {"allow": ALLOW, "ask": ASK, "deny": DENY}
 # A deny or ask rule about one tool's path or command also holds for the tools that could do the same thing.
 # By kind of tool, these are the kinds whose rules it takes over.
 _SAME_EFFECT = {
@@ -27,12 +28,6 @@ _SAME_EFFECT = {
 def names_of(tool: Tool) -> tuple[str, ...]:
     """List every name by which a rule may refer to a tool."""
     return (tool.name, *tool.other_names)
-
-
-def _has_argument(tool: Tool, name: str) -> bool:
-    """Tell whether a tool may take this argument. One whose schema lists no properties may take any."""
-    properties = tool.input_schema.get("properties")
-    return bool(name) and (not isinstance(properties, dict) or name in properties)
 
 
 class RuleList:
@@ -73,23 +68,21 @@ class RuleList:
 
 
 class Rules:
-    """The `[tools]` rules of one config, for one list of tools. With a `host`, those of Claude Code's settings too."""
+    """The `[tools]` rules of one config, and those of Claude Code's settings, for one list of tools."""
 
-    def __init__(self, config: Config, tools: Sequence[Tool], host: Host | None = None) -> None:
-        self._config, self._tools, self._host = config, tools, host
-        self._claude_files: dict[tuple[str, str], str] = (host and host.hook.read_claude_rules(host=host)) or {}
-        self._translated: dict[tuple[str, str], list[Rule]] = {}  # by verdict and tool
-        self._allow, self._ask, self._deny = (RuleList(setting.get(config)) for setting in (ALLOW, ASK, DENY))
-        self._lists = {"allow": self._allow, "ask": self._ask, "deny": self._deny}
-        self.is_about_arguments = any(rules.narrow for rules in self._lists.values())
+    def __init__(self, host: Host, config: Config, tools: Sequence[Tool]) -> None:
+        self._host, self._config, self.tools = host, config, tools
+        self.lists = {verdict: RuleList(setting.get(config)) for verdict, setting in _SETTINGS.items()}  # of all files
         self._local_allow, self._local_ask = (RuleList(rules_in(config, "local", setting)) for setting in (ALLOW, ASK))
         self._user_ask = RuleList(rules_in(config, "user", ASK))
+        self._claude_files: dict[tuple[str, str], str] = host.hook.read_claude_rules(host=host) or {}
+        self._translated: dict[tuple[str, str], list[Rule]] = {}  # by verdict and tool
         self._tools_with_kind = [tool for tool in tools if tool.kind]
         self._built_in = {tool.name for tool in tools if not tool.plugin}
 
     def _claude_rules(self, tool: Tool, verdict: Verdict) -> list[Rule]:
         """Return the rules of Claude Code's settings about a tool. One for every call has no pattern."""
-        if not (self._host and self._claude_files):
+        if not self._claude_files:
             return []
         if (verdict, tool.name) not in self._translated:
             texts = (text for key, text in self._claude_files if key == verdict)
@@ -114,14 +107,14 @@ class Rules:
         """Say which list, and which file, a rule is in."""
         if (verdict, rule) in self._claude_files:
             return f"`{rule}` is in `permissions.{verdict}` of {self._claude_files[verdict, rule]}"
-        config, setting = self._config, {"allow": ALLOW, "ask": ASK, "deny": DENY}[verdict]
+        config, setting = self._config, _SETTINGS[verdict]
         files = {"user": " of your own agent.toml", "local": f" of {config.local_path.name}"}
         file = next((file for layer, file in files.items() if rule in rules_in(config, layer, setting)), "")
         return f"`{rule}` is in `tools.{verdict}`{file}"
 
     def denial(self, tool: Tool) -> str:
         """Say which rule denies every call of this tool. The result is empty if none does."""
-        rule = self._deny.match(names_of(tool)) or self._claude_rule_for_all(tool, "deny")
+        rule = self.lists["deny"].match(names_of(tool)) or self._claude_rule_for_all(tool, "deny")
         return self.reason(rule, "deny") if rule else ""
 
     def always_asks(self, tool: Tool) -> str | None:
@@ -134,14 +127,14 @@ class Rules:
 
     def has_ask_rule(self, tool: Tool) -> bool:
         """Tell whether an ask rule names this tool as a whole. Rules about its arguments do not count."""
-        return bool(self._ask.match(names_of(tool)) or self._claude_rule_for_all(tool, "ask"))
+        return bool(self.lists["ask"].match(names_of(tool)) or self._claude_rule_for_all(tool, "ask"))
 
     def restricting(self, tool: Tool, verdict: Verdict) -> list[Rule]:
         """Return the deny or ask rules about this tool's arguments.
 
         Rules for other tools that can do the same thing are included: one for an edit tool also holds for a write tool.
         """
-        rules = self._lists[verdict]
+        rules = self.lists[verdict]
         found = [rule.for_tool(tool) for rule in rules.for_names(names_of(tool))]
         for other in self._tools_with_kind:
             if other.name != tool.name and other.kind in _SAME_EFFECT.get(tool.kind, ()):
@@ -153,7 +146,7 @@ class Rules:
         """Return the allow rules about this tool's arguments, except where a personal ask rule outranks them."""
         if self.always_asks(tool):
             return []
-        rules = self._local_allow if self.asks_locally(tool) else self._allow
+        rules = self._local_allow if self.asks_locally(tool) else self.lists["allow"]
         found = (rule.for_tool(tool) for rule in rules.for_names((tool.name, *self._allowable_names(tool))))
         return [rule for rule in found if rule.argument]
 
@@ -170,34 +163,20 @@ class Rules:
         has_narrow_rule = self.restricting(tool, "deny") or self.restricting(tool, "ask") or self.allowing(tool)
         return reason if verdict == "allow" and tool.plugin and not has_narrow_rule else ""
 
-    def check_arguments(self, host: Project, verdict: Verdict) -> None:
-        """Check that each rule in one list is about an argument that its tools have.
+    def _asking_rule(self, tool: Tool) -> str | None:
+        """Return the ask rule that decides on a tool, unless an allow rule that names the tool exactly lifts it.
 
-        A rule that cannot work is a wrong agent.toml. For a server's tool, whose schema may change or be incomplete, an
-        unknown argument is only a warning.
+        Such a rule lifts the globs of its own file. From agent.local.toml, it also lifts all of the team's rules.
         """
-        for rule in self._lists[verdict].narrow:
-            tools = [tool for tool in self._tools if fnmatch.filter(names_of(tool), rule.tool)]
-            if any(_has_argument(tool, rule.for_tool(tool).argument) for tool in tools):
-                continue
-            if not tools and (rule.argument or self._is_for_inactive_extension(rule, host)):
-                continue  # it is listed by `unused`, and is checked once its tool is there
-            where = f"{self._config.file_of('tools', verdict)}: `tools.{verdict}`: the rule `{rule.text}`"
-            if not rule.argument:
-                raise UsageFault(
-                    f"{where} does not say which argument it is about. Write `{rule.tool}(NAME={rule.pattern})`: "
-                    "only a rule for a shell or a file tool may leave the name out."
-                )
-            if tools[0].kind and tools[0].name == rule.tool:
-                known = ", ".join(tools[0].input_schema["properties"])
-                raise UsageFault(f"{where} is about `{rule.argument}`, but {rule.tool} takes only: {known}.")
-            host.warn(f"`{rule.text}` does nothing: the tool has no argument `{rule.argument}`.")
-
-    def _is_for_inactive_extension(self, rule: Rule, host: Project) -> bool:
-        """Tell whether a rule's tool is named after an extension that has no tools now, as when it is turned off."""
-        active = {name.partition("__")[0] for name in self._built_in}
-        inactive = (extension.name for extension in host.extensions if extension.name not in active)
-        return bool(fnmatch.filter(inactive, rule.tool.partition("__")[0]))
+        names, own = names_of(tool), (tool.name, *self._allowable_names(tool))
+        if rule := self.always_asks(tool):
+            return rule
+        for ask, allow in ((self._local_ask, self._local_allow), (self.lists["ask"], self.lists["allow"])):
+            if allow.exact(own) and not ask.exact(names):
+                return None
+            if rule := ask.match(names):
+                return rule
+        return None
 
     def judge(self, tool: Tool) -> tuple[Verdict, str]:
         """Return the verdict on a tool by its name alone, and the reason for it."""
@@ -205,82 +184,28 @@ class Rules:
             return "deny", denial
         if tool.never_asks:
             return "allow", "the tool never asks"
-        own = self._allowable_names(tool)
-        matches: tuple[tuple[Verdict, str | None], ...] = (
-            ("ask", self.always_asks(tool)),
-            ("ask", self._local_ask.exact(names_of(tool))),
-            ("allow", self._local_allow.exact((tool.name, *own))),
-            ("ask", self._local_ask.glob(names_of(tool))),
-            ("ask", self._ask.exact(names_of(tool))),
-            ("allow", self._allow.exact((tool.name, *own))),
-            ("ask", self._ask.glob(names_of(tool))),
-            ("allow", self._allow.glob(own)),
-        )
-        for verdict, rule in matches:
-            if rule:
-                return verdict, self.reason(rule, verdict)
+        if rule := self._asking_rule(tool):
+            return "ask", self.reason(rule, "ask")
+        allow, own = self.lists["allow"], self._allowable_names(tool)
+        if rule := allow.exact((tool.name, *own)) or allow.glob(own):
+            return "allow", self.reason(rule, "allow")
         if tool.read_only and tool.annotations.get("openWorldHint") is True:
             return "ask", "no rule matches it, and it can send data to the outside world"
         if tool.read_only:
             return "allow", "the tool is marked read-only"
         return "ask", "no rule matches it, and it is not marked read-only"
 
-    def unused(self) -> list[tuple[str, str]]:
+    def unused(self) -> list[tuple[Verdict, str]]:
         """List each rule that applies to no tool, with the key that it is under."""
-        every = {name for tool in self._tools for name in names_of(tool)}
-        return [(key, rule) for key, rules in self._lists.items() for rule in rules.unused(every)]
-
-    def permitting(self, tool: Tool, allow: Sequence[str], ask: Sequence[str]) -> dict[str, list[str]]:
-        """Return the `allow` and `ask` lists, as far as they must change to let just this tool run unasked."""
-        changed = {"allow": list(dict.fromkeys((*allow, tool.name)))}
-        dropped = set(ask).intersection(names_of(tool))
-        if dropped:
-            sharing_a_name = [
-                other.name for other in self._tools if other.name != tool.name and dropped.intersection(names_of(other))
-            ]
-            changed["ask"] = [rule for rule in ask if rule not in dropped] + sharing_a_name
-        return changed
-
-
-def _plugins_with_unlisted_tools(host: Host) -> set[str]:
-    """Return the ids of the plugins and servers whose tools are not all known now.
-
-    Such a one is off, was not read, lacks a setting or failed to start. Or it has not started yet, and its tools may
-    come from agent.lock, which has only those in `only_tools`.
-    """
-    found = host.config.plugins.keys() - host.plugins.keys()
-    found |= {item.plugin for item in host.diagnostics if item.broken and item.plugin}
-    for entry in host.plugins.values():
-        servers = [host.servers.get(entry.server_key(spec)) for spec in entry.plugin.servers]
-        is_filtered = getattr(entry.settings, "only_tools", None) is not None
-        if not entry.enabled or any(
-            server is None or server.state == "failed" or (server.deferred and is_filtered) for server in servers
-        ):
-            found.add(entry.id)
-    return found
-
-
-def _may_be_about(rule: str, plugin: str) -> bool:
-    """Tell whether a rule could match a tool of this plugin, whatever its tools are called."""
-    pattern = rule.partition("(")[0]
-    first, separator, _ = pattern.partition("__")
-    if separator:
-        return fnmatch.fnmatchcase(plugin, first)
-    return "*" in pattern and fnmatch.fnmatchcase(f"{plugin}__", f"{pattern.partition('*')[0]}*")
-
-
-def mistaken_rules(host: Host, rules: Rules) -> list[tuple[str, str]]:
-    """List each rule that matches no tool, and could match none that is missing for now, with its key."""
-    unused = rules.unused()
-    unlisted = _plugins_with_unlisted_tools(host) if unused else set()
-    return [(key, rule) for key, rule in unused if not any(_may_be_about(rule, plugin) for plugin in unlisted)]
+        every = {name for tool in self.tools for name in names_of(tool)}
+        return [(key, rule) for key, rules in self.lists.items() for rule in rules.unused(every)]
 
 
 def read_rules(host: Host, config: Config, tools: Sequence[Tool]) -> Rules:
     """Build a config's rules for these tools, and for the idle tools that extensions have but do not offer now."""
-    rules = Rules(config, tools, host)
-    if not (rules.is_about_arguments or rules.unused()):
+    rules = Rules(host, config, tools)
+    if not (any(each.narrow for each in rules.lists.values()) or rules.unused()):
         return rules
     listed = {tool.name for tool in tools}
     idle = [tool for found in host.hook.list_idle_tools(host=host) for tool in found if tool.name not in listed]
-    return Rules(config, [*tools, *idle], host)
+    return Rules(host, config, [*tools, *idle])

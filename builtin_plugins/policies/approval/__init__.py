@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY, rules_in
-from agenthost.builtin_plugins.policies._rules.lists import Rules, mistaken_rules, read_rules
+from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY
+from agenthost.builtin_plugins.policies._rules.checking import check_arguments, warn_of_unused_rules
+from agenthost.builtin_plugins.policies._rules.lists import Rules, read_rules
 from agenthost.hookspecs import ApprovalRequest, Config, Host, Preview, Run, Setting, Tool, ToolCall, hookimpl, hookspec
 
 
@@ -67,30 +68,11 @@ class _Hookspecs:
         """
 
 
-class _Policy:
-    """Holds the rules, resolved against the tools as they were last listed."""
+class _CurrentRules:
+    """Holds the rules for the tools as they were last listed."""
 
     def __init__(self, host: Host) -> None:
-        self._host = host
-        self.rules = Rules(host.config, ())
-
-    def check_rules(self) -> None:
-        """Warn about rules that match no tool, and check the rules about arguments."""
-        host = self._host
-        own = {*rules_in(host.config, "user", ASK), *rules_in(host.config, "user", DENY)}  # meant for every project
-        for key, rule in mistaken_rules(host, self.rules):
-            if rule not in own:
-                host.warn(f"`{rule}` in `tools.{key}` matches no tool. See `agenthost tools` for the names.")
-        self.rules.check_arguments(host, "allow")
-        self.rules.check_arguments(host, "ask")
-
-    async def check(self, call: ToolCall, tool: Tool, run: Run) -> str:
-        """Approve a call, and return the reason. Raises if it is refused, or if nobody can be asked."""
-        if reason := self.rules.allows_outright(tool):
-            return reason
-        from agenthost.builtin_plugins.policies.approval.asking import Approver
-
-        return await Approver(self._host, self.rules).check(call, tool, run)
+        self.rules = Rules(host, host.config, ())
 
 
 @hookimpl
@@ -107,16 +89,25 @@ def add_settings() -> list[Setting[Any]]:
 def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
     """Resolve the rules against the listed tools, and check them. The list is left unchanged."""
     tools = yield
-    policy = host.shared(_Policy)
-    policy.rules = read_rules(host, host.config, tools)
+    rules = host.shared(_CurrentRules).rules = read_rules(host, host.config, tools)
     if any(setting.get(host.config) for setting in (ALLOW, ASK, DENY)):
-        policy.check_rules()
+        warn_of_unused_rules(host, rules)
+        check_arguments(host, rules, "allow")
+        check_arguments(host, rules, "ask")
     return tools
 
 
 @hookimpl(trylast=True)  # nobody is asked about a call that another check refuses
 def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Callable[[], Awaitable[str]]:
-    return functools.partial(host.shared(_Policy).check, call, tool, run)
+    async def check() -> str:
+        rules = host.shared(_CurrentRules).rules
+        if reason := rules.allows_outright(tool):  # the usual case, which needs none of the modules below
+            return reason
+        from agenthost.builtin_plugins.policies.approval.asking import approve_call
+
+        return await approve_call(rules, call, tool, run, host)
+
+    return check
 
 
 @hookimpl
@@ -130,11 +121,11 @@ def judge_call(call: ToolCall, tool: Tool, tools: Sequence[Tool], config: Config
 @hookimpl
 def restrict_files(tool: Tool, approved: Path | None, host: Host) -> Callable[[Path], bool]:
     """Return a test of whether an ask rule keeps a file from this tool."""
-    return host.shared(_Policy).rules.restricts_file(tool, "ask", approved)
+    return host.shared(_CurrentRules).rules.restricts_file(tool, "ask", approved)
 
 
 @hookimpl
 def offer_rules(name: str, rules: Sequence[str], run: Run, host: Host) -> Callable[[], Awaitable[None]]:
     from agenthost.builtin_plugins.policies.approval.asking import offer_grant
 
-    return functools.partial(offer_grant, host.shared(_Policy).rules, name, rules, run, host)
+    return functools.partial(offer_grant, host.shared(_CurrentRules).rules, name, rules, run, host)

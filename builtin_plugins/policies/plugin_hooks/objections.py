@@ -4,13 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 
-from agenthost.builtin_plugins.policies._asking import (
-    ANSWERS,
-    approval_needed,
-    approval_request,
-    refusal,
-    stored_approval,
-)
+from agenthost.builtin_plugins.policies._asking import ANSWERS, PendingCall, refusal
 from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
 from agenthost.builtin_plugins.support.runs import question_lock
 from agenthost.builtin_plugins.support.wording import one_line
@@ -28,7 +22,7 @@ def with_objections(checks: list[Check], host: Host, run: Run, tool: Tool, call:
     outcomes = current[1] if current and current[0].id == call.id else ()
     if not any(outcome.decision or outcome.stop or not outcome.has_answered for outcome in outcomes):
         return checks
-    return [functools.partial(_check_call, checks, outcomes, host, run, tool, call)]
+    return [functools.partial(_check_call, checks, outcomes, PendingCall(call, tool, run, host))]
 
 
 def _refusal_reason(outcome: Outcome, can_ask: bool) -> str:
@@ -43,14 +37,13 @@ def _refusal_reason(outcome: Outcome, can_ask: bool) -> str:
     return ""
 
 
-async def _check_call(
-    checks: Sequence[Check], outcomes: Sequence[Outcome], host: Host, run: Run, tool: Tool, call: ToolCall
-) -> str | None:
+async def _check_call(checks: Sequence[Check], outcomes: Sequence[Outcome], pending: PendingCall) -> str | None:
     """Refuse the call if a hook blocked it. Otherwise run the other checks, and ask if a hook asked or failed.
 
     --yes answers a hook's question, but only a person can let a call past a hook that failed.
     """
-    refusals = list(filter(None, (_refusal_reason(outcome, run.person is not None) for outcome in outcomes)))
+    host, person = pending.host, pending.run.person
+    refusals = list(filter(None, (_refusal_reason(outcome, person is not None) for outcome in outcomes)))
     if refusals:
         raise Denied(host.secrets.mask("; ".join(refusals)).rstrip("."))
     concerns = [f"{outcome.source} {outcome.error}" for outcome in outcomes if not outcome.has_answered]
@@ -65,18 +58,14 @@ async def _check_call(
         reason = verdict if isinstance(verdict, str) else reason
     if not concerns or (reason or "").startswith(ANSWERS["once"]):  # a person has just allowed this very call
         return reason
-    if approval := await stored_approval(call, tool, run, host):
+    if approval := await pending.use_stored_approval():
         return approval
     why = one_line(host.secrets.mask("; ".join(concerns)), 1000).rstrip(".")
-    if run.person is None:
-        raise await approval_needed(call, tool, run, host, why, "To permit it, pass --yes.")
-    choices = ("once", "no")
-    async with question_lock(host, run.person):
-        reasons, question = [f"This asks because {escape_invisible(why)}."], f"Allow {tool.name} once, or no?"
-        request = approval_request(
-            call, tool, run, host, reasons=reasons, question=question, choices=choices, hide_failure=True
-        )
-        answer = await run.person.choose(request, choices)
+    if person is None:
+        await pending.defer(why, "To permit it, pass --yes.")
+    async with question_lock(host, person):
+        request = pending.request_once(f"This asks because {escape_invisible(why)}.")
+        answer = await person.choose(request, request.choices)
     if answer != "once":
         raise refusal(answer)
     return ANSWERS["once"]
