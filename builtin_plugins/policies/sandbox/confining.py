@@ -6,10 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import anyio
-
 from agenthost.builtin_plugins.policies.sandbox.backends import Launch, choose_backend
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
 from agenthost.builtin_plugins.policies.sandbox.layout import lay_out
 from agenthost.builtin_plugins.policies.sandbox.network.gateway import User, open_gateway
 from agenthost.builtin_plugins.policies.sandbox.network.tokens import (
@@ -17,11 +15,12 @@ from agenthost.builtin_plugins.policies.sandbox.network.tokens import (
     files_with_tokens,
     with_placeholders,
 )
+from agenthost.builtin_plugins.policies.sandbox.paths import real
 from agenthost.builtin_plugins.policies.sandbox.refusals import Refusals, paths_in_errors, with_answers
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.builtin_plugins.support.sandboxing import Confined, Program, Sandbox
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import Host
-from agenthost.host import ungrouped
 
 
 @dataclass
@@ -47,23 +46,21 @@ async def open_sandbox(host: Host, program: Program, sandbox: Sandbox) -> AsyncI
     view, env = await lay_out(host, program, sandbox)
     cwd = real(program.cwd or host.config.project)
     refusals = Refusals(host, program.plugin, sandbox, view, cwd)
-    with ungrouped():
-        async with AsyncExitStack() as cleanup, anyio.create_task_group() as tasks:
-            temporary = tempfile.TemporaryDirectory(prefix="agenthost-sandbox-", ignore_cleanup_errors=True)
-            folder = real(cleanup.enter_context(temporary))
-            if tokens:
-                for file in files_with_tokens(host, program, tokens):
-                    view.hide(file)
-                env |= _trust_broker(host, folder, view, env)
-            # A process with no network gets a gateway too, so that what it tries to reach can be named.
-            gateway = None
-            if sandbox.network is not True and backend.has_gateway:
-                opening = open_gateway(host, program.network or object(), sandbox.hosts, User(tokens, refusals))
-                gateway = await cleanup.enter_async_context(opening)
-            launch = Launch(program.command, env, cwd, sandbox, view, gateway, folder, tasks, cleanup)
-            command, env = await backend.wrap(launch)
-            yield OpenSandbox(command, env, view, refusals)
-            tasks.cancel_scope.cancel()
+    async with AsyncExitStack() as cleanup, in_background() as tasks:
+        temporary = tempfile.TemporaryDirectory(prefix="agenthost-sandbox-", ignore_cleanup_errors=True)
+        folder = real(cleanup.enter_context(temporary))
+        if tokens:
+            for file in files_with_tokens(host, program, tokens):
+                view.hide(file)
+            env |= _trust_broker(host, folder, view, env)
+        # A process with no network gets a gateway too, so that what it tries to reach can be named.
+        gateway = None
+        if sandbox.network is not True and backend.has_gateway:
+            opening = open_gateway(host, program.network or object(), sandbox.hosts, User(tokens, refusals))
+            gateway = await cleanup.enter_async_context(opening)
+        launch = Launch(program.command, env, cwd, sandbox, view, gateway, folder, tasks, cleanup)
+        command, env = await backend.wrap(launch)
+        yield OpenSandbox(command, env, view, refusals)
 
 
 def _trust_broker(host: Host, folder: Path, view: FileView, env: dict[str, str]) -> dict[str, str]:

@@ -4,16 +4,11 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from agenthost.builtin_plugins.policies.sandbox.installations import links_to
+from agenthost.builtin_plugins.policies.sandbox.paths import links_to, real
 
 # A `hidden` folder is empty and read-only. A `scratch` one is empty, writable and gone with the process.
 Access = Literal["read", "write", "hidden", "scratch", "proc", "dev"]
 _ROOT = Path("/")
-
-
-def real(path: Path | str) -> Path:
-    """Resolve a path's symbolic links. It need not exist."""
-    return Path(os.path.realpath(path))
 
 
 class FileView:

@@ -14,7 +14,8 @@ from typing import Any
 import anyio
 import tomli_w
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.paths import real
 from agenthost.builtin_plugins.support.files import read_text
 from agenthost.builtin_plugins.support.processes import Capture, run_process
 from agenthost.builtin_plugins.support.urls import redact_urls

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from agenthost.builtin_plugins.policies.sandbox.paths import links_to, node_modules_around
+
 _PROGRAM_FOLDERS = ("bin", "sbin", "libexec", "shims")
 # Files that identify a virtual environment, conda, Python, Node, a JDK, or a version manager such as pyenv or mise.
 _INSTALLATION_MARKERS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules", "lib/jvm.cfg", "shims")
@@ -18,29 +20,6 @@ _SHARED_PARTS = ("pyvenv.cfg", "lib/python3*", "lib/libpython3*", "lib/node_modu
 _VERSION_FILES = (".python-version", ".tool-versions")
 _SCRIPTING = ("python3", "python", "node", "npx", "uvx")
 _ALSO_RUNS = {"uvx": ("uv",), "uv": ("python3", "python"), "sh": _SCRIPTING, "bash": _SCRIPTING}
-_MAX_LINKS = 40
-
-
-def links_to(path: Path) -> list[Path]:
-    """List the symbolic links that are crossed in resolving an absolute path, each at its real location."""
-    links: list[Path] = []
-    reached, ahead = Path(path.anchor), list(path.parts[1:])
-    while ahead and len(links) < _MAX_LINKS:
-        step = Path(os.path.normpath(reached / ahead.pop(0)))
-        if os.path.islink(step):
-            links.append(step)
-            ahead[:0] = step.readlink().parts
-        else:
-            reached = step
-    return links
-
-
-def node_modules_around(file: Path) -> list[Path]:
-    """Return the outermost node_modules folder that contains a file, as a list of one or none.
-
-    That is where npm puts the dependencies of the packages in it.
-    """
-    return [folder for folder in file.parents if folder.name == "node_modules"][-1:]
 
 
 def uv_pythons() -> list[Path]:

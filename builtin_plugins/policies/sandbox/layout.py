@@ -9,15 +9,11 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView
 from agenthost.builtin_plugins.policies.sandbox.home import private_home
-from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
-from agenthost.builtin_plugins.support.files import (
-    DEPENDENCY_FOLDERS,
-    ignore_local_files,
-    is_guarded_name,
-    repository_folders,
-)
+from agenthost.builtin_plugins.policies.sandbox.installations import Installations, uv_pythons
+from agenthost.builtin_plugins.policies.sandbox.paths import links_to, real, repository_root
+from agenthost.builtin_plugins.support.files import DEPENDENCY_FOLDERS, ignore_local_files, is_guarded_name
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.builtin_plugins.support.sandboxing import Program, Sandbox
 from agenthost.hookspecs import Fault, Host
@@ -165,12 +161,6 @@ def _unreadable_to_others(folder: Path) -> Iterator[Path]:
                 yield Path(entry.path)
             elif entry.is_dir():
                 yield from _unreadable_to_others(Path(entry.path))
-
-
-def repository_root(project: Path) -> Path:
-    """Return the top of the git repository that a project is in, or else the project. The home folder is never it."""
-    top = repository_folders(project)[0]
-    return project if real(Path.home()).is_relative_to(top) else top
 
 
 def _make_empty_lock(host: Host, path: Path) -> None:

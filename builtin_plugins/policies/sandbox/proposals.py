@@ -2,21 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import real
-from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
-from agenthost.builtin_plugins.policies.sandbox.layout import repository_root
-from agenthost.builtin_plugins.policies.sandbox.refusals import config_path
-from agenthost.builtin_plugins.policies.sandbox.server import paths_in_arguments, script_of
+from agenthost.builtin_plugins.policies.sandbox.paths import (
+    config_path,
+    node_modules_around,
+    paths_in_arguments,
+    real,
+    repository_root,
+    script_of,
+)
 from agenthost.builtin_plugins.support.files import is_credential_name
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.sandboxing import Destination, Proposal
-from agenthost.hookspecs import Bindings, Fault, Host, PluginEntry, Reference, ServerSettings, ServerSpec
+from agenthost.hookspecs import Bindings, Fault, Host, Json, PluginEntry, Reference, ServerSettings, ServerSpec
 
 
 class _Needs(NamedTuple):
@@ -50,7 +53,6 @@ _SERVICES = {
 }
 # These fetch a server's dependencies as it starts, where agent.lock cannot pin them.
 _INSTALLERS = ("uv", "pipx", "bun", "bunx", "deno", "pnpm", "pnpx", "yarn")
-_INSTALLS_ITSELF = _Needs(network=True, writes=True)
 _PACKAGE_FILES = ("pyproject.toml", "package.json")
 _SERVES_A_DAEMON = ("docker", "podman", "nerdctl")  # the container would run outside the sandbox
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s\"',]+")
@@ -61,46 +63,69 @@ _HEADER_TOKEN = re.compile(r"(?i)(token|api_?key|(^|_)pat)$")
 def propose(host: Host, entry: PluginEntry) -> Proposal:
     """Return a `sandbox` table for a plugin's servers and hooks. It is empty if they cannot be confined."""
     specs = list(_bound_servers(host, entry))
-    if daemon := next((spec.command for spec in specs if Path(spec.command).stem in _SERVES_A_DAEMON), None):
+    if daemon := _command_among(specs, _SERVES_A_DAEMON):
         return Proposal({}, [f"it is not confined, as `{daemon}` runs its container outside any sandbox."])
-    installer = next((spec.command for spec in specs if _known_needs(spec) is _INSTALLS_ITSELF), None)
+    installer = _command_among(specs, _INSTALLERS)
     if installer and not entry.bare and _installs_in_place(entry.candidate.path, specs):
         return Proposal({}, [f"it is not confined, as `{installer}` installs into the plugin's own folder."])
-    read: set[Path] = set()
-    write: set[Path] = set()
-    needs = [(spec, _known_needs(spec)) for spec in specs]
-    for spec, need in needs:
-        paths = [path for path in _named_paths(spec) if _may_propose(host, entry, path)]
-        paths += _own_code(spec) if entry.bare and not (need.writes and paths) else []
-        script, own = script_of(spec), (real(entry.candidate.path), real(host.folders.state))
-        if script and not entry.bare and not any(map(real(script).is_relative_to, own)):
-            read.add(real(script))  # a plugin runs it from outside its own folders
-        (write if need.writes else read).update(
-            paths or ([repository_root(host.config.project)] if need.repository else [])
-        )
-    for hook in entry.plugin.hooks:  # a guard only looks at the project's files, and the others may format them
-        (read if hook.event == "PreToolUse" else write).add(host.config.project)
+    network, broker = _network_grants(host, entry, specs)
+    table: Json = {"network": network, **_path_grants(host, entry, specs)}
+    if broker:
+        table["broker"] = broker
+    if installer:
+        return Proposal(table, [f"it may reach any host, as `{installer}` downloads its packages at each start."])
+    if network == []:
+        return Proposal(table, ["no host is known for it. If it needs one, the first call says which."])
+    return Proposal(table)
+
+
+def _command_among(specs: Sequence[ServerSpec], programs: Sequence[str]) -> str | None:
+    """Return the first of the servers' commands that is one of these programs."""
+    return next((spec.command for spec in specs if Path(spec.command).stem in programs), None)
+
+
+def _network_grants(host: Host, entry: PluginEntry, specs: Sequence[ServerSpec]) -> tuple[bool | list[str], Json]:
+    """Return the values to propose for `network` and `broker`."""
+    known = {_known_needs(spec).network for spec in specs}
+    if True in known:
+        return True, {}
+    if known == {False}:
+        return False, {}
     urls = list(_given_urls(entry, specs))
     broker = _token_hosts(given_secrets(host, entry), urls)
-    hosts = list(
-        dict.fromkeys([*(str(url.destination) for url in urls), *(h for each in broker.values() for h in each)])
-    )
-    networks = {need.network for _, need in needs}
-    table: dict[str, Any] = {"network": True if True in networks else False if networks == {False} else hosts}
-    for key, chosen in (("read", read - write), ("write", write)):
-        if chosen:
-            table[key] = sorted(config_path(host, path) for path in chosen)
-    if broker and table["network"] == hosts:
-        table["broker"] = broker
-    notes = ["no host is known for it. If it needs one, the first call says which."] if table["network"] == [] else []
-    notes += [f"it may reach any host, as `{installer}` downloads its packages at each start."] if installer else []
-    return Proposal(table, notes)
+    hosts = [*(str(url.destination) for url in urls), *(name for names in broker.values() for name in names)]
+    return list(dict.fromkeys(hosts)), broker
+
+
+def _path_grants(host: Host, entry: PluginEntry, specs: Sequence[ServerSpec]) -> dict[str, list[str]]:
+    """Return the `read` and `write` lists to propose. An empty one is left out."""
+    read: set[Path] = set()
+    write: set[Path] = set()
+    own_folders = (real(entry.candidate.path), real(host.folders.state))
+    for spec in specs:
+        needs, script = _known_needs(spec), script_of(spec)
+        paths = [path for path in _named_paths(spec) if _may_propose(host, entry, path)]
+        if entry.bare and not (needs.writes and paths):
+            paths += _own_code(spec)
+        if needs.repository and not paths:
+            paths = [repository_root(host.config.project)]
+        (write if needs.writes else read).update(paths)
+        if script and not entry.bare and not any(map(real(script).is_relative_to, own_folders)):
+            read.add(real(script))  # a plugin runs it from outside its own folders
+    for hook in entry.plugin.hooks:  # a guard only looks at the project's files, and the others may format them
+        (read if hook.event == "PreToolUse" else write).add(host.config.project)
+    lists = {"read": read - write, "write": write}
+    return {key: sorted(config_path(host, path) for path in paths) for key, paths in lists.items() if paths}
+
+
+def _is_package(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _PACKAGE_FILES)
 
 
 def _installs_in_place(root: Path, specs: Sequence[ServerSpec]) -> bool:
     """Tell whether an installer would write in a plugin's folder, which a sandbox keeps read-only."""
     has_own_place = (root / "uv.lock").exists() and all("UV_PROJECT_ENVIRONMENT" in spec.env for spec in specs)
-    return any((root / name).exists() for name in _PACKAGE_FILES) and not has_own_place
+    return _is_package(root) and not has_own_place
 
 
 def _own_code(spec: ServerSpec) -> list[Path]:
@@ -111,8 +136,7 @@ def _own_code(spec: ServerSpec) -> list[Path]:
     if name in ("npx", "uvx") or (script and node_modules_around(script)):
         return []
     if script:
-        packages = (folder for folder in script.parents if any((folder / name).exists() for name in _PACKAGE_FILES))
-        folder = next(packages, script.parent)
+        folder = next(filter(_is_package, script.parents), script.parent)
     elif "run" in spec.args or "-m" in spec.args or name in ("npm", "yarn", "pnpm"):
         folder = cwd
     else:
@@ -145,6 +169,7 @@ def given_secrets(host: Host, entry: PluginEntry) -> list[str]:
 
 
 def _is_secret(host: Host, name: str, value: str | None) -> bool:
+    """Tell whether a named value is a secret. One that is not to be had is judged by its name alone."""
     if value is None:  # a random value would pass for a secret under any name
         return bool(re.search(r"(?i)(token|secret|pass(word)?|key|(^|_)pat|credentials?)$", name))
     return host.secrets.find(name, value) is not None
@@ -174,7 +199,7 @@ def _given_urls(entry: PluginEntry, specs: Sequence[ServerSpec]) -> Iterator[_Ur
                     yield _Url(name, destination, url.startswith("https:"))
 
 
-def _token_hosts(secrets: Sequence[str], urls: Sequence[_Url]) -> Mapping[str, list[str]]:
+def _token_hosts(secrets: Sequence[str], urls: Sequence[_Url]) -> dict[str, list[str]]:
     """Choose the hosts for each token that can be brokered. One whose host is in doubt is left out."""
     broker = {}
     for name in filter(_HEADER_TOKEN.search, secrets):
@@ -217,10 +242,12 @@ def _bound_servers(host: Host, entry: PluginEntry) -> Iterator[ServerSpec]:
 
 def _known_needs(spec: ServerSpec) -> _Needs:
     """Look up what a server needs by its package or program."""
+    if Path(spec.command).stem in _INSTALLERS:
+        return _Needs(network=True, writes=True)
     package = next((arg for arg in spec.args if not arg.startswith("-")), "")
     program = Path(spec.command).name
     name = re.split(r"(?<=.)[@=<>~\[]", package)[0] if program in ("npx", "uvx") else program
-    return _INSTALLS_ITSELF if Path(program).stem in _INSTALLERS else _KNOWN.get(name, _Needs())
+    return _KNOWN.get(name, _Needs())
 
 
 def _named_paths(spec: ServerSpec) -> list[Path]:

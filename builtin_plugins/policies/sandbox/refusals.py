@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.paths import config_path, real
 from agenthost.builtin_plugins.support.files import may_hold_credentials
 from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.builtin_plugins.support.runs import question_lock
@@ -33,30 +34,19 @@ class Refusal(NamedTuple):
     grant: str = ""
 
 
-class _Answers(dict[tuple[str, str, str], bool]):
-    """The person's answers by plugin, key and grant, which a running host would not read from agent.toml."""
-
-    def __init__(self, host: Host) -> None: ...
+def _answers(host: Host) -> dict[tuple[str, str, str], bool]:
+    """Make the table of the person's answers, by plugin, key and grant. A running host does not reread agent.toml."""
+    return {}
 
 
 def with_answers(host: Host, plugin: str, sandbox: Sandbox) -> Sandbox:
     """Add to a table what the person has granted since agent.toml was read."""
-    for (owner, key, grant), is_granted in host.shared(_Answers).items():
+    for (owner, key, grant), is_granted in host.shared(_answers).items():
         listed = getattr(sandbox, key)
         if owner == plugin and is_granted and isinstance(listed, tuple) and grant not in listed:
             added: dict[str, Any] = {key: (*listed, grant)}
             sandbox = replace(sandbox, **added)
     return sandbox
-
-
-def config_path(host: Host, path: Path) -> str:
-    """Write a path for agent.toml, relative to the project or to the home folder where possible."""
-    if path in host.config.project.parents and not real(Path.home()).is_relative_to(path):
-        return Path(os.path.relpath(path, host.config.project)).as_posix()
-    for folder, prefix in ((host.config.project, "."), (real(Path.home()), "~")):
-        if path.is_relative_to(folder):
-            return (prefix / path.relative_to(folder)).as_posix()
-    return path.as_posix()
 
 
 def paths_in_errors(text: str) -> Iterator[str]:
@@ -160,7 +150,7 @@ class Refusals:
 
     async def _ask(self, refusal: Refusal) -> bool:
         """Tell whether the person grants what was refused. They are asked once, and only if they may widen it."""
-        host, answers = self._host, self._host.shared(_Answers)
+        host, answers = self._host, self._host.shared(_answers)
         key, person, run = (self._plugin, refusal.key, refusal.grant), host.person, host.current_run
         if person is None or host.options.yes or host.options.locked or host.hook.may_save_rules(host=host) is False:
             return False

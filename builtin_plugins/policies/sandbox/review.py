@@ -63,5 +63,5 @@ def findings(host: Host) -> Iterator[Diagnostic]:
         elif held := _held_secrets(host, entry, sandbox):
             message = f"it gets the real value of {', '.join(held)}. Only a token in HTTPS headers can be brokered."
             yield Diagnostic("info", message, plugin=entry.id)
-    for _, found in host.shared(latest_starts).values():
-        yield from found
+    for start in host.shared(latest_starts).values():
+        yield from start.findings

@@ -4,22 +4,21 @@ It explains to the user and the model what the sandbox refused, since the server
 a failed connection.
 """
 
-import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agenthost.builtin_plugins.policies._sandbox_setting import SANDBOX
 from agenthost.builtin_plugins.policies.sandbox.confining import OpenSandbox, open_sandbox
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
-from agenthost.builtin_plugins.policies.sandbox.installations import node_modules_around
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.paths import node_modules_around, paths_in_arguments, real, script_of
 from agenthost.builtin_plugins.policies.sandbox.refusals import Refusals
 from agenthost.builtin_plugins.support.files import file_stamp
 from agenthost.builtin_plugins.support.http import origin
-from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES, relaunch
+from agenthost.builtin_plugins.support.processes import relaunch
 from agenthost.builtin_plugins.support.sandboxing import Destination, Program, Sandbox
 from agenthost.hookspecs import (
     Connection,
@@ -62,15 +61,22 @@ class _SandboxedConnection:
         return await self._inner.call_tool(call, on_progress)
 
 
-def latest_starts(host: Host) -> dict[str, tuple[Refusals, list[Diagnostic]]]:
-    """Make the host's table, by server, of what its latest process was refused and what `check` says of its start."""
+class Start(NamedTuple):
+    """What is known of one start of a server."""
+
+    refusals: Refusals
+    findings: list[Diagnostic]  # for `check`
+
+
+def latest_starts(host: Host) -> dict[str, Start]:
+    """Make the host's table of each sandboxed server's latest start."""
     return {}
 
 
 async def call_and_explain(handler: Handler, tool: Tool, host: Host, call: ToolCall) -> ToolResult:
     """Run a call to a sandboxed server, and add to its result what the sandbox refused meanwhile."""
     starts = host.shared(latest_starts)
-    before = starts[tool.server][0] if tool.server in starts else None
+    before = starts[tool.server].refusals if tool.server in starts else None
     began = before.count if before else 0
     try:
         result = await handler(call)
@@ -80,7 +86,7 @@ async def call_and_explain(handler: Handler, tool: Tool, host: Host, call: ToolC
         result = host.secrets.mask(ToolResult.of(call, str(fault), is_error=True))
     if tool.server not in starts:
         return result
-    refusals, _ = starts[tool.server]
+    refusals = starts[tool.server].refusals
     refusals.check_paths(
         _paths_in_call(call), errors=result.text if result.is_error else None, writes=not tool.read_only
     )
@@ -101,7 +107,7 @@ async def open_sandboxed(spec: ServerSpec, sandbox: Sandbox, link: Link, host: H
         async with open_sandbox(host, program, sandbox) as opened:
             refusals, connection = opened.refusals, None
             found = _hidden_paths(host, spec, sandbox, opened.view)
-            host.shared(latest_starts)[entry.server_key(spec)] = refusals, found
+            host.shared(latest_starts)[entry.server_key(spec)] = Start(refusals, found)
             try:
                 async with relaunch(_confined_spec(spec, entry, opened), link, host) as connection:
                     notes = map(refusals.advice, refusals.since(0))
@@ -134,19 +140,6 @@ def require_granted_url(url: str, sandbox: Sandbox) -> None:
         if any(grant.matches(Destination.of_url(url)) for grant in sandbox.hosts):
             return
     raise Fault(f"it is reached at {origin(url)}, which its plugin's `sandbox.network` does not list. Add that host.")
-
-
-def script_of(spec: ServerSpec) -> Path | None:
-    """Return the script that a server's command is given to run, if that file exists."""
-    script = next((Path(spec.cwd, arg) for arg in spec.args if arg.endswith(SCRIPT_SUFFIXES)), None)
-    return script if script and script.is_file() else None
-
-
-def paths_in_arguments(spec: ServerSpec) -> list[Path]:
-    """List the existing files and folders that a server's arguments name, alone or as --option=PATH."""
-    words = (arg.partition("=")[2] if arg.startswith("-") else arg for arg in spec.args)
-    named = (os.path.join(spec.cwd, word) for word in words if word not in ("", "/"))
-    return sorted({real(path) for path in named if os.path.exists(path)})
 
 
 def _hidden_paths(host: Host, spec: ServerSpec, sandbox: Sandbox, view: FileView) -> list[Diagnostic]:

@@ -9,17 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import SocketListener, TaskGroup, UNIXSocketStream
 
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway
 from agenthost.builtin_plugins.support.platforms import DESKTOP_VARIABLES
 from agenthost.builtin_plugins.support.sandboxing import SWITCH, Sandbox
-
-if TYPE_CHECKING:
-    from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway
 
 RUN_UNCONFINED = f"To run it unconfined on this machine, set {SWITCH}=off."
 MAX_PORTS = 240  # the kernel passes at most 253 sockets in one message
@@ -38,7 +36,7 @@ class Launch:
     cwd: Path
     sandbox: Sandbox
     view: FileView
-    gateway: "Gateway | None"  # None with the whole network, and with none where the backend has no gateway
+    gateway: Gateway | None  # None with the whole network, and with none where the backend has no gateway
     folder: Path  # the host's temporary files for it, which it can read
     tasks: TaskGroup
     cleanup: AsyncExitStack  # closed when the program has ended

@@ -11,19 +11,17 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
 from agenthost.builtin_plugins.policies.sandbox.backends._base import MAX_PORTS, Launch, through_launcher
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway
 from agenthost.builtin_plugins.policies.sandbox.network.names import LOCALHOST, MADE_UP
+from agenthost.builtin_plugins.policies.sandbox.paths import real
 from agenthost.builtin_plugins.support.processes import Capture, run_process
 from agenthost.builtin_plugins.support.sandboxing import Sandbox
 from agenthost.hookspecs import Fault
-
-if TYPE_CHECKING:
-    from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 # The C library would obey these in bwrap itself, which runs outside the sandbox.
@@ -77,7 +75,7 @@ class Bubblewrap:
         return await through_launcher(launch, "open_ports", setup, (), functools.partial(_serve, gateway))
 
 
-def _ports_to_open(gateway: "Gateway") -> list[tuple[str, int]]:
+def _ports_to_open(gateway: Gateway) -> list[tuple[str, int]]:
     """List the granted hosts' addresses inside. A wildcard's names get theirs later, so it takes every address."""
     any_address = {grant.port for grant in gateway.grants if grant.is_wildcard}
     exact = {(gateway.names.address_of(grant.host), grant.port) for grant in gateway.grants if not grant.is_wildcard}
@@ -87,7 +85,7 @@ def _ports_to_open(gateway: "Gateway") -> list[tuple[str, int]]:
     return ports
 
 
-def _resolver_options(folder: Path, gateway: "Gateway") -> list[str]:
+def _resolver_options(folder: Path, gateway: Gateway) -> list[str]:
     """Return the options that replace the files which say how names are resolved."""
     options = []
     for name, text in (("hosts", gateway.names.hosts_file()), ("resolv.conf", f"nameserver {LOCALHOST}\n")):
@@ -97,7 +95,7 @@ def _resolver_options(folder: Path, gateway: "Gateway") -> list[str]:
     return options
 
 
-def _serve(gateway: "Gateway", descriptors: list[int]) -> None:
+def _serve(gateway: Gateway, descriptors: list[int]) -> None:
     """Serve the sockets that the launcher opened."""
     gateway.namespaces += descriptors[:2]
     names, refusals, *listeners = (socket.socket(fileno=descriptor) for descriptor in descriptors[2:])
@@ -107,7 +105,7 @@ def _serve(gateway: "Gateway", descriptors: list[int]) -> None:
         gateway.start(gateway.listen(listener))
 
 
-async def _watch_refusals(gateway: "Gateway", packets: socket.socket) -> None:
+async def _watch_refusals(gateway: Gateway, packets: socket.socket) -> None:
     """Record each connection that the kernel refuses because no port is open for it."""
     with packets:
         while True:

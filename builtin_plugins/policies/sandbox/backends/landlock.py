@@ -67,7 +67,10 @@ class Landlock:
         if gateway:
             # UDP is closed, so the C library is told to ask over TCP. Other resolvers cannot be, and use the proxy.
             env |= {"RES_OPTIONS": "use-vc ndots:0", **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1")}
-            env |= gateway.open_proxy() if gateway.grants else {}
+            if gateway.grants:
+                from agenthost.builtin_plugins.policies.sandbox.network.proxy import open_proxy
+
+                env |= open_proxy(gateway).variables
             if _names_other_hosts(_HOSTS_FILE, launch.sandbox):
                 launch.view.hide(_HOSTS_FILE)
         ruleset = Ruleset(handled_net=AccessNet.NONE, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)

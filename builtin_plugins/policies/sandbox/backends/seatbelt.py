@@ -7,6 +7,7 @@ import json
 
 from agenthost.builtin_plugins.policies.sandbox.backends._base import Launch
 from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.network.proxy import open_proxy
 from agenthost.builtin_plugins.support.processes import Capture, run_process
 from agenthost.builtin_plugins.support.sandboxing import Sandbox
 from agenthost.hookspecs import Fault
@@ -58,8 +59,9 @@ class Seatbelt:
         env.setdefault("TMPDIR", launch.scratch_folder())
         network = _WHOLE_NETWORK if launch.sandbox.network is True else ""
         if gateway:
-            env |= gateway.open_proxy() | {"NODE_USE_ENV_PROXY": "1"}
-            local = [grant for grant in (gateway.proxy, *gateway.grants) if grant and grant.is_localhost]
+            proxy = open_proxy(gateway)
+            env |= proxy.variables | {"NODE_USE_ENV_PROXY": "1"}
+            local = [grant for grant in (proxy.address, *gateway.grants) if grant.is_localhost]
             network = "".join(f'(allow network-outbound (remote ip "localhost:{grant.port}"))\n' for grant in local)
         unset = [word for name in launch.unset for word in ("-u", name)]
         profile = _BASE + network + file_rules(launch.view)

@@ -14,25 +14,22 @@ import socket
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import ByteStream
 from seccompy import syscall_name
 from seccompy.notify import AddFdFlag, Listener, Notification
 
+from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway, Serve
 from agenthost.builtin_plugins.policies.sandbox.network.names import LOCALHOST
 from agenthost.builtin_plugins.policies.sandbox.network.streams import splice
-
-if TYPE_CHECKING:
-    from agenthost.builtin_plugins.policies.sandbox.network.gateway import Gateway, Serve
 
 _DNS_PORT = 53
 _FIRST_ORDINARY_PORT = 1024
 _IPV6_ADDRESS_BYTES = 24  # of a `struct sockaddr_in6`, up to the end of its address
 
 
-async def serve_calls(gateway: "Gateway", descriptor: int) -> None:
+async def serve_calls(gateway: Gateway, descriptor: int) -> None:
     """Answer the calls that arrive at a seccomp listener, until its processes have all ended."""
     with Listener(descriptor) as listener:
         poll = select.poll()
@@ -47,7 +44,7 @@ async def serve_calls(gateway: "Gateway", descriptor: int) -> None:
                     listener.respond(call.id, error=_answer(gateway, listener, call))
 
 
-def _answer(gateway: "Gateway", listener: Listener, call: Notification) -> int:
+def _answer(gateway: Gateway, listener: Listener, call: Notification) -> int:
     """Do what a call asked for, if that is granted. Return its error number, which is 0 for success."""
     name, descriptor, pointer = syscall_name(call.nr), call.args[0], call.args[1]
     if name == "listen":  # a socket that was bound listens already
@@ -70,7 +67,7 @@ def _answer(gateway: "Gateway", listener: Listener, call: Notification) -> int:
     return 0
 
 
-def _make_socket(gateway: "Gateway", call: str, target: bytes) -> socket.socket:
+def _make_socket(gateway: Gateway, call: str, target: bytes) -> socket.socket:
     """Make the socket for a `bind` or a `connect` to this `struct sockaddr`. It is IPv4 even for an IPv6 one."""
     family, port = struct.unpack_from("H", target)[0], int.from_bytes(target[2:4])
     if family in (socket.AF_INET, socket.AF_INET6):
@@ -88,7 +85,7 @@ def _make_socket(gateway: "Gateway", call: str, target: bytes) -> socket.socket:
     raise PermissionError
 
 
-def _bind(gateway: "Gateway", port: int, family: int) -> socket.socket:
+def _bind(gateway: Gateway, port: int, family: int) -> socket.socket:
     """Return a socket that listens on loopback alone, whichever address the process asked for."""
     if 0 < port < _FIRST_ORDINARY_PORT:
         raise PermissionError
@@ -99,7 +96,7 @@ def _bind(gateway: "Gateway", port: int, family: int) -> socket.socket:
     return listening
 
 
-def _is_own_port(gateway: "Gateway", port: int) -> bool:
+def _is_own_port(gateway: Gateway, port: int) -> bool:
     """Tell whether a confined process still listens on a port, which another program may have taken since."""
     if port not in gateway.own_ports:
         return False
@@ -113,14 +110,14 @@ async def _carry_to_own_port(port: int, inside: ByteStream) -> None:
         await splice(inside, server)
 
 
-def _connect(gateway: "Gateway", address: str, port: int) -> socket.socket:
+def _connect(gateway: Gateway, address: str, port: int) -> socket.socket:
     """Return a socket that leads to this address, or raise `ConnectionRefusedError` if it is not granted."""
     destination = gateway.names.destination(address, port)
     serve: Serve
     if port == _DNS_PORT:
         serve = gateway.names.serve_tcp
-    elif destination == gateway.proxy:
-        serve = gateway.serve_proxy
+    elif gateway.proxy and destination == gateway.proxy.address:
+        serve = gateway.proxy.serve
     elif destination.is_localhost and _is_own_port(gateway, port):
         serve = functools.partial(_carry_to_own_port, port)
     elif granted := gateway.admit(destination):

@@ -6,7 +6,6 @@ Responses are swapped the other way, since an error page may quote the token. Bo
 import base64
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import anyio
 import h11
@@ -16,6 +15,7 @@ from agenthost.builtin_plugins.policies.sandbox.network.streams import copy
 from agenthost.builtin_plugins.policies.sandbox.network.tokens import Token
 from agenthost.builtin_plugins.support.sandboxing import Destination
 from agenthost.hookspecs import Fault
+from agenthost.host import explain
 
 _MAX_HEAD_BYTES = 256 << 10
 Headers = list[tuple[bytes, bytes]]
@@ -42,10 +42,15 @@ class Relay:
     """Relays the requests of one connection to one destination, and their responses."""
 
     def __init__(
-        self, client: Peer, server: Peer, destination: Destination, tokens: Sequence[Token], note: Callable[[str], None]
+        self,
+        client: Peer,
+        outside: ByteStream,
+        destination: Destination,
+        tokens: Sequence[Token],
+        note: Callable[[str], None],
     ) -> None:
-        self._client, self._server, self._destination, self._note = client, server, destination, note
-        self._tokens = tokens
+        self._client, self._server = client, Peer(outside, is_client=False)
+        self._destination, self._tokens, self._note = destination, tokens, note
         # The texts to take out of responses, each with a replacement of the same length.
         self._hidden = {token.value.encode(): token.placeholder.encode() for token in tokens}
         self._held = b""  # the end of the last chunk, if it may be the start of one of those texts
@@ -53,15 +58,20 @@ class Relay:
 
     async def run(self, first: h11.Request | None = None) -> None:
         """Relay until either end closes. `first` is a request that has been read from the client already."""
-        async with anyio.create_task_group() as directions:
+        try:
+            async with anyio.create_task_group() as directions:
 
-            async def requests() -> None:
-                await self._relay_requests(first)
+                async def requests() -> None:
+                    await self._relay_requests(first)
+                    directions.cancel_scope.cancel()
+
+                directions.start_soon(requests)
+                await self._relay_responses()
                 directions.cancel_scope.cancel()
-
-            directions.start_soon(requests)
-            await self._relay_responses()
-            directions.cancel_scope.cancel()
+        except* h11.ProtocolError:  # its text could quote a token
+            raise Fault(f"the connection to {self._destination} broke off, or was not HTTP/1.1") from None
+        except* Fault as faults:
+            raise Fault(f"the connection to {self._destination} was closed: {explain(faults)}") from None
 
     async def _relay_requests(self, first: h11.Request | None) -> None:
         if first:
@@ -167,18 +177,3 @@ async def _pass_through(source: Peer, target: Peer) -> None:
     if rest := source.http.trailing_data[0]:
         await target.stream.send(rest)
     await copy(source.stream, target.stream)
-
-
-def from_proxy_request(request: h11.Request) -> tuple[str, Destination, h11.Request]:
-    """Turn a request for a whole URL, as a proxy gets it, into its scheme, its destination and the request to send.
-
-    Raises `ValueError` if the target is no such URL.
-    """
-    url = urlsplit(request.target.decode())
-    destination = Destination.of_url(url.geturl())
-    dropped = (b"host", b"connection", b"proxy-authorization", b"proxy-connection")
-    headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
-    # The client's next request may be for another host, so it must make a new connection.
-    headers += [(b"Host", url.netloc.rpartition("@")[2].encode()), (b"Connection", b"close")]
-    target = url._replace(scheme="", netloc="", path=url.path or "/").geturl()
-    return url.scheme, destination, h11.Request(method=request.method, target=target, headers=headers)

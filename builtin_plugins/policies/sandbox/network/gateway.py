@@ -1,8 +1,7 @@
 """Decides where a confined process's connections may go, and carries those that may."""
 
 import asyncio
-import base64
-import hmac
+import functools
 import os
 import socket
 import ssl
@@ -12,11 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 from anyio.abc import ByteStream, SocketAttribute, SocketListener, SocketStream
-from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
-from agenthost.builtin_plugins.policies.sandbox.network.names import LOCALHOST, Names
-from agenthost.builtin_plugins.policies.sandbox.network.streams import BROKEN, PrivateAddress, dial, secure, splice
+from agenthost.builtin_plugins.policies.sandbox.network.names import Names
+from agenthost.builtin_plugins.policies.sandbox.network.streams import (
+    BROKEN,
+    PrivateAddress,
+    dial,
+    secure,
+    splice,
+    with_unread,
+)
 from agenthost.builtin_plugins.policies.sandbox.network.tokens import Token
 from agenthost.builtin_plugins.policies.sandbox.refusals import Refusals
 from agenthost.builtin_plugins.support.http import first_cause
@@ -41,7 +46,16 @@ class User(NamedTuple):
     refusals: Refusals
 
 
+class Proxy(NamedTuple):
+    """An HTTP proxy on loopback, through which a gateway offers its hosts too."""
+
+    address: Destination
+    serve: Serve
+    variables: dict[str, str]  # that tell a program to use it
+
+
 def _open_gateways(host: Host) -> dict[Hashable, "Gateway"]:
+    """Make the host's table of the gateways that are in use."""
     return {}
 
 
@@ -68,11 +82,10 @@ class Gateway:
     def __init__(self, host: Host, grants: Sequence[Destination]) -> None:
         self._host, self.grants, self.names = host, grants, Names()
         self.users: list[User] = []
-        self.proxy: Destination | None = None
+        self.proxy: Proxy | None = None  # set by `open_proxy`
         self.namespaces: list[int] = []  # under bubblewrap, the descriptors by which a further user joins the network
         # Under Landlock, each port that a user listens on, with its socket's inode and the family that was asked for.
         self.own_ports: dict[int, tuple[int, int]] = {}
-        self._proxy_login = f"agenthost:{os.urandom(16).hex()}"
         self._tasks: set[asyncio.Task[None]] = set()  # no task group could hold these, as any user may be the last
         self._open = 0
 
@@ -118,11 +131,11 @@ class Gateway:
 
         async def run() -> None:
             with connection, suppress(*BROKEN, ValueError):  # `from_socket` raises the last if it has closed already
-                await self._serve(await SocketStream.from_socket(connection), serve)
+                await self.serve(await SocketStream.from_socket(connection), serve)
 
         self.start(run())
 
-    async def _serve(self, stream: SocketStream, serve: Serve) -> None:
+    async def serve(self, stream: SocketStream, serve: Serve) -> None:
         """Serve one connection. Whatever goes wrong with it ends only that connection."""
         self._open += 1
         try:
@@ -141,8 +154,10 @@ class Gateway:
 
         async def serve(stream: SocketStream) -> None:
             address, port = stream.extra(SocketAttribute.raw_socket).getsockname()
-            destination = self.admit(self.names.destination(address, port))
-            await (self._serve(stream, lambda _: self.carry(stream, destination)) if destination else stream.aclose())
+            if destination := self.admit(self.names.destination(address, port)):
+                await self.serve(stream, functools.partial(self.carry, destination=destination))
+            else:
+                await stream.aclose()
 
         async with await SocketListener.from_socket(listener) as listening:
             await listening.serve(serve)
@@ -152,11 +167,10 @@ class Gateway:
         tokens = self._tokens_for(destination)
         if tokens:
             first = await inside.receive()
-            inside = _with_unread(inside, first)
-            if not first.startswith(_TLS_HANDSHAKE):
-                self._note_plain_http(destination, tokens)
-            else:
-                return await self._broker(inside, destination, tokens)
+            inside = with_unread(inside, first)
+            if first.startswith(_TLS_HANDSHAKE):
+                return await self._broker(inside, destination)
+            self._note_plain_http(destination, tokens)
         async with await self._dial(destination) as outside:
             await splice(inside, outside)
 
@@ -189,7 +203,7 @@ class Gateway:
             cause = error if isinstance(error, Fault | TimeoutError) else first_cause(error)
             raise Fault(f"{destination} is granted, but cannot be reached from here: {explain(cause)}") from None
 
-    async def _broker(self, inside: ByteStream, destination: Destination, tokens: Sequence[Token]) -> None:
+    async def _broker(self, inside: ByteStream, destination: Destination) -> None:
         """Answer the process's TLS as the destination, and relay its requests there."""
         from agenthost.builtin_plugins.policies.sandbox.network.broker import Peer
         from agenthost.builtin_plugins.policies.sandbox.network.certificates import Authority
@@ -200,78 +214,16 @@ class Gateway:
         except BROKEN:
             advice = "If it does not read SSL_CERT_FILE or NODE_EXTRA_CA_CERTS, remove `broker`"
             raise Fault(f"it did not accept the broker's certificate for {destination}. {advice}") from None
-        await self._relay(Peer(inside, is_client=True), destination, tls=True)
+        await self.relay(Peer(inside, is_client=True), destination, tls=True)
 
-    async def _relay(
+    async def relay(
         self, client: "Peer", destination: Destination, *, tls: bool, first: "h11.Request | None" = None
     ) -> None:
         """Relay HTTP requests to a destination, with its tokens if the way there is TLS."""
-        import h11
-
-        from agenthost.builtin_plugins.policies.sandbox.network.broker import Peer, Relay
+        from agenthost.builtin_plugins.policies.sandbox.network.broker import Relay
 
         tokens = self._tokens_for(destination)
         if tokens and not tls:
             self._note_plain_http(destination, tokens)
         async with await self._dial(destination, tls=tls) as outside:
-            relay = Relay(
-                client, Peer(outside, is_client=False), destination, tokens if tls else (), self._refusals.note
-            )
-            try:
-                await relay.run(first)
-            except* h11.ProtocolError:  # its text could quote a token
-                raise Fault(f"the connection to {destination} broke off, or was not HTTP/1.1") from None
-            except* Fault as faults:
-                raise Fault(f"the connection to {destination} was closed: {explain(faults)}") from None
-
-    def open_proxy(self) -> dict[str, str]:
-        """Offer the granted hosts through an HTTP proxy on loopback too, and return the variables that name it."""
-
-        async def serve(listener: socket.socket) -> None:
-            async with await SocketListener.from_socket(listener) as listening:
-                await listening.serve(lambda stream: self._serve(stream, self.serve_proxy))
-
-        if self.proxy is None:
-            listener = socket.create_server((LOCALHOST, 0))
-            self.proxy = Destination("localhost", listener.getsockname()[1])
-            self.start(serve(listener))
-        url = f"http://{self._proxy_login}@{LOCALHOST}:{self.proxy.port}"
-        return dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"), url)
-
-    async def serve_proxy(self, stream: ByteStream) -> None:
-        """Serve one connection to the proxy. It needs the login, since other users of the machine can reach it."""
-        import h11
-
-        from agenthost.builtin_plugins.policies.sandbox.network.broker import Peer, from_proxy_request
-
-        client = Peer(stream, is_client=True)
-        with suppress(h11.RemoteProtocolError, ValueError):
-            request = await client.receive()
-            if not isinstance(request, h11.Request):
-                return
-            login = dict(request.headers).get(b"proxy-authorization", b"").partition(b" ")[2]
-            if not hmac.compare_digest(login, base64.b64encode(self._proxy_login.encode())):
-                return await _reply(
-                    stream, "407 Proxy Authentication Required", 'Proxy-Authenticate: Basic realm="sandbox"'
-                )
-            if request.method == b"CONNECT":
-                if destination := self.admit(Destination.parse(request.target.decode())):
-                    await stream.send(b"HTTP/1.1 200 OK\r\n\r\n")
-                    return await self.carry(_with_unread(stream, client.http.trailing_data[0]), destination)
-            else:
-                scheme, wanted, request = from_proxy_request(request)
-                if destination := self.admit(wanted):
-                    return await self._relay(client, destination, tls=scheme == "https", first=request)
-            await _reply(stream, "403 Refused by the sandbox")
-
-
-def _with_unread(stream: ByteStream, data: bytes) -> ByteStream:
-    """Return a stream that begins with data which was read from it already."""
-    buffered = BufferedByteStream(stream)
-    buffered.feed_data(data)
-    return buffered
-
-
-async def _reply(stream: ByteStream, status: str, *headers: str) -> None:
-    lines = [f"HTTP/1.1 {status}", *headers, "Content-Length: 0", "Connection: close", "", ""]
-    await stream.send("\r\n".join(lines).encode())
+            await Relay(client, outside, destination, tokens if tls else (), self._refusals.note).run(first)

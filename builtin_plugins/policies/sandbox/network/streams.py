@@ -13,6 +13,7 @@ from anyio.streams.tls import TLSStream
 
 from agenthost.builtin_plugins.support.http import proxy_for, tls_context
 from agenthost.builtin_plugins.support.sandboxing import HTTPS_PORT, Destination
+from agenthost.builtin_plugins.support.tasks import in_background
 from agenthost.hookspecs import Fault
 
 CONNECT_SECONDS = 30
@@ -87,6 +88,13 @@ async def secure(stream: ByteStream, name: str) -> ByteStream:
         return await TLSStream.wrap(stream, hostname=name, ssl_context=tls_context(), standard_compatible=False)
 
 
+def with_unread(stream: ByteStream, data: bytes) -> ByteStream:
+    """Return a stream that begins with data which was read from it already."""
+    buffered = BufferedByteStream(stream)
+    buffered.feed_data(data)
+    return buffered
+
+
 async def copy(source: ByteStream, target: ByteStream) -> None:
     """Copy one direction until it ends, a chunk at a time."""
     async for chunk in source:
@@ -101,7 +109,5 @@ async def splice(inside: ByteStream, outside: ByteStream) -> None:
         with suppress(NotImplementedError):  # TLS to a proxy cannot be half closed
             await outside.send_eof()
 
-    async with anyio.create_task_group() as directions:
-        directions.start_soon(send_out)
+    async with in_background(send_out):
         await copy(outside, inside)
-        directions.cancel_scope.cancel()

@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to
+from agenthost.builtin_plugins.policies.sandbox.installations import Installations
+from agenthost.builtin_plugins.policies.sandbox.paths import links_to
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 PYTHON = ".pyenv/versions/3.12"
