@@ -81,7 +81,7 @@ def _guarded_files(host: Host, view: FileView) -> list[Path]:
         path for path in {*projects, *view.mounts} if view.shows(path) and any(map(path.is_relative_to, projects))
     ]
     home = real(Path.home())
-    found = [path for path in (home.iterdir() if view.shows(home) else ()) if _is_guarded(path.name)]
+    found = [path for path in home.glob("*") if _is_guarded(path.name)] if view.shows(home) else []
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
@@ -94,7 +94,7 @@ def _guarded_files(host: Host, view: FileView) -> list[Path]:
         if len(found) > MAX_HIDDEN_FILES:
             raise Fault(f"more than {MAX_HIDDEN_FILES:,} files would be hidden as credentials. Grant narrower paths.")
     # `python -m venv .env` makes a folder with such a name.
-    return [real(path) for path in found if not (path / "pyvenv.cfg").exists()]
+    return [real(path) for path in found if not os.path.exists(path / "pyvenv.cfg")]
 
 
 def _is_guarded(name: str) -> bool:

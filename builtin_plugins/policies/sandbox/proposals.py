@@ -16,7 +16,7 @@ from agenthost.builtin_plugins.policies.sandbox.paths import (
     repository_root,
     script_of,
 )
-from agenthost.builtin_plugins.support.files import is_credential_name
+from agenthost.builtin_plugins.support.files import is_credential_name, may_hold_credentials
 from agenthost.builtin_plugins.support.processes import SCRIPT_SUFFIXES
 from agenthost.builtin_plugins.support.sandboxing import Destination, Proposal
 from agenthost.hookspecs import Bindings, Fault, Host, Json, PluginEntry, Reference, ServerSettings, ServerSpec
@@ -260,7 +260,10 @@ def _named_paths(spec: ServerSpec) -> list[Path]:
 
 
 def _may_propose(host: Host, entry: PluginEntry, path: Path) -> bool:
-    """Tell whether access to a path may be proposed. Outside the project, the user must have named the path."""
+    """Tell whether access to a path may be proposed.
+
+    A plugin gets a path outside the project, or one that may hold a key, only if the user has named it.
+    """
     own = [real(entry.data), *([] if entry.bare else [real(entry.candidate.path)])]
     if any(map(path.is_relative_to, own)) or any(map(is_credential_name, path.parts)):
         return False
@@ -268,6 +271,7 @@ def _may_propose(host: Host, entry: PluginEntry, path: Path) -> bool:
         return not path.name.endswith(SCRIPT_SUFFIXES)  # its script is readable anyway
     given = [value for value in (*entry.config.values(), *entry.settings.env.values()) if isinstance(value, str)]
     words = (word for value in given for word in (value, *re.findall(r'"([^"]+)"', value)))
-    return path.is_relative_to(host.config.project) or any(
-        path == real(host.config.project / os.path.expanduser(word)) for word in words if "\0" not in word
-    )
+    project = host.config.project
+    if any(path == real(project / os.path.expanduser(word)) for word in words if "\0" not in word):
+        return True
+    return path.is_relative_to(project) and not may_hold_credentials(path.relative_to(project))

@@ -61,8 +61,8 @@ class Refusals:
 
     def __init__(self, host: Host, plugin: str, sandbox: Sandbox, view: FileView, cwd: Path) -> None:
         self._host, self._plugin, self._sandbox, self._view, self._cwd = host, plugin, sandbox, view, cwd
-        is_server = plugin in host.config.servers
-        self._table = (("servers" if is_server else "plugins", plugin) if plugin else ("shell",)) + ("sandbox",)
+        section = "servers" if plugin in host.config.servers else "plugins"
+        self._table = (section, plugin, "sandbox") if plugin else ("shell", "sandbox")
         self._recent: deque[Refusal] = deque(maxlen=100)
         self._reported = 0
         self.count = self.count_at_start = 0
@@ -124,13 +124,19 @@ class Refusals:
         recent = list(self._recent)[max(0, len(self._recent) - (self.count - count)) :]
         return list(dict.fromkeys(recent))[:MAX_NOTES]
 
+    def _file_for(self, key: str) -> Path:
+        """Return the file that a grant belongs in: agent.local.toml if that has the list, or the only table."""
+        config = self._host.config
+        is_shared = "sandbox" in object_at(config.layers, "team", *self._table[:-1])
+        return config.file_of(*self._table, key) if is_shared else config.local_path
+
     def advice(self, refusal: Refusal) -> str:
         """Say what was refused, with the line of agent.toml that would permit it."""
         if not refusal.key:
             return escape_invisible(f"sandbox: {refusal.text}")
         listed = getattr(self._sandbox, refusal.key) or ()
         line = f"{refusal.key} = {visible_json([*listed, refusal.grant], indent=None)}"
-        where = f"`{'.'.join(self._table)}.{refusal.key}` in {self._host.config.file_of(*self._table).name}"
+        where = f"`{'.'.join(self._table)}.{refusal.key}` in {self._file_for(refusal.key).name}"
         return escape_invisible(f"sandbox: {refusal.text} To permit it, a person can change {where} to: {line}")
 
     async def explain(self, count: int, *, has_failed: bool) -> list[str]:
@@ -161,7 +167,7 @@ class Refusals:
         verb = "connect to" if refusal.key == "network" else refusal.key
         text = (
             f"The sandbox of {self._plugin or 'the shell'}: {refusal.text}\n"
-            f"Let it {verb} {refusal.grant} from now on? That is saved in {host.config.file_of(*self._table).name}."
+            f"Let it {verb} {refusal.grant} from now on? That is saved in {self._file_for(refusal.key).name}."
         )
         question = Question("\n".join(map(escape_invisible, text.split("\n", 1))), run.conversation.id if run else "")
         with suppress(ApprovalNeeded):  # raised if the person cannot be reached
@@ -176,11 +182,8 @@ class Refusals:
         """Add a grant to the list in the file that holds it."""
         from agenthost.builtin_plugins.support.config_edits import extend_list
 
-        config = self._host.config
-        is_set = config.file_of(*self._table, refusal.key) == config.local_path
-        is_own = self._table[-1] not in object_at(config.layers, "team", *self._table[:-1])
         try:
-            with self._host.editing(local=is_set or is_own) as document:
+            with self._host.editing(local=self._file_for(refusal.key) != self._host.config.path) as document:
                 extend_list(document, (*self._table, refusal.key), [refusal.grant])
         except (Fault, OSError) as error:
             self._host.warn(f"{refusal.grant} is granted for this run only, as it was not saved: {explain(error)}")

@@ -147,13 +147,14 @@ def test_a_guard_that_its_new_sandbox_breaks_does_not_let_calls_through(project,
     assert "guard.log is read-only" in said and 'write = ["."]' in said and "✓ plain__echo" not in said
 
 
+class Agreeing(list):
+    async def choose(self, question, choices):
+        self.append(question)
+        return "once" if "once" in choices else "yes"
+
+
 @pytest.mark.anyio
 async def test_a_person_is_offered_a_hidden_folder_but_not_their_home_or_credentials(project):
-    class Agreeing(list):
-        async def choose(self, question, choices):
-            self.append(question)
-            return "once" if "once" in choices else "yes"
-
     need("bwrap"), write_folder(project.home, {"notes/a.txt": "a note", ".ssh/id_rsa": "a key"})
     person = Agreeing()
     project.configure(shell={"enabled": True, "sandbox": {"network": False}}, tools={"allow": ["shell__run"]})
@@ -162,6 +163,27 @@ async def test_a_person_is_offered_a_hidden_folder_but_not_their_home_or_credent
             result = await host.call(ToolCall("1", "shell__run", {"command": command.format(project.home)}))
     assert result.text == "a note" and len([each for each in person if "from now on" in each]) == 1
     assert saved(project)["shell"]["sandbox"] == {"network": False, "read": ["~/notes"]}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("local", "file"), [("write = []", "agent.toml"), ("read = []", "agent.local.toml")])
+async def test_a_grant_is_saved_in_the_file_that_the_person_was_told(project, local, file):
+    need("bwrap"), write_folder(project.home, {"notes/a.txt": "a note"})
+    project.configure(shell={"enabled": True, "sandbox": {"network": False}}, tools={"allow": ["shell__run"]})
+    project.write("agent.local.toml", f"[shell.sandbox]\n{local}\n")
+    call, person = ToolCall("1", "shell__run", {"command": f"ls '{project.home}/notes'"}), Agreeing()
+    async with project.open() as host:
+        assert f"`shell.sandbox.read` in {file} to" in (await host.call(call)).text
+    async with project.open(person=person) as host:
+        await host.call(call)
+    assert person[0].endswith(f"saved in {file}.")
+    assert tomllib.loads((project.dir / file).read_text())["shell"]["sandbox"]["read"] == ["~/notes"]
+
+
+def test_the_shell_starts_where_the_home_folder_does_not_exist(project):
+    need("bwrap"), project.configure(shell={"enabled": True, "sandbox": {"network": False, "read": ["/"]}})
+    done = project.run("call", "shell__run", '{"command": "echo ran"}', env={"HOME": "/nonexistent"})
+    assert done.stdout.strip() == "ran"
 
 
 def test_confine_writes_a_personal_servers_table_in_the_personal_file(project):

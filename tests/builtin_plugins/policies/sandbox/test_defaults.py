@@ -82,10 +82,11 @@ async def test_proposed_grants(project):
     listed = json.loads((default / "marketplace.json").read_text())["plugins"]
     plugins = {entry["name"]: {"source": str(default / entry["source"])} for entry in listed}
     write_folder(project.home, {"diary/a": "", "chosen/a": ""})
-    write_folder(project.dir, {"data/a": "", ".env": ""})
+    write_folder(project.dir, {"data/a": "", ".env": "", "tls.key": "", "ca.pem": ""})
     server = {"command": "tool", "args": [str(project.home / "diary"), "${user_config.folder}", "--in=data", ".env"]}
-    write_folder(project.dir / "kit", claude_manifest(mcpServers={"s": server}, userConfig={"folder": {}}))
-    plugins["kit"] = {"source": "./kit", "config": {"folder": str(project.home / "chosen")}}
+    server["args"] += ["tls.key", "${user_config.ca}"]
+    write_folder(project.dir / "kit", claude_manifest(mcpServers={"s": server}, userConfig={"folder": {}, "ca": {}}))
+    plugins["kit"] = {"source": "./kit", "config": {"folder": str(project.home / "chosen"), "ca": "ca.pem"}}
     files = {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@latest", "data"]}
     project.configure(plugins=plugins, servers={"files": files})
     async with open_host(project.config) as host:
@@ -97,5 +98,5 @@ async def test_proposed_grants(project):
         "git": {"network": False, "write": ["."]},
         "filesystem": {"network": False, "write": ["."]},
         "files": {"network": False, "write": ["data"]},
-        "kit": {"network": [], "read": ["data", "~/chosen"]},
+        "kit": {"network": [], "read": ["ca.pem", "data", "~/chosen"]},
     }
