@@ -28,11 +28,9 @@ _SHORTER_DEFAULTS = {"UserPromptSubmit": 30, "SessionEnd": 5}  # a person is wai
 MAX_OUTPUT_BYTES = 8 << 20  # a hook may send a whole file back in `updatedInput`
 MAX_ERROR_BYTES = 64 << 10
 _DRAIN_SECONDS = 0.25  # how long a process in the background may hold the pipes after the hook has exited
-
-
+MAX_SCRIPT_CHARACTERS = 32_000  # the script reaches the shell in a variable, and Linux limits one to 128 KiB
 _FOLDER_NAME = rb"(?:(?:CLAUDE_|CURSOR_)?PLUGIN_(?:ROOT|DATA)|CLAUDE_PROJECT_DIR)"
 _FOLDER_VARIABLE = re.compile(rb"\$(?:\{%s\}|%s\b)" % (_FOLDER_NAME, _FOLDER_NAME))
-MAX_SCRIPT_CHARACTERS = 32_000  # the script reaches the shell in a variable, and Linux limits one to 128 KiB
 
 
 def quote_folders(line: str) -> str:
@@ -112,7 +110,7 @@ async def _run(host: Host, entry: PluginEntry, hook: PluginHook, given: Json) ->
     try:
         await host.secrets.fetch(entry.settings)
         async with confine(host, _program(host, entry, hook, given), SANDBOX.get(entry.settings)) as confined:
-            with env_file(host, entry, hook) as more:
+            with _env_file(host, entry, hook) as more:
                 status = await run_process(
                     confined.command,
                     env={**confined.env, **more},
@@ -148,7 +146,7 @@ async def run_hook(host: Host, entry: PluginEntry, hook: PluginHook, given: Json
 
 
 @contextmanager
-def env_file(host: Host, entry: PluginEntry, hook: PluginHook) -> Iterator[dict[str, str]]:
+def _env_file(host: Host, entry: PluginEntry, hook: PluginHook) -> Iterator[dict[str, str]]:
     """Give a SessionStart hook a CLAUDE_ENV_FILE, and keep what it writes there for later shell commands.
 
     Yields the variables to add to the hook's environment. A sandboxed hook gets no file, since what it wrote would run

@@ -26,18 +26,26 @@ def _pinned_hooks(host: Host, entry: PluginEntry) -> object:
     return (host.hook.read_lock(config=host.config) or {}).get("hooks", {}).get(entry.id)
 
 
+def _has_consent(host: Host, entry: PluginEntry, *, is_forced: bool) -> bool:
+    """Tell whether the person has accepted a plugin's hooks as they are."""
+    # Naming the file with -c accepts its `hooks = true` and its lock. A file that was merely found gives no consent.
+    if host.config.trusted and (is_forced or _pinned_hooks(host, entry) == entry.plugin.declared_hooks):
+        return True
+    return host.trust.has_seen_hooks(entry)
+
+
 def as_accepted(host: Host, entry: PluginEntry, *, is_forced: bool) -> PluginEntry:
     """Leave out the hooks that an earlier release did not run, if its pin or its consent is all that there is.
 
     Otherwise an upgrade would turn off the guards that were accepted, together with the new hooks.
     """
-    earlier, pinned = replace(entry, plugin=with_first_hooks(entry.plugin)), _pinned_hooks(host, entry)
+    earlier = replace(entry, plugin=with_first_hooks(entry.plugin))
     if earlier.plugin.hooks in ((), entry.plugin.hooks) or entry.candidate.path in host.options.plugins:
         return entry
-    is_pinned = pinned == earlier.plugin.declared_hooks
-    is_accepted = host.config.trusted and (is_forced or pinned == entry.plugin.declared_hooks)
-    is_accepted = (is_accepted or host.trust.has_seen_hooks(entry)) and not (is_pinned and host.options.locked)
-    if is_accepted or not (is_pinned or host.trust.has_seen_hooks(earlier)):
+    has_old_pin = _pinned_hooks(host, entry) == earlier.plugin.declared_hooks
+    if not (has_old_pin or host.trust.has_seen_hooks(earlier)):
+        return entry
+    if _has_consent(host, entry, is_forced=is_forced) and not (has_old_pin and host.options.locked):
         return entry
     events = ", ".join(dict.fromkeys(hook.event for hook in entry.plugin.hooks if hook not in earlier.plugin.hooks))
     commands = f"{_command_line(host, 'trust')}, then {_command_line(host, 'lock')}"
@@ -58,11 +66,8 @@ def hooks_enabled(host: Host, entry: PluginEntry, *, is_forced: bool) -> bool:
             raise Fault(f"{entry.id}: --locked is set, and {message}")
         host.emit(Diagnostic("error", message, plugin=entry.id, broken=True))
         return False
-    # Naming the file with -c accepts its `hooks = true` and its lock. A file that was merely found gives no consent.
-    if host.config.trusted and (is_pinned or is_forced):
-        return True
-    if host.trust.has_seen_hooks(entry):
-        if host.options.locked and not is_pinned:
+    if _has_consent(host, entry, is_forced=is_forced):
+        if host.options.locked and not is_pinned and not (host.config.trusted and is_forced):
             host.warn(f"its hooks are not pinned, so they are off in CI. Run {_command_line(host, 'lock')}.", entry.id)
         return True
     host.warn(

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from agenthost.builtin_plugins.policies.plugin_hooks.command import quote_folders
-from agenthost.builtin_plugins.policies.plugin_hooks.events import first_match
+from agenthost.builtin_plugins.policies.plugin_hooks.runner import first_match
 from agenthost.hookspecs import (
     ApprovalNeeded,
     CallDecided,
