@@ -14,7 +14,7 @@ import click
 from agenthost.builtin_plugins.support.files import ignore_local_files
 from agenthost.builtin_plugins.support.platforms import FAMILY_VARIABLE
 from agenthost.builtin_plugins.trust import consent
-from agenthost.builtin_plugins.trust.permissions import describe_hooks, describe_plugin
+from agenthost.builtin_plugins.trust.display import describe_hooks, describe_plugin
 from agenthost.builtin_plugins.trust.watch import CallWatch
 from agenthost.hookspecs import (
     Command,
@@ -129,10 +129,11 @@ async def trust(cli: CommandLine, yes: bool, whole: bool) -> None:
             return
         if FAMILY_VARIABLE in os.environ:
             raise UsageFault("An agent's tool cannot give trust. Run `agenthost trust` yourself, at a terminal.")
-        if not yes and host.person is None:
-            raise UsageFault("Nothing was accepted. Review the above, then run this with --yes, or at a terminal.")
-        if not yes and host.person and await host.person.choose("Trust this project?", ("yes", "no")) != "yes":
-            raise UsageFault(f"{host.config.path} was not accepted.")
+        if not yes:
+            if host.person is None:
+                raise UsageFault("Nothing was accepted. Review the above, then run this with --yes, or at a terminal.")
+            if await host.person.choose("Trust this project?", ("yes", "no")) != "yes":
+                raise UsageFault(f"{host.config.path} was not accepted.")
         consent.accept(host, review.listed)
         if host.config.local_path.exists():
             ignore_local_files(host.config)

@@ -10,7 +10,6 @@ hold digests and a budget's amounts only, and are in the project's state folder:
 - watch/*.json: the permissions as they stood before a tool call that is running, or that changed them.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -20,14 +19,15 @@ from typing import NamedTuple
 
 from agenthost.builtin_plugins.support.files import refuse_newer_format
 from agenthost.builtin_plugins.support.json_data import load_json
+from agenthost.builtin_plugins.trust.display import MASK, safe_line
 from agenthost.builtin_plugins.trust.narrowing import Bounds, bounds_of, only_narrows, read_bounds
 from agenthost.builtin_plugins.trust.permissions import (
     HOOKS_OF,
-    MASK,
+    base_subject,
+    digest,
     digests,
     permissions_to_accept,
     permissions_to_watch,
-    safe_line,
     user_file_permissions,
     with_layers,
     without_newer_hooks,
@@ -91,8 +91,7 @@ def _read_watch_records(host: Project) -> dict[Path, Record]:
 
 
 def _hooks_digest(entry: PluginEntry) -> str:
-    text = json.dumps([entry.candidate.origin, entry.plugin.declared_hooks], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+    return digest(entry.candidate.origin, entry.plugin.declared_hooks)
 
 
 def _seen_hooks(host: Project) -> dict[str, str]:
@@ -106,6 +105,7 @@ def has_seen_hooks(host: Project, entry: PluginEntry) -> bool:
 
 
 def mark_hooks_seen(host: Project, entries: Iterable[PluginEntry]) -> None:
+    """Record that the person was shown these plugins' hooks."""
     shown = {entry.id: _hooks_digest(entry) for entry in entries if entry.plugin.hooks}
     if shown:
         record = {"version": _HOOKS_VERSION, "seen": _seen_hooks(host) | shown}
@@ -140,7 +140,7 @@ def _record_before_tool_change(host: Project) -> Record | None:
 
 def _plugins_with_hooks(host: Project, listed: list[Permission]) -> list[PluginEntry]:
     """Return the plugins whose hooks are among these permissions."""
-    subjects = {item.subject.partition(",")[0] for item in listed}
+    subjects = {base_subject(item.subject) for item in listed}
     return [entry for entry in host.plugins.values() if f"{HOOKS_OF}{entry.id}" in subjects]
 
 
@@ -177,9 +177,9 @@ def _format_permissions(listed: list[Permission], record: Record, left_out: Coll
 
 def _unchanged(listed: list[Permission], record: Record | None) -> set[str]:
     """Return the subjects that are exactly as they were recorded."""
-    return (
-        {subject for subject, _ in record.accepted.items() & digests(listed, record.salt).items()} if record else set()
-    )
+    if record is None:
+        return set()
+    return {subject for subject, now in digests(listed, record.salt).items() if record.accepted.get(subject) == now}
 
 
 class Review(NamedTuple):
@@ -233,8 +233,9 @@ async def require(host: Project) -> None:
         return
     if host.person is None:
         named = f"-c {escape_invisible(os.path.relpath(path))}"
-        other_way = f"undo the change, or run `agenthost trust {named}`" if by_tool else f"name it with `{named}`"
-        raise UsageFault(f"{text}Review it, then {other_way}{'' if by_tool else ', or run `agenthost trust`'}.")
+        if by_tool:
+            raise UsageFault(f"{text}Review it, then undo the change, or run `agenthost trust {named}`.")
+        raise UsageFault(f"{text}Review it, then name it with `{named}`, or run `agenthost trust`.")
     if await host.person.choose(f"{text}Trust this project?", ("yes", "no")) != "yes":
         raise UsageFault(f"{escape_invisible(str(path))} was not accepted, so nothing ran.")
     accept(host, listed)

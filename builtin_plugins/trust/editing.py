@@ -52,13 +52,19 @@ def _split(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
+def _is_comment_or_blank(line: str) -> bool:
+    """Tell whether a line holds no data. The last line of a multi-line string may begin with `#` too."""
+    line = line.strip()
+    return not line or (line.startswith("#") and not line.endswith(('"""', "'''")))
+
+
 def _sections(text: str) -> list[_Section]:
     """Split TOML text into its tables. The last section holds only the comments at the end of the file."""
     sections, comments = [], ""
     for chunk in _split(text):
-        lines = re.findall(r".*\n", chunk if chunk[-1:] in "\n" else f"{chunk}\n")
+        lines = re.findall(r".*\n", chunk if not chunk or chunk.endswith("\n") else f"{chunk}\n")
         end = len(lines)
-        while end and lines[end - 1].strip()[:1] in "#" and not lines[end - 1].rstrip().endswith(('"""', "'''")):
+        while end and _is_comment_or_blank(lines[end - 1]):
             end -= 1
         # Comments that touch the keys above them, and not the header below, stay with those keys.
         end = next((at for at in range(end, len(lines)) if not lines[at].strip()), end)

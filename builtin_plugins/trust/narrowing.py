@@ -3,16 +3,13 @@
 Each permission is split into its `Bounds`. A key that is not named here must stay exactly as it was accepted.
 """
 
-import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agenthost.builtin_plugins.trust.permissions import HOOKS_OF
+from agenthost.builtin_plugins.trust.permissions import HOOKS_OF, NOT_USED, base_subject, digest, is_local
 from agenthost.hookspecs import Json, Permission
 
-_WITH_LOCAL = ", with "  # in a subject that agent.local.toml changes
 _RUNNERS = ("server ", "plugin ")
 _PARTS_OF_A_RUNNER = ("packages of ", "source of ", "dependencies of ")
 _LIMITING_TABLES = ("[tools]", "[budget]")  # leaving one out is the same as leaving it empty
@@ -53,16 +50,18 @@ class _Splitter:
         return str(path.resolve())
 
     def take_rules(self, table: Json) -> None:
+        """Take the `[tools]` rules: `allow` may shrink, and `ask` and `deny` may grow."""
         self.grants["allow"] = table.pop("allow", [])
         self.restrictions += [[key, rule] for key in ("ask", "deny") for rule in table.pop(key, ())]
 
     def take_tools_and_pins(self, table: Json) -> None:
+        """Take `only_tools`, which may appear or shrink, and the pins, which may be turned on."""
         if "only_tools" in table:
             self.grants["only_tools"] = table.pop("only_tools")
         self.grants["unpinned"] = [key for key in ("pin", "pin_packages") if table.pop(key, True) is False]
 
     def take_sandbox(self, table: Json) -> None:
-        """Any sandbox is narrower than none. `read` may not shrink, since it can protect a part of `write`."""
+        """Take the sandbox, which may appear. Its `read` may not shrink, since it can protect a part of `write`."""
         if "sandbox" in table:
             sandbox = dict(table.pop("sandbox"))
             network = sandbox.pop("network", True)
@@ -74,7 +73,7 @@ class _Splitter:
 
 def _bounds(permission: Permission, has_hooks: bool, project: Path, salt: str) -> Bounds:
     """Split a permission. A plugin's hooks may be guards, so turning them off or confining them narrows nothing."""
-    subject, facts = permission.subject.partition(_WITH_LOCAL)[0], permission.facts
+    subject, facts = base_subject(permission.subject), permission.facts
     parts, amounts = _Splitter(project, permission.paths), {}
     if subject == "[budget]":
         amounts, facts = dict(facts), {}
@@ -89,24 +88,20 @@ def _bounds(permission: Permission, has_hooks: bool, project: Path, salt: str) -
             parts.take_sandbox(table)
             parts.grants["on"] = [True] if is_on else []
         facts = [is_on or not has_hooks, table, launches]
-
-    def digest(value: Any) -> str:
-        return hashlib.sha256(json.dumps([salt, value], sort_keys=True, default=str).encode()).hexdigest()
-
-    fixed = digest([facts, [str(path.resolve()) for path in parts.paths]])
-    grants = {key: sorted(map(digest, items)) for key, items in parts.grants.items()}
-    return Bounds(fixed, grants, sorted(map(digest, parts.restrictions)), amounts)
+    fixed = digest(salt, [facts, [path.resolve() for path in parts.paths]])
+    grants = {key: sorted(digest(salt, item) for item in items) for key, items in parts.grants.items()}
+    return Bounds(fixed, grants, sorted(digest(salt, item) for item in parts.restrictions), amounts)
 
 
 def bounds_of(listed: list[Permission], project: Path, salt: str) -> dict[str, Bounds | None]:
     """Return the bounds of each permission by its subject, or None for one that agent.local.toml takes away."""
-    names = {item.subject: item.subject.partition(_WITH_LOCAL)[0] for item in listed}
-    with_hooks = {f"plugin {name.removeprefix(HOOKS_OF)}" for name in names.values() if name.startswith(HOOKS_OF)}
-    tables = [Permission(subject, [], {}) for subject in _LIMITING_TABLES]
-    found: dict[str, Bounds | None] = {item.subject: _bounds(item, False, project, salt) for item in tables}
-    for item in listed:
-        is_taken_away = item.lines == ["is not used"] and item.subject != names[item.subject]
-        found[item.subject] = None if is_taken_away else _bounds(item, names[item.subject] in with_hooks, project, salt)
+    subjects = (base_subject(item.subject) for item in listed)
+    with_hooks = {f"plugin {subject.removeprefix(HOOKS_OF)}" for subject in subjects if subject.startswith(HOOKS_OF)}
+    found: dict[str, Bounds | None] = {}
+    for item in (*(Permission(subject, [], {}) for subject in _LIMITING_TABLES), *listed):
+        is_taken_away = is_local(item.subject) and item.lines == [NOT_USED]
+        has_hooks = base_subject(item.subject) in with_hooks
+        found[item.subject] = None if is_taken_away else _bounds(item, has_hooks, project, salt)
     return found
 
 
@@ -121,9 +116,9 @@ def read_bounds(stored: Any) -> dict[str, Bounds | None]:
 
 def _in_effect(bounds: Mapping[str, Bounds | None], *, with_local: bool) -> dict[str, Bounds]:
     """Return the bounds of the team's file alone, or as agent.local.toml changes them."""
-    found = {subject: item for subject, item in bounds.items() if _WITH_LOCAL not in subject}
+    found = {subject: item for subject, item in bounds.items() if not is_local(subject)}
     if with_local:
-        found |= {subject.partition(_WITH_LOCAL)[0]: item for subject, item in bounds.items() if _WITH_LOCAL in subject}
+        found |= {base_subject(subject): item for subject, item in bounds.items() if is_local(subject)}
     return {subject: item for subject, item in found.items() if item}
 
 

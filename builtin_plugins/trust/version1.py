@@ -7,13 +7,8 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from agenthost.builtin_plugins.trust.permissions import (
-    HOOKS_OF,
-    describe_provider,
-    for_display,
-    launch_lines,
-    safe_line,
-)
+from agenthost.builtin_plugins.trust.display import describe_provider, for_display, launch_lines, safe_line
+from agenthost.builtin_plugins.trust.permissions import HOOKS_OF, is_local
 from agenthost.hookspecs import Config, Json, PluginEntry, Project, Reference
 from agenthost.host import visible_json
 
@@ -156,5 +151,5 @@ def upgrade_record(host: Project, accepted: dict[str, str], salt: str, today: di
     # Version 1 ran no hooks. They stay off until they are seen, and so are no reason to ask again.
     # Nor did it list a plugin's dependencies, which it installed as agent.lock said.
     unlisted = (subject for subject in today if subject.startswith((HOOKS_OF, "dependencies of ")))
-    unchanged |= {subject: True for subject in unlisted if ", with " not in subject}
+    unchanged |= {subject: True for subject in unlisted if not is_local(subject)}
     return {subject: today.get(subject, "") if same else "" for subject, same in unchanged.items()}

@@ -20,7 +20,7 @@ class AuditSettings(Table):
 SETTINGS = Setting("audit", AuditSettings, AuditSettings(), on=("extensions",))
 
 
-def _new_audit_log(host: Host) -> "AuditLog":
+def _audit_log(host: Host) -> "AuditLog":
     from agenthost.builtin_plugins.policies.audit.log import AuditLog
 
     return AuditLog(host)
@@ -35,20 +35,20 @@ def add_settings() -> list[Setting[Any]]:
 def before_start(host: Host) -> None:
     """Open the log, so that a file that cannot be written stops the run at its start."""
     if "audit" in host.config.extensions:
-        host.shared(_new_audit_log).open(SETTINGS.get(host.config).file)
+        host.shared(_audit_log).open(SETTINGS.get(host.config).file)
 
 
 @hookimpl
 def observe(event: Event, run: Run | None, host: Host) -> None:
     if "audit" in host.config.extensions:
-        host.shared(_new_audit_log).record(event, run)
+        host.shared(_audit_log).record(event, run)
 
 
 @hookimpl
 def before_step(host: Host) -> None:
     """Stop the run if earlier lines of the log still cannot be written."""
     if "audit" in host.config.extensions:
-        host.shared(_new_audit_log).require_written()
+        host.shared(_audit_log).require_written()
 
 
 @hookimpl(optionalhook=True)

@@ -31,6 +31,8 @@ class _DecidedCalls(set[str]):
 
 
 class AuditLog:
+    """One host's log, with the lines that could not be written yet."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._path: Path | None = None
@@ -49,7 +51,7 @@ class AuditLog:
                 "If the log belongs there, name that path."
             )
         self._path = path
-        self.flush()
+        self._flush()
 
     def record(self, event: Event, run: Run | None) -> None:
         """Log a call's start, decision or result, or a sandbox's refusal. A call with no decision counts as refused."""
@@ -79,16 +81,16 @@ class AuditLog:
         if self._path:
             self._unwritten += f"{json.dumps(entry | details, default=str)}\n".encode()
             try:
-                self.flush()
+                self._flush()
             except StopRun as failure:  # the next step stops the run, unless the line can be written by then
                 self._host.warn(str(failure))
 
     def require_written(self) -> None:
         """Retry the lines that could not be written, and raise `StopRun` if that fails again."""
         if self._unwritten:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Append the pending lines, or raise `StopRun`. The file is opened each time, so that it can be rotated."""
         if self._path is None:
             return

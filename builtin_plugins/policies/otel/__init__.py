@@ -46,6 +46,7 @@ SETTINGS: Setting[OtelSettings | None] = Setting("otel", OtelSettings | None, No
 
 
 def _start(host: Host) -> "tuple[Spans, Metrics]":
+    """Start the host's exporters. Raises `UsageFault` if the extra is missing, or a variable is wrong."""
     try:
         from agenthost.builtin_plugins.policies.otel.export import open_telemetry
     except ModuleNotFoundError:

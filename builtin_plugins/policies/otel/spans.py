@@ -131,15 +131,18 @@ class Spans:
                 raise
 
     def traced_run(self, run: Run) -> AbstractContextManager[Span]:
+        """Return the span of a run, which is named after its sub-agent or else the project."""
         agents, (provider, _, model) = agents_of(run.conversation.id), (run.model or "").partition("/")
         name = agents[-1] if agents else self._host.config.project.name
         attributes = {"gen_ai.agent.name": name, "gen_ai.request.model": model, **_provider_attributes(provider)}
         return self._span("invoke_agent", name, SpanKind.INTERNAL, run, attributes)
 
     def traced_model(self, spec: ProviderSpec, inner: Model) -> Model:
+        """Wrap a model, so that each request has a span."""
         return _TracedModel(inner, spec, self)
 
     async def traced_reply(self, spec: ProviderSpec, model: Model, request: Request, stream: Stream) -> Reply:
+        """Make a model request within its span."""
         secrets = self._host.secrets
         attributes = {
             "gen_ai.request.model": spec.model,
@@ -167,6 +170,7 @@ class Spans:
             return reply
 
     async def traced_call(self, handler: Handler, tool: Tool, run: Run, call: ToolCall) -> ToolResult:
+        """Make a tool call within its span."""
         run.state(_TracedCalls).add(call.id)
         server, attributes = self._host.servers.get(tool.server), _call_attributes(call)
         if server:

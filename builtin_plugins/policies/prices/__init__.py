@@ -58,6 +58,10 @@ class Prices(Rates):
         if self.given and self.vendor:
             raise ValueError("give either rates or `vendor`. Rates for single models go under `models`")
 
+    def rates_for(self, model: str) -> dict[str, float]:
+        """Return the rates that are given for a model, or else those for all models. There may be none."""
+        return self.models.get(model, self).given or self.given
+
 
 PRICES = Setting("prices", Prices, Prices(), on=("providers",))  # trust covers them, since they affect the budget
 
@@ -113,43 +117,37 @@ def _runs_locally(spec: ProviderSpec) -> bool:
     return spec.type == "local"
 
 
-class PriceList:
-    """Finds and caches the prices of one host's models."""
+def _prices_table(host: Host, spec: ProviderSpec) -> Prices:
+    return PRICES.get(host.config.providers.get(spec.name))
+
+
+def _configured_price(table: Prices, spec: ProviderSpec) -> Price | None:
+    """Return the rates that agent.toml gives, or zero for a model on this machine, or else None."""
+    rates = table.rates_for(spec.model)
+    if not rates and not table.vendor and _runs_locally(spec):
+        rates = {"input": 0, "output": 0}
+    return Price({name: [(0, rate)] for name, rate in rates.items()}) if rates else None
+
+
+def _caveat(table: Prices, spec: ProviderSpec, listing: _Listing) -> str:
+    """Return the warning for an unknown vendor, or for a list price at another address. It may be empty."""
+    if listing.problem:
+        return f"`providers.{spec.name}.prices.vendor`: {listing.problem}"
+    if listing.price is None or listing.at_vendor or table.vendor:
+        return ""
+    return (
+        f"the provider `{spec.name}` is not at its vendor's address, but {spec.model} is counted at the vendor's "
+        f"list price. Under [providers.{spec.name}], give your own `prices`, or confirm that one with "
+        f'prices = {{ vendor = "{VENDORS[spec.name]}" }}.'
+    )
+
+
+class _ListPrices:
+    """Finds and caches the list prices of one host's models."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._listings: dict[str, _Listing] = {}
-
-    def _prices_table(self, spec: ProviderSpec) -> Prices:
-        return PRICES.get(self._host.config.providers.get(spec.name))
-
-    def _configured_price(self, spec: ProviderSpec) -> Price | None:
-        """Return the rates that agent.toml gives, or zero for a model on this machine, or else None."""
-        table = self._prices_table(spec)
-        rates = table.models.get(spec.model, table).given or table.given
-        if not rates and not table.vendor and _runs_locally(spec):
-            rates = {"input": 0, "output": 0}
-        return Price({name: [(0, rate)] for name, rate in rates.items()}) if rates else None
-
-    def price(self, spec: ProviderSpec) -> Price | None:
-        """Return a model's configured price, or else its vendor's list price, or None if neither is known."""
-        return self._configured_price(spec) or self._listing(spec).price
-
-    def caveat(self, spec: ProviderSpec) -> str:
-        """Return a warning if a model's list price was only assumed, or its vendor is unknown, and else nothing."""
-        return "" if self._configured_price(spec) else self._caveat_for(spec, self._listing(spec))
-
-    def _caveat_for(self, spec: ProviderSpec, listing: _Listing) -> str:
-        """Return the warning for an unknown vendor, or for a list price at another address. It may be empty."""
-        if listing.problem:
-            return f"`providers.{spec.name}.prices.vendor`: {listing.problem}"
-        if listing.price is None or listing.at_vendor or self._prices_table(spec).vendor:
-            return ""
-        return (
-            f"the provider `{spec.name}` is not at its vendor's address, but {spec.model} is counted at the vendor's "
-            f"list price. Under [providers.{spec.name}], give your own `prices`, or confirm that one with "
-            f'prices = {{ vendor = "{VENDORS[spec.name]}" }}.'
-        )
 
     @cached_property
     def _data_version(self) -> str:
@@ -158,18 +156,18 @@ class PriceList:
         status = os.stat(module.origin) if module and module.origin else None
         return f"{CACHE_VERSION} {status and (status.st_mtime_ns, status.st_ino)}"
 
-    def _listing(self, spec: ProviderSpec) -> _Listing:
+    def find(self, table: Prices, spec: ProviderSpec) -> _Listing:
         """Look up a model's list price: in memory, then in the cache on disk, then in genai-prices."""
-        named = self._prices_table(spec).vendor
-        vendor, url = named or VENDORS.get(spec.name, ""), spec.url or spec.base_url
-        if named or not url.startswith("https://"):  # no vendor is at such an address
+        vendor, url = table.vendor or VENDORS.get(spec.name, ""), spec.url or spec.base_url
+        if table.vendor or not url.startswith("https://"):  # no vendor is at such an address
             url = ""
         if not (vendor or url):
             return _Listing(None)
         options = {key: value for key, value in spec.options.items() if isinstance(value, str)}  # such as service_tier
         key = short_hash(json.dumps([spec.model, url, vendor, options]))
         listing = self._listings.get(key) or self._cached(key)
-        is_new = False
+        # An assumed price is mentioned when it is looked up, and a wrong vendor by each host.
+        warns = bool(listing and listing.problem and key not in self._listings)
         if listing is None or listing.is_outdated:
             from agenthost.builtin_plugins.policies.prices.listed import look_up
 
@@ -177,9 +175,8 @@ class PriceList:
             with suppress(Fault, OSError):  # the next run looks it up again
                 text = json.dumps({"version": self._data_version, **entry})
                 write_atomically(self._host.folders.cache / "prices" / f"{key}.json", text)
-            listing, is_new = _Listing.from_cache_entry(entry), True
-        caveat = self._caveat_for(spec, listing) if is_new or (listing.problem and key not in self._listings) else ""
-        if caveat and not self._host.hook.is_checking():
+            listing, warns = _Listing.from_cache_entry(entry), True
+        if warns and (caveat := _caveat(table, spec, listing)) and not self._host.hook.is_checking():
             self._host.warn(caveat)
         self._listings[key] = listing
         return listing
@@ -200,17 +197,19 @@ def add_settings() -> list[Setting[Any]]:
 
 @hookimpl
 def price_request(spec: ProviderSpec, usage: Usage, host: Host) -> float | None:
-    table = PRICES.get(host.config.providers.get(spec.name))
-    has_rates = table.given or table.models.get(spec.model, table).given
-    if usage.input_tokens and usage.cost_usd is not None and not has_rates:  # the provider has reported it
-        return usage.cost_usd
-    price = host.shared(PriceList).price(spec)
+    table = _prices_table(host, spec)
+    if usage.input_tokens and usage.cost_usd is not None and not table.rates_for(spec.model):
+        return usage.cost_usd  # the provider has reported it
+    price = _configured_price(table, spec) or host.shared(_ListPrices).find(table, spec).price
     return price.cost(usage) if price else None
 
 
 @hookimpl
 def check(host: Host) -> list[Diagnostic]:
     """Report each model whose list price was only assumed, or whose vendor is unknown."""
-    prices = host.shared(PriceList)
-    notes = (prices.caveat(spec) for spec in reachable_models(host, host.config.agent.model))
+    notes = []
+    for spec in reachable_models(host, host.config.agent.model):
+        table = _prices_table(host, spec)
+        if not _configured_price(table, spec):
+            notes.append(_caveat(table, spec, host.shared(_ListPrices).find(table, spec)))
     return [Diagnostic("info", note) for note in notes if note]
