@@ -8,7 +8,7 @@ from agenthost.hookspecs import Host, Tool, ToolCall, hookimpl
 
 
 def _with_claude_names(tool: Tool, host: Host) -> Tool:
-    names = tuple(name for name in claude_names.claude_names(tool, host) if name[0].isupper())  # the rest are Copilot's
+    names = () if tool.server else claude_names.claude_names(tool, host)
     return replace(tool, aliases=names, argument_aliases=claude_names.claude_arguments(tool))
 
 

@@ -7,7 +7,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from itertools import islice, pairwise, product
@@ -142,6 +142,7 @@ def env_file_values(path: Path) -> Iterator[tuple[str, str, bool]]:
 
 
 def _env_files_under(root: Path) -> Iterator[Path]:
+    """Yield the env files in a folder and below it, nearest first, apart from those of dependencies."""
     waiting = [str(root)]
     for folder in islice(waiting, MAX_FOLDERS):
         with suppress(OSError), os.scandir(folder) as entries:
@@ -184,15 +185,17 @@ class EnvFiles:
         """List the tracked folders that have changed, and then read the env files that are new or changed."""
         if all(file_stamp(path) == before for path, before in self._stamps.items()):
             return
-        for is_wanted, read in (
-            (os.path.isdir, self._track_files_in),
-            (os.path.isfile, self._host.secrets.read_env_file),
-        ):
-            for path, before in list(self._stamps.items()):
-                now = file_stamp(path)
-                if now != before and is_wanted(path):
-                    self._stamps[path] = now
-                    read(path)
+        for folder in self._take_changed(os.path.isdir):
+            self._track_files_in(folder)
+        for file in self._take_changed(os.path.isfile):
+            self._host.secrets.read_env_file(file)
+
+    def _take_changed(self, is_wanted: Callable[[Path], bool]) -> list[Path]:
+        """Return the tracked paths of one kind that have changed, and note them as they are now."""
+        now = {path: file_stamp(path) for path in self._stamps}
+        changed = {path: stamp for path, stamp in now.items() if stamp != self._stamps[path] and is_wanted(path)}
+        self._stamps |= changed
+        return list(changed)
 
     def _track_files_in(self, folder: Path) -> None:
         with suppress(OSError), os.scandir(folder) as entries:

@@ -39,7 +39,7 @@ class CallWatch:
         self._running = 0
         self._stamps: dict[Path, FileStamp] = {}
         self._record: Record | None = None
-        self._text = ""
+        self._text = ""  # the record, as JSON
         self._text_on_disk = ""
         self._file = self._new_record_path()
         self._idle_file = self._file.with_suffix(".idle")  # its name between calls: renaming is quicker than writing
@@ -53,9 +53,10 @@ class CallWatch:
 
         A host that was killed cannot delete its own, and one that still runs writes it again.
         """
-        with suppress(OSError):
-            for path in self._idle_file.parent.glob("*.idle") if self._text_on_disk else ():
-                path.unlink()
+        if self._text_on_disk:
+            with suppress(OSError):
+                for path in self._idle_file.parent.glob("*.idle"):
+                    path.unlink()
 
     def _watched_files_changed(self) -> bool:
         return any(file_stamp(path) != before for path, before in self._stamps.items())
@@ -93,6 +94,7 @@ class CallWatch:
         self._write_record()
 
     def _write_record(self) -> None:
+        """Write the record, unless it is on disk already."""
         if self._text_on_disk == self._text and os.access(self._file, os.F_OK):
             return
         with suppress(OSError):  # `_check` still acts on a change, and only a kill would go unnoticed

@@ -13,7 +13,9 @@ from agenthost.hookspecs import Checked, Config, Setting, Tool
 FILE_KINDS = ("read", "write", "edit", "glob", "grep")
 NAMING_KINDS = ("agent", "load_skill", "read_skill")  # their subject is the name of a sub-agent or a skill
 # What a rule from Claude Code's settings names in place of an argument: the paths that a shell line uses, or writes.
+# Like any argument whose name ends in `paths`, they are matched as paths.
 USED_PATHS, WRITTEN_PATHS = "<used>paths", "<written>paths"
+UNKNOWN = "\0"  # in a shell command, stands for text that is known only when the line runs
 
 
 class Rule(NamedTuple):

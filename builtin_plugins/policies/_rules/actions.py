@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from agenthost.builtin_plugins.policies._rules import (
     FILE_KINDS,
     NAMING_KINDS,
+    UNKNOWN,
     USED_PATHS,
     WRITTEN_PATHS,
     Rule,
@@ -110,14 +111,16 @@ class FileAction(Action):
         self._writes = tool.kind in ("write", "edit")
         if tool.kind != "glob":
             as_written = PurePath(self._spellings[1].removeprefix(self._root.as_posix()))
-            self.guard = guard_reason(host, self._path, self._writes) or guard_reason_by_name(as_written, self._writes)
+            self.guard = _guard_reason(host, self._path, self._writes) or _guard_reason_by_name(
+                as_written, self._writes
+            )
 
     def matches(self, rule: Rule) -> bool:
         """Match the path with its links resolved. A guarded file needs a rule that names it, or its like."""
         if rule.argument != self._tool.subject:
             return not self.guard and super().matches(rule)
         named = PurePath(rule.pattern.replace("*", ""))
-        if self.guard and rule.text != self.suggestion() and not guard_reason_by_name(named, self._writes):
+        if self.guard and rule.text != self.suggestion() and not _guard_reason_by_name(named, self._writes):
             return False
         pattern, real = values.PathPattern(rule.pattern, self._root), self._spellings[0]
         return pattern.matches(real) or (self._path.is_dir() and pattern.matches(f"{real}/"))
@@ -182,8 +185,8 @@ class LineAction(Action):
         self.folder = root / os.path.expanduser(str(call.arguments.get("cwd") or "").replace("\0", ""))
         self._line = str(call.arguments.get(tool.subject)).strip()
         self._exact = escape(self._line)
-        self.doubt, self.needs_rule, self._parsed = doubt, bool(doubt), parsed
-        self._incomplete = parsed is None or parsed.incomplete
+        self.doubt, self.needs_rule = doubt, bool(doubt)
+        self._parsed = parsed  # None for PowerShell
 
     def _values(self, rule: Rule) -> list[str]:
         """Return the paths that the line names, for a rule about those, or else an argument's values."""
@@ -201,7 +204,9 @@ class LineAction(Action):
         """Match the whole line's text. A miss is unclear if the line may run commands that were not found."""
         if rule.argument != self._tool.subject:
             return super().may_match(rule)
-        return True if fnmatchcase(self._line, rule.pattern) else None if self._incomplete else False
+        if fnmatchcase(self._line, rule.pattern):
+            return True
+        return None if self._parsed is None or self._parsed.incomplete else False
 
     def suggestion(self) -> str:
         """Offer a rule for exactly this line."""
@@ -262,13 +267,13 @@ class CommandAction(Action):
         if words[:2] in _ANY_ARGUMENTS and not (self._command.assignments or self._line.doubt):
             return _shell_rule(self._tool, f"{words[0]} {words[1]} *")
         quotes_wildcard = any(not word.expands and escape(word.text) != word.text for word in self._command.words)
-        if self._line.doubt or quotes_wildcard or "\0" in self._command.text:
+        if self._line.doubt or quotes_wildcard or UNKNOWN in self._command.text:
             return self._line.suggestion()
         return _shell_rule(self._tool, escape(self._command.text))
 
     def identity(self) -> str:
         """Return the command's text, or the whole line if a part of the command is known only when it runs."""
-        return self._line.identity() if "\0" in self._command.text else self._command.text
+        return self._line.identity() if UNKNOWN in self._command.text else self._command.text
 
 
 def actions_of(call: ToolCall, tool: Tool, host: Project) -> list[Action]:
@@ -302,11 +307,11 @@ def _with_free_cd(line: "Line", start: Path, host: Project) -> list["Command"]:
     if freed == line.commands or not any(each.needs_rule for each in freed):
         return line.commands
     folders, root = reachable_folders(line, start), host.config.workspace_root
-    stays = all(folder.is_relative_to(root) and not guard_reason(host, folder, False) for folder in folders)
+    stays = all(folder.is_relative_to(root) and not _guard_reason(host, folder, False) for folder in folders)
     return freed if stays and len(folders) <= MAX_FOLDERS else line.commands
 
 
-def guard_reason_by_name(path: PurePath, writes: bool) -> str:
+def _guard_reason_by_name(path: PurePath, writes: bool) -> str:
     """Say why a file is guarded by its name or its folders' names. The result is empty if it is not."""
     names = [part.casefold() for part in path.parts]
     if writes and _RULE_FILES.intersection(names):
@@ -318,7 +323,7 @@ def guard_reason_by_name(path: PurePath, writes: bool) -> str:
     return ""
 
 
-def guard_reason(host: Project, path: Path, writes: bool) -> str:
+def _guard_reason(host: Project, path: Path, writes: bool) -> str:
     """Say why a file in the workspace is guarded, if it is. A tool then needs approval, or a rule that names it."""
     config, root, state = host.config, host.config.workspace_root, host.folders.state.resolve()
     if platforms.may_be_within(path, state) and not root.is_relative_to(state):
@@ -331,4 +336,4 @@ def guard_reason(host: Project, path: Path, writes: bool) -> str:
         folder = entry.candidate.path.resolve() if entry.enabled and entry.plugin.hooks else root
         if platforms.may_be_within(path, folder) and not root.is_relative_to(folder):
             return f"the hooks of `{entry.id}` may run what is written there"
-    return guard_reason_by_name(path.relative_to(root), writes)
+    return _guard_reason_by_name(path.relative_to(root), writes)

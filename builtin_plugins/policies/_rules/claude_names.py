@@ -7,19 +7,25 @@ from contextlib import suppress
 from agenthost.builtin_plugins.policies._rules import FILE_KINDS, NAMING_KINDS, USED_PATHS, WRITTEN_PATHS, Rule, parse
 from agenthost.hookspecs import Host, Tool
 
-# By kind of tool. The first name is Claude Code's own, and the lowercase ones are Copilot's.
+# By kind of tool, Claude Code's names for it, with today's first.
 _NAMES = {
-    "shell": ("Bash", "execute", "shell", "runCommands", "runInTerminal"),
-    "read": ("Read", "NotebookRead", "read", "view", "codebase"),
-    "write": ("Write", "edit", "editFiles", "create"),
-    "edit": ("Edit", "MultiEdit", "edit", "editFiles"),
-    "glob": ("Glob", "LS", "search", "codebase"),
-    "grep": ("Grep", "search", "codebase"),
+    "shell": ("Bash",),
+    "read": ("Read", "NotebookRead"),
+    "write": ("Write",),
+    "edit": ("Edit", "MultiEdit"),
+    "glob": ("Glob", "LS"),
+    "grep": ("Grep",),
     "ask": ("AskUserQuestion",),
-    "agent": ("Agent", "Task", "agent", "runSubagent"),
-    "load_skill": ("Skill",),
-    "read_skill": ("Skill",),
-    "search_skills": ("Skill",),
+    "agent": ("Agent", "Task"),
+    **dict.fromkeys(("load_skill", "read_skill", "search_skills"), ("Skill",)),
+}
+_COPILOT_NAMES = {
+    "shell": ("execute", "shell", "runCommands", "runInTerminal"),
+    "read": ("read", "view", "codebase"),
+    "write": ("edit", "editFiles", "create"),
+    "edit": ("edit", "editFiles"),
+    **dict.fromkeys(("glob", "grep"), ("search", "codebase")),
+    "agent": ("agent", "runSubagent"),
 }
 # By kind of tool, Claude Code's name for its subject, and for the other arguments that it names differently.
 _SUBJECTS = {
@@ -51,7 +57,7 @@ def claude_arguments(tool: Tool) -> dict[str, str]:
 
 
 def claude_names(tool: Tool, host: Host) -> tuple[str, ...]:
-    """List Claude Code's names for a tool, and then Copilot's. A plugin's server is plugin_PLUGIN_SERVER there."""
+    """List Claude Code's names for a tool. A plugin's server is plugin_PLUGIN_SERVER there."""
     if not tool.server:
         return _NAMES.get(tool.kind, ())
     server = host.servers[tool.server].spec.name if tool.server in host.servers else tool.plugin
@@ -65,6 +71,7 @@ def names_tool(name: str, tool: Tool, host: Host) -> bool:
     `mcp__SERVER` matches all of that server's tools.
     """
     names = (tool.name, *tool.other_names, *tool.aliases, *claude_names(tool, host))
+    names += () if tool.server else _COPILOT_NAMES.get(tool.kind, ())
     names += ("Bash",) if {"BashOutput", "KillShell"}.intersection(names) else ()  # they go with it
     patterns = (name, f"{name}__*") if name.startswith("mcp__") else (name,)
     if "/" in name:  # Copilot writes SERVER/TOOL, or GROUP/TOOL for its own

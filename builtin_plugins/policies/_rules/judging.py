@@ -1,7 +1,8 @@
 """Decides what the rules say about one call, with its arguments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from agenthost.builtin_plugins.policies._rules import ASK, Rule, parse
 from agenthost.builtin_plugins.policies._rules.actions import Action, actions_of
@@ -21,49 +22,59 @@ class Need:
     is_special: bool = False  # an ask or deny rule, or a guarded file, singles this call out
 
 
-def _possible_matches(rules: Sequence[Rule], action: Action) -> Iterator[tuple[Rule, bool]]:
-    """Yield each rule that matches or may match the action, with whether it surely does."""
-    for rule in rules:
-        if (answer := action.may_match(rule)) is not False:
-            yield rule, bool(answer)
+def _best_match(rules: Sequence[Rule], actions: Sequence[Action]) -> tuple[Rule | None, bool]:
+    """Return a rule that matches one of the actions, or else one that may, with whether it surely does."""
+    possible = None
+    for action, rule in product(actions, rules):
+        answer = action.may_match(rule)
+        if answer:
+            return rule, True
+        if answer is None:
+            possible = possible or rule
+    return possible, False
 
 
 def refuse_denied(rules: Rules, call: ToolCall, tool: Tool, host: Host) -> None:
     """Raise `Denied` if a deny rule matches the call, or may match it and no person will be asked about that."""
     denying = rules.restricting(tool, "deny")
-    if not denying:
+    rule, is_sure = _best_match(denying, actions_of(call, tool, host) if denying else ())
+    if rule is None:
         return
-    found = [each for action in actions_of(call, tool, host) for each in _possible_matches(denying, action)]
-    for rule, is_sure in found:
-        if is_sure:
-            raise Denied(rules.reason(rule.text, "deny"))
+    reason = rules.reason(rule.text, "deny")
+    if is_sure:
+        raise Denied(reason)
     will_ask = ASK in host.declared_settings  # an extension that applies the ask rules also asks about these
-    if found and (host.options.yes or not will_ask or tool.never_asks):
-        reason = rules.reason(found[0][0].text, "deny")
+    if host.options.yes or not will_ask or tool.never_asks:
         raise Denied(f"{reason}, and it cannot be told whether that fits. Write the call out plainly")
+
+
+def _exact_key(tool: Tool, action: Action) -> str:
+    """Return the `Need.key` under which an answer covers only this very action."""
+    return f"{tool.name} exactly {action.identity()}"
 
 
 def _required_by_rule(rules: Rules, tool: Tool, action: Action) -> Need | None:
     """Return the approval that a deny or an ask rule demands for this action, if any. Raises `Denied`."""
-    key = f"{tool.name} exactly {action.identity()}"
-    for rule, is_sure in _possible_matches(rules.restricting(tool, "deny"), action):
-        reason = rules.reason(rule.text, "deny")
-        if is_sure:
-            raise Denied(reason)
-        return Need(f"{reason}, and may match this call", key, remedy="take that rule out", is_special=True)
-    for rule, is_sure in _possible_matches(rules.restricting(tool, "ask"), action):
-        reason = rules.reason(rule.text, "ask")
-        return Need(reason if is_sure else f"{reason}, and may match this call", key, is_special=True)
+    rule, is_sure = _best_match(rules.restricting(tool, "deny"), [action])
+    if rule and is_sure:
+        raise Denied(rules.reason(rule.text, "deny"))
+    if rule:
+        reason = f"{rules.reason(rule.text, 'deny')}, and may match this call"
+        return Need(reason, _exact_key(tool, action), remedy="take that rule out", is_special=True)
+    rule, is_sure = _best_match(rules.restricting(tool, "ask"), [action])
+    if rule:
+        reason = rules.reason(rule.text, "ask") + ("" if is_sure else ", and may match this call")
+        return Need(reason, _exact_key(tool, action), is_special=True)
     return None
 
 
 def _required_by_default(rules: Rules, tool: Tool, action: Action, reason: str) -> Need:
     """Return the approval that an action needs because no rule allows it."""
-    rule = action.suggestion()
-    if rule and not action.matches(parse(rule).for_tool(tool)):
-        return Need(reason, f"{tool.name} exactly {action.identity()}", "", "pass --yes", bool(action.guard))
+    rule, is_special = action.suggestion(), bool(action.guard)
+    if rule and not action.matches(parse(rule).for_tool(tool)):  # no rule can say it
+        return Need(reason, _exact_key(tool, action), remedy="pass --yes", is_special=is_special)
     rule = rule or tool.name
-    return Need(reason, rule, "" if rules.always_asks(tool) else rule, is_special=bool(action.guard))
+    return Need(reason, key=rule, rule="" if rules.always_asks(tool) else rule, is_special=is_special)
 
 
 def judge(rules: Rules, call: ToolCall, tool: Tool, run: Run, host: Host) -> tuple[str, list[Need]]:

@@ -13,10 +13,10 @@ from functools import cached_property
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from agenthost.builtin_plugins.policies._rules import UNKNOWN
 from agenthost.builtin_plugins.support.platforms import program_name
 
-UNKNOWN = "\0"  # stands for text that is known only when the line runs
-MAX_CHARACTERS = 100_000
+_MAX_CHARACTERS = 100_000
 _BASH = Language(tree_sitter_bash.language())
 _MAX_NODES = 20_000
 _MAX_DEPTH = 60
@@ -97,7 +97,7 @@ class Wrapper:
         return index + self.operands
 
 
-WRAPPERS = {
+_WRAPPERS = {
     "builtin": Wrapper(),
     "busybox": Wrapper(),
     "command": Wrapper("-p"),
@@ -113,15 +113,15 @@ WRAPPERS = {
     "timeout": Wrapper("-v|--foreground|--preserve-status|-[ks].+|--(signal|kill-after)=.+", "-[ks]", 1, True),
     "xargs": Wrapper("-[0rtpx]+|--null|--no-run-if-empty|-[dILnPs].+|--max-(args|procs)=.+", "-[adEILnPs]"),
 }
-SHELLS = {"ash", "bash", "dash", "fish", "ksh", "sh", "zsh"}
+_SHELLS = {"ash", "bash", "dash", "fish", "ksh", "sh", "zsh"}
 # These programs run a command too, but their arguments are not parsed here.
-OTHER_RUNNERS = {
+_OTHER_RUNNERS = {
     *("alias", "bind", "chroot", "chrt", "compgen", "complete", "coproc", "enable", "fc", "flock", "hash", "ionice"),
     *("ltrace", "mapfile", "nsenter", "parallel", "readarray", "runuser", "script", "ssh", "strace", "su", "taskset"),
     *("trap", "unshare", "watch"),
     *("cmd", "winpty", "wsl"),  # on Windows
 }
-FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
+_FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
 
 
 def quote(word: str) -> str:
@@ -183,7 +183,7 @@ class _Reader:
 
     def read(self, text: str) -> None:
         """Parse a script, and add its commands to `line`. Also called for a script within it, as that of `eval`."""
-        if len(text) > MAX_CHARACTERS:
+        if len(text) > _MAX_CHARACTERS:
             raise _TooComplex
         if re.search(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]", text):
             self.mark_incomplete("it holds control characters")
@@ -247,6 +247,7 @@ class _Reader:
             self._read_statement(child)
 
     def _read_for_loop(self, node: Node) -> None:
+        """Read a `for` loop, whose children are its variable, its words and its body."""
         for index, child in enumerate(node.named_children):
             if index == 0 and not re.fullmatch("[a-z]+", _node_text(child)):  # such as PATH or http_proxy
                 self.add_doubt("it sets a variable that programs may read")
@@ -335,6 +336,7 @@ class _Reader:
         return Word(UNKNOWN)
 
     def _read_double_quoted(self, node: Node) -> Word:
+        """Read a string in double quotes, as the literal text between its expansions and each of those."""
         data, pieces, position = node.text or b"", [], 1
         for child in [*(child for child in node.named_children if child.type != "string_content"), None]:
             end = child.start_byte - node.start_byte if child else len(data) - 1
@@ -348,6 +350,7 @@ class _Reader:
         return Word("".join(pieces))
 
     def _read_simple_command(self, node: Node, trailing: Sequence[Word]) -> None:
+        """Read one command with its assignments and redirections. `export` and `unset` count as commands."""
         self._check_gaps(node, rb"([ \t]|\\\n)*")
         words: list[Word] = []
         assignments = []
@@ -379,7 +382,7 @@ class _Reader:
             return
         texts = [word.text for word in words]
         program = program_name(texts[0])
-        wrapper = WRAPPERS.get(program)
+        wrapper = _WRAPPERS.get(program)
         is_harmless = texts == ["cat"] or (wrapper is not None and wrapper.harmless and program == texts[0])
         self.line.commands.append(Command(tuple(words), tuple(assignments), bool(assignments) or not is_harmless))
         self._depth += 1
@@ -389,13 +392,13 @@ class _Reader:
             pass  # it only looks the name up
         elif wrapper:
             self._unwrap(program, words)
-        elif program in SHELLS:
+        elif program in _SHELLS:
             self._read_shell_call(program, words)
         elif program == "eval":
             self._read_as_script(words[1:])
         elif program == "find":
             self._read_find_actions(words)
-        elif program in OTHER_RUNNERS or texts[0] in ("{", "!", "if", "while", "until"):  # as after `time`
+        elif program in _OTHER_RUNNERS or texts[0] in ("{", "!", "if", "while", "until"):  # as after `time`
             self._guess_commands(words)
         elif program in (".", "source") and any(UNKNOWN in text or text.startswith("/dev/") for text in texts):
             self.mark_incomplete()
@@ -408,7 +411,7 @@ class _Reader:
     def _unwrap(self, program: str, words: Sequence[Word]) -> None:
         """Record the command that a wrapper such as `sudo` or `xargs` runs."""
         texts = [word.text for word in words]
-        start = WRAPPERS[program].command_start(texts)
+        start = _WRAPPERS[program].command_start(texts)
         if start is None or not all(word.is_known for word in words[:start]):
             self._guess_commands(words)
             self.mark_incomplete()
@@ -445,7 +448,7 @@ class _Reader:
         inner: list[Word] | None = None
         for word in words:
             if inner is None:
-                inner = [] if word.text in FIND_ACTIONS else None
+                inner = [] if word.text in _FIND_ACTIONS else None
                 if word.text.startswith(("-delete", "-fprint", "-fls", UNKNOWN)):
                     self.add_doubt("`find` may change files")
             elif word.text == ";" or (word.text == "+" and inner[-1:] == [Word(UNKNOWN)]):

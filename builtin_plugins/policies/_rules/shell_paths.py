@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from agenthost.builtin_plugins.policies._rules.shell import UNKNOWN, Command, Line, Word
+from agenthost.builtin_plugins.policies._rules import UNKNOWN
+from agenthost.builtin_plugins.policies._rules.shell import Command, Line, Word
 from agenthost.builtin_plugins.support.platforms import from_bash
 
 MAX_FOLDERS = 64

@@ -10,6 +10,7 @@ import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from agenthost.builtin_plugins.policies._rules import escape
@@ -41,14 +42,15 @@ class PathPattern:
         folder = literal_start(spelled).rpartition("/")[0] if _WILDCARD.search(spelled) else spelled
         rest = spelled[len(folder) :].lstrip("/")
         # Links in the part before the first wildcard are resolved, as they are in the path.
-        starts = (os.path.realpath(root / folder), os.path.normpath(root / folder), root / folder.lstrip("/"))
-        forms = [posixpath.join(escape(Path(start).as_posix()), rest) for start in starts]
-        forms = [form.rstrip("/") for form in forms]
+        resolved = _joined(os.path.realpath(root / folder), rest)
+        as_written = _joined(os.path.normpath(root / folder), rest)
+        within_root = _joined(root / folder.lstrip("/"), rest)  # its author may have meant /src to start at the root
         # An allow rule that names a link to a file does not cover the link's target.
-        self._exact = _globstar_forms(forms[0 if rest else 1])
-        anywhere = [f"*/{pattern.rstrip('/')}"] if "/" not in pattern.rstrip("/") else []
+        self._exact = _globstar_forms(resolved if rest else as_written)
+        forms = (resolved, as_written, within_root)
         self._wide = _with_descendants([each for form in forms for each in _globstar_forms(form)])
-        self._anywhere = _with_descendants(anywhere)
+        name = pattern.rstrip("/")
+        self._anywhere = _with_descendants([] if "/" in name else [f"*/{name}"])
 
     def matches(self, path: str) -> bool:
         """Tell whether the path surely matches, as an allow rule must. Case counts where it does for the system."""
@@ -63,6 +65,11 @@ class PathPattern:
         return any(fnmatchcase(path, form) for form in self._wide) or any(
             fnmatchcase(inside, form) for form in self._anywhere
         )
+
+
+def _joined(folder: Path | str, glob: str) -> str:
+    """Put a folder, whose name is taken literally, before a glob that may be empty."""
+    return posixpath.join(escape(Path(folder).as_posix()), glob).rstrip("/")
 
 
 def _globstar_forms(pattern: str) -> set[str]:
@@ -89,7 +96,8 @@ def _split_url_pattern(pattern: str) -> tuple[str, str, str, str]:
         authority = authority if authority == "*" or authority.endswith(":*") else authority[:-1]
     port = re.search(r":([\d*]+)$", authority)
     host = authority[: port.start()] if port else authority
-    return scheme, _normal_host(host.strip("[]")), port[1] if port else "*" if host == "*" else "", rest or "/"
+    unwritten_port = "*" if host == "*" else ""
+    return scheme, _normal_host(host.strip("[]")), port[1] if port else unwritten_port, rest or "/"
 
 
 def _normal_host(name: str) -> str:
@@ -99,8 +107,17 @@ def _normal_host(name: str) -> str:
     return name.lower().rstrip(".")
 
 
-def _split_url(text: str) -> tuple[str, str, int | None, set[str]] | None:
-    """Split a URL into scheme, host, port and each reading of the rest. None if programs may disagree on the host."""
+class _Url(NamedTuple):
+    """A URL's parts, normalised."""
+
+    scheme: str
+    host: str
+    port: str  # the scheme's own if none is written
+    rests: set[str]  # each way in which a server may read the path, with the query
+
+
+def _split_url(text: str) -> _Url | None:
+    """Split a URL into its parts. The result is None if programs may disagree on its host."""
     try:
         parts = urlsplit(text)
         port = parts.port
@@ -113,7 +130,8 @@ def _split_url(text: str) -> tuple[str, str, int | None, set[str]] | None:
         normal = posixpath.normpath("/" + path.replace("\\", "/").lstrip("/"))
         rests.add(normal + ("/" if path.endswith("/") and normal != "/" else ""))
     query = f"?{parts.query}" if parts.query else ""
-    return parts.scheme, _normal_host(parts.hostname), port, {rest + query for rest in rests}
+    port = port or _PORTS.get(parts.scheme)
+    return _Url(parts.scheme, _normal_host(parts.hostname), str(port), {rest + query for rest in rests})
 
 
 def url_matches(pattern: str, text: str) -> bool:
@@ -122,12 +140,11 @@ def url_matches(pattern: str, text: str) -> bool:
     if url is None:
         return False
     scheme, host, port, rest = _split_url_pattern(pattern)
-    default_port = _PORTS.get(url[0])
     return (
-        fnmatchcase(url[0], scheme)
-        and fnmatchcase(url[1], host)
-        and fnmatchcase(str(url[2] or default_port), port or str(default_port))
-        and all(fnmatchcase(each, rest) or fnmatchcase(each, unquote(rest)) for each in url[3])
+        fnmatchcase(url.scheme, scheme)
+        and fnmatchcase(url.host, host)
+        and fnmatchcase(url.port, port or str(_PORTS.get(url.scheme)))
+        and all(fnmatchcase(each, rest) or fnmatchcase(each, unquote(rest)) for each in url.rests)
     )
 
 
@@ -142,9 +159,9 @@ def url_may_match(pattern: str, text: str) -> bool | None:
     url = _split_url(plain)
     if url is None:
         return None
-    paths = {form for each in url[3] for form in (each, each.partition("?")[0], each.partition("?")[0] + "/")}
+    paths = {form for each in url.rests for form in (each, each.partition("?")[0], each.partition("?")[0] + "/")}
     return (
-        fnmatchcase(url[1], host)
-        and fnmatchcase(str(url[2] or _PORTS.get(url[0])), port or "*")
+        fnmatchcase(url.host, host)
+        and fnmatchcase(url.port, port or "*")
         and (rest == "/" or any(fnmatchcase(path.casefold(), rest.casefold()) for path in paths))
     )

@@ -53,9 +53,8 @@ _CURRENT_OUTCOMES: ContextVar[tuple[ToolCall, Sequence[Outcome]] | None] = Conte
 
 def _tool_name_for(host: Host, hook: PluginHook, tool: Tool, call: ToolCall) -> str | None:
     """Return the `tool_name` to give a hook for this call, or None if the hook does not match the call."""
-    # Claude Code's names have capitals, and Copilot's do not. Our own name is tried only if the matcher seems to use
-    # it, since `^(?!Read)` would otherwise match workspace__read.
-    names = [name for name in claude_names(tool, host) if tool.server or name[0].isupper()]
+    # Our own name is tried only if the matcher seems to use it, since `^(?!Read)` would match workspace__read.
+    names = list(claude_names(tool, host))
     if not names or "__" in hook.matcher.replace("mcp__", ""):
         names.append(tool.name)
     name = first_match(hook.matcher, names)
