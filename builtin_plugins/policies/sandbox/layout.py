@@ -81,7 +81,7 @@ def _guarded_files(host: Host, view: FileView) -> list[Path]:
         path for path in {*projects, *view.mounts} if view.shows(path) and any(map(path.is_relative_to, projects))
     ]
     home = real(Path.home())
-    found = [path for path in home.glob("*") if _is_guarded(path.name)] if view.shows(home) else []
+    found = [path for path in home.iterdir() if _is_guarded(path.name)] if view.shows(home) and home.is_dir() else []
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
