@@ -14,7 +14,7 @@ import click
 from agenthost.builtin_plugins.support.files import ignore_local_files
 from agenthost.builtin_plugins.support.platforms import FAMILY_VARIABLE
 from agenthost.builtin_plugins.trust import consent
-from agenthost.builtin_plugins.trust.display import describe_hooks, describe_plugin
+from agenthost.builtin_plugins.trust.permissions import describe_hooks, describe_plugin
 from agenthost.builtin_plugins.trust.watch import CallWatch
 from agenthost.hookspecs import (
     Command,

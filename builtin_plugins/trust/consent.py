@@ -19,15 +19,16 @@ from typing import NamedTuple
 
 from agenthost.builtin_plugins.support.files import refuse_newer_format
 from agenthost.builtin_plugins.support.json_data import load_json
-from agenthost.builtin_plugins.trust.display import MASK, safe_line
 from agenthost.builtin_plugins.trust.narrowing import Bounds, bounds_of, only_narrows, read_bounds
 from agenthost.builtin_plugins.trust.permissions import (
     HOOKS_OF,
+    MASK,
     base_subject,
     digest,
     digests,
     permissions_to_accept,
     permissions_to_watch,
+    safe_line,
     user_file_permissions,
     with_layers,
     without_newer_hooks,

@@ -7,8 +7,14 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from agenthost.builtin_plugins.trust.display import describe_provider, for_display, launch_lines, safe_line
-from agenthost.builtin_plugins.trust.permissions import HOOKS_OF, is_local
+from agenthost.builtin_plugins.trust.permissions import (
+    HOOKS_OF,
+    describe_provider,
+    for_display,
+    is_local,
+    launch_lines,
+    safe_line,
+)
 from agenthost.hookspecs import Config, Json, PluginEntry, Project, Reference
 from agenthost.host import visible_json
 

@@ -15,16 +15,15 @@ from agenthost.builtin_plugins.policies._rules.claude_names import claude_names
 from agenthost.builtin_plugins.policies._rules.claude_rules import any_may_match
 from agenthost.builtin_plugins.policies.plugin_hooks import shapes
 from agenthost.builtin_plugins.policies.plugin_hooks.events import start_session
-from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
-from agenthost.builtin_plugins.policies.plugin_hooks.runner import Job, Runner, first_match
-from agenthost.builtin_plugins.policies.plugin_hooks.session import (
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome, context_notes, feedback_notes
+from agenthost.builtin_plugins.policies.plugin_hooks.runner import (
     SKILLS_NOTE,
+    Job,
+    Runner,
     Session,
-    context_notes,
-    feedback_notes,
+    first_match,
     load_skill,
     loaded_skills,
-    take_notes,
 )
 from agenthost.builtin_plugins.support.runs import question_lock
 from agenthost.builtin_plugins.support.tasks import set_context
@@ -169,7 +168,7 @@ async def around_call(runner: Runner, handler: Handler, tool: Tool, run: Run, ca
     if session.was_compacted:
         await start_session(runner, run, "compact")
     session.notes += context_notes(all_outcomes)
-    notes = take_notes(run, runner.host)
+    notes = runner.take_notes(run)
     return replace(result, parts=(*result.parts, *(Text(note.strip()) for note in notes))) if notes else result
 
 

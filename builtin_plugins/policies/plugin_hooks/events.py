@@ -10,15 +10,16 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.builtin_plugins.policies.plugin_hooks import shapes
-from agenthost.builtin_plugins.policies.plugin_hooks.runner import Job, Runner, first_match, full_names
-from agenthost.builtin_plugins.policies.plugin_hooks.session import (
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import context_notes, feedback_notes
+from agenthost.builtin_plugins.policies.plugin_hooks.runner import (
     SKILLS_NOTE,
+    Job,
+    Runner,
     Session,
-    context_notes,
-    feedback_notes,
+    first_match,
+    full_names,
     load_skill,
     loaded_skills,
-    take_notes,
 )
 from agenthost.builtin_plugins.support.prompts import parse_invocation
 from agenthost.builtin_plugins.support.runs import Ending, ending_of, setup_scripts, start_detached
@@ -139,7 +140,7 @@ async def on_prompt(runner: Runner, run: Run, prompt: Message) -> Message:
     have_hooks = [load_skill(run, found[0]) for found in invoked if found]
     if any(have_hooks):
         prompt = replace(prompt, notes={**(prompt.notes or {}), SKILLS_NOTE: list(loaded_skills(run))})
-    return _with_notes(prompt, take_notes(run, runner.host))
+    return _with_notes(prompt, runner.take_notes(run))
 
 
 async def on_answer(runner: Runner, run: Run, answer: str) -> str | None:

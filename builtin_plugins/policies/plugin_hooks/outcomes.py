@@ -1,6 +1,7 @@
-"""Reads a hook's outcome from its exit status and its output."""
+"""Reads a hook's outcome from its exit status and its output, and turns it into notes for the model."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,3 +106,20 @@ def read_outcome(plugin: str, hook: PluginHook, status: int, output: str, errors
     if event in ("SessionStart", "UserPromptSubmit", "UserPromptExpansion") and not (problem and is_strict):
         return replace(blank, context=_truncated_text(output))
     return failed_outcome(plugin, event, f"printed JSON that cannot be used: {problem}") if problem else blank
+
+
+def _note(outcome: Outcome, text: str) -> list[str]:
+    """Wrap a hook's text as a note for the model. The list is empty if there is no text."""
+    return [f"\n\n<system-reminder>\nFrom {outcome.source}:\n{text}\n</system-reminder>"] if text else []
+
+
+def context_notes(outcomes: Sequence[Outcome]) -> list[str]:
+    """Return the extra context that hooks gave, as notes for the model."""
+    return [note for outcome in outcomes for note in _note(outcome, outcome.context)]
+
+
+def feedback_notes(outcomes: Sequence[Outcome]) -> list[str]:
+    """Return notes for the model with the hooks' objections and context, when it is too late to block."""
+    blocking = (outcome for outcome in outcomes if outcome.decision == "block")
+    notes = [note for each in blocking for note in _note(each, each.reason or each.message or "It objects.")]
+    return notes + context_notes(outcomes)

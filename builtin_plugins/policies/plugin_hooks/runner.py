@@ -1,20 +1,21 @@
-"""Finds the hooks that match an event, and runs them side by side."""
+"""Finds the hooks that match an event, runs them side by side, and keeps each conversation's state."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
 from agenthost.builtin_plugins.policies.plugin_hooks import shapes
-from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome
-from agenthost.builtin_plugins.policies.plugin_hooks.session import Session, feedback_notes, loaded_skills
+from agenthost.builtin_plugins.policies.plugin_hooks.outcomes import Outcome, feedback_notes
 from agenthost.builtin_plugins.support.plugins import SETTINGS_FORMAT
 from agenthost.builtin_plugins.support.runs import agents_of, child_id, root_of
-from agenthost.hookspecs import Host, Json, PluginEntry, PluginHook, Run
+from agenthost.hookspecs import Host, Json, PluginEntry, PluginHook, Run, Skill
 from agenthost.host import explain
 
+SKILLS_NOTE = "skill_hooks"  # the key in a message's `notes` of the skills whose hooks are on from there
 MAX_IN_BACKGROUND = 16
 MAX_SHOWN = 2000  # characters of a message for the person
 
@@ -25,6 +26,39 @@ class Job(NamedTuple):
     entry: PluginEntry
     hook: PluginHook
     fields: Json  # the part of its input that is particular to the event
+
+
+@dataclass
+class Session:
+    """The state that plugins' hooks have in one conversation."""
+
+    has_started: bool = False
+    was_compacted: bool = False
+    was_sent_back: bool = False  # by a Stop hook, since the last prompt
+    continuations: int = 0  # how often that happened since the last prompt or call
+    skills: list[list[str]] | None = None  # see `loaded_skills`
+    end_hooks: Sequence[tuple[PluginEntry, PluginHook]] = ()
+    end_input: Json = field(default_factory=dict)  # for the SessionEnd hooks, as the last run left it
+    stop: str = ""  # if set, the run stops at its next step, with this message
+    notes: list[str] = field(default_factory=list)  # sent to the model with the next prompt or result
+
+
+def loaded_skills(run: Run) -> list[list[str]]:
+    """Return the plugin and the name of each skill with hooks that the conversation has loaded, before a resume too."""
+    session = run.state(Session)
+    if session.skills is None:
+        session.skills = [
+            each for message in run.conversation.messages for each in (message.notes or {}).get(SKILLS_NOTE, ())
+        ]
+    return session.skills
+
+
+def load_skill(run: Run, skill: object) -> bool:
+    """Turn a skill's hooks on for the rest of the conversation. Return whether it has any."""
+    if not (isinstance(skill, Skill) and skill.has_hooks):
+        return False
+    loaded_skills(run).append([skill.plugin, skill.name.removeprefix(f"{skill.plugin}:")])
+    return True
 
 
 def first_match(matcher: str, names: Sequence[str]) -> str | None:
@@ -155,3 +189,9 @@ class Runner:
             if outcome.stop and not outcome.event.endswith("Stop") and run.conversation.id:
                 run.state(Session).stop = f"The run was stopped by {outcome.source}: {outcome.stop}"
         return [outcomes[position] for position in sorted(outcomes)]
+
+    def take_notes(self, run: Run) -> list[str]:
+        """Return the notes that wait for the model, masked, and forget them."""
+        session = run.state(Session)
+        notes, session.notes = session.notes, []
+        return self.host.secrets.mask(notes)
