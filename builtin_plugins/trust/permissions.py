@@ -1,7 +1,7 @@
 """Lists and describes what a person consents to: all that a project would run, contact, read and permit.
 
-No secret is shown or even read. The team's file is listed whole, and then what one person's files change, because
---locked runs what agent.local.toml would otherwise replace.
+No secret is shown or even read. The team's file is listed whole, and then what agent.local.toml changes, because
+--locked runs what that would otherwise replace.
 """
 
 import hashlib
@@ -40,8 +40,10 @@ MASK = "[masked]"  # unlike the masks that a model sees, it does not name its se
 _CREDENTIAL = r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|cookie|authorization|(api|access|private).?key"
 _LOGIN = r"://(?:([^/?#\s:@]*):([^/?#\s]+)|([\w-]{20,}))@"
 _LABEL = r"(?<![\w-])([\w-]+)(?:=|: )|(?<!\S)(--[\w-]+) "
-_TOKEN = r"(?i)(?:bearer |basic )?([\w~+/%][\w.~+/=%-]{7,})"
-HOOKS_OF = "hooks of "
+_TOKEN = re.compile(r"(?i)(?:bearer |basic )?([\w~+/%][\w.~+/=%-]{7,})")
+HOOKS_OF = "hooks of "  # how the subject of a plugin's hooks begins
+NOT_USED = "is not used"  # the only line of a permission that agent.local.toml takes away
+_WITH_LOCAL = ", with "  # in the subject of a permission that agent.local.toml changes
 _LAUNCH_KEYS = ("name", "transport", "type", "command", "args", "env", "cwd", "url", "base_url", "headers", "options")
 
 
@@ -59,11 +61,7 @@ def _secret_spans(line: str) -> Iterator[tuple[int, int]]:
     for label in re.finditer(_LABEL, line):
         name = label[1] or label[2]
         # The name is judged first, so that a long text is read once, and not again from each label in it.
-        if (
-            label.start() >= end
-            and _looks_secret(name, line)
-            and (token := re.compile(_TOKEN).match(line, label.end()))
-        ):
+        if label.start() >= end and _looks_secret(name, line) and (token := _TOKEN.match(line, label.end())):
             end = token.end()
             is_path = os.path.isabs(token[1]) and os.path.exists(token[1])
             if _looks_secret(name, token[1]) and not is_path:
@@ -74,7 +72,8 @@ def safe_line(line: str) -> str:
     """Make a line safe to show: mask what looks like a secret, and spell out invisible characters."""
     pieces, done = [], 0
     for start, end in sorted(_secret_spans(line)):
-        pieces += [line[done:start], MASK] if start >= done else []
+        if start >= done:  # otherwise it overlaps the last one
+            pieces += [line[done:start], MASK]
         done = max(done, end)
     return escape_invisible("".join(pieces) + line[done:])
 
@@ -114,7 +113,7 @@ def for_display(config: Config, value: Any, name: str = "") -> Any:
             item = getattr(value, field.name)
             if field.metadata.get("path"):
                 table[field.name] = [str(config.resolve(path)) for path in _paths_in(item)]
-            elif item not in (None, (), {}) or field.default is True:  # an empty list may stand for false
+            elif item not in (None, (), {}) or field.default is True:  # `network = []` is not the default
                 table[field.name] = (
                     for_display(config, item, field.name) if field.metadata.get("secret", True) else item
                 )
@@ -199,6 +198,7 @@ def launch_lines(config: Config, entry: PluginEntry) -> Iterator[str]:
 
 
 def describe_hooks(entry: PluginEntry) -> list[str]:
+    """Describe when each of a plugin's hooks would run, and its command."""
     lines = []
     for hook in entry.plugin.hooks:
         when = " ".join(filter(None, (hook.event, hook.matcher, hook.condition and f"if {hook.condition}")))
@@ -214,13 +214,24 @@ def describe_plugin(config: Config, entry: PluginEntry) -> list[str]:
     return list(map(safe_line, (*launch_lines(config, entry), *lines)))
 
 
+def base_subject(subject: str) -> str:
+    """Return a permission's subject without the ending that says that agent.local.toml changes it."""
+    return subject.partition(_WITH_LOCAL)[0]
+
+
+def is_local(subject: str) -> bool:
+    """Tell whether a subject is that of a permission as agent.local.toml changes it."""
+    return _WITH_LOCAL in subject
+
+
+def digest(*values: Any) -> str:
+    """Hash JSON data, in which paths count as text. Records hold these hashes, so the encoding must not change."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
 def digests(listed: list[Permission], salt: str) -> dict[str, str]:
     """Hash each permission's facts and resolved paths with a salt, and return the hashes by subject."""
-    found = {}
-    for subject, _, facts, paths in listed:
-        text = json.dumps([salt, facts, [str(path.resolve()) for path in paths]], sort_keys=True, default=str)
-        found[subject] = hashlib.sha256(text.encode()).hexdigest()
-    return found
+    return {item.subject: digest(salt, item.facts, [path.resolve() for path in item.paths]) for item in listed}
 
 
 def _trusted_values(table: Any) -> Json:
@@ -261,8 +272,9 @@ def _launch_facts(spec: ServerSpec | ProviderSpec, bindings: Bindings) -> list[J
     The keys are listed one by one, so that a new field changes no digest.
     """
     forms: list[Any] = [spec]
-    with suppress(Fault):
-        forms += [forms[0].bind(spec, bindings)] if spec.bind else []
+    if spec.bind:
+        with suppress(Fault):
+            forms.append(forms[0].bind(spec, bindings))
     found = [{key: getattr(form, key, None) for key in (*_LAUNCH_KEYS, "api_key")} for form in forms]
     return [
         {key: dict(value) if isinstance(value, Mapping) else value for key, value in form.items() if value}
@@ -312,15 +324,6 @@ def _extension_tables(config: Config) -> Iterator[tuple[str, Any]]:
                 yield field.name, {field.name: value}
 
 
-def permissions(host: Project, running: Project) -> list[Permission]:
-    """List the permissions of `host`, which is the project `running` with only some of its config files.
-
-    `running` supplies the providers, including those from the user's own agent.toml.
-    """
-    added = [item for result in host.hook.list_permissions(host=host) for item in result]
-    return [*_model_and_source_permissions(host, running.providers), *_plugin_and_rule_permissions(host), *added]
-
-
 def _model_lines(config: Config, providers: Mapping[str, ProviderSpec], model: str) -> list[str]:
     """Describe a model, with its provider's address and key if that is a preset or from the user's own file.
 
@@ -331,8 +334,11 @@ def _model_lines(config: Config, providers: Mapping[str, ProviderSpec], model: s
     return [model, *(describe_provider(config, providers[name]) if is_own else ())]
 
 
-def _model_and_source_permissions(host: Project, providers: Mapping[str, ProviderSpec]) -> Iterator[Permission]:
-    """List what the user must trust for the config's models, instructions file, providers and plugin sources."""
+def _permissions(host: Project, providers: Mapping[str, ProviderSpec]) -> Iterator[Permission]:
+    """Yield the permissions of a project that may have only some of its config files.
+
+    `providers` are those of the whole project, which include those from the user's own agent.toml.
+    """
     config, agent = host.config, host.config.agent
     if agent.model:
         yield Permission("model", _model_lines(config, providers, agent.model), agent.model)
@@ -345,14 +351,23 @@ def _model_and_source_permissions(host: Project, providers: Mapping[str, Provide
     for name, table in config.providers.items():
         lines = describe_provider(config, host.providers[name]) + _table_lines(config, _extension_values(table))
         yield Permission(f"provider {name}", lines, _facts(table), _named_paths(config, table))
+    yield from _plugin_permissions(host)
+    if config.discovery.skills:
+        roots = tuple(config.project / os.path.expanduser(root) for root in config.discovery.skills)
+        yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)
+    for name, table in _extension_tables(config):
+        if _trusted_values(table):
+            yield _table_permission(config, f"[{name}]", table)
+    for added in host.hook.list_permissions(host=host):
+        yield from added
+
+
+def _plugin_permissions(host: Project) -> Iterator[Permission]:
+    """Yield the permissions of the plugins and servers, with their sources and their hooks."""
+    config = host.config
     for name, settings in config.plugins.items():
         if settings.source:
             yield Permission(f"source of {name}", [settings.source], settings.source)
-
-
-def _plugin_and_rule_permissions(host: Project) -> Iterator[Permission]:
-    """List what the user must trust for the plugins, their hooks, the skill folders and the extensions' tables."""
-    config = host.config
     for name, settings in config.plugins.items():
         if name not in host.plugins:  # `sync` or --plugin would bring its table into effect, with no further question
             yield _table_permission(config, f"plugin {name}", settings)
@@ -363,23 +378,19 @@ def _plugin_and_rule_permissions(host: Project) -> Iterator[Permission]:
                 root = entry.candidate.path
                 lines = [*describe_hooks(entry), f"from the files in {root}"]
                 yield Permission(f"{HOOKS_OF}{entry.id}", lines, [entry.plugin.declared_hooks, root])
-    if config.discovery.skills:
-        roots = tuple(config.project / os.path.expanduser(root) for root in config.discovery.skills)
-        yield Permission("skills", [f"reads {root.resolve()}" for root in roots], None, roots)
-    for name, table in _extension_tables(config):
-        if _trusted_values(table):
-            yield _table_permission(config, f"[{name}]", table)
 
 
 def without_newer_hooks(host: Project, listed: list[Permission]) -> Iterator[Permission]:
     """Yield these permissions as the first release with hooks listed them. Other hooks are off until they are seen."""
     for item in listed:
-        kind, _, id = item.subject.partition(",")[0].rpartition(" ")
+        kind, _, id = base_subject(item.subject).rpartition(" ")
         entry = host.plugins.get(id)
         if entry and f"{kind} " == HOOKS_OF:
-            hooks = with_first_hooks(entry.plugin).declared_hooks
-            yield from [item._replace(facts=[hooks, entry.candidate.path])] if hooks else []
-        elif not (entry and kind == "plugin" and entry.plugin.format == SETTINGS_FORMAT) or id in host.config.plugins:
+            if hooks := with_first_hooks(entry.plugin).declared_hooks:
+                yield item._replace(facts=[hooks, entry.candidate.path])
+        elif entry and kind == "plugin" and entry.plugin.format == SETTINGS_FORMAT and id not in host.config.plugins:
+            continue  # that release did not read Claude Code's settings
+        else:
             yield item
 
 
@@ -398,18 +409,18 @@ def with_layers(host: Project, *layers: str) -> Iterator[Project]:
 def _local_changes(host: Project, team: list[Permission]) -> Iterator[Permission]:
     """Yield the permissions that agent.local.toml adds to the team's, changes or removes."""
     with with_layers(host, "team", "local") as project:
-        merged = permissions(project, host)
+        merged = list(_permissions(project, host.providers))
     before, after = digests(team, ""), digests(merged, "")
     changed = [item for item in merged if before.get(item.subject) != after[item.subject]]
-    changed += [Permission(subject, ["is not used"], None) for subject in before if subject not in after]
+    changed += [Permission(subject, [NOT_USED], None) for subject in before if subject not in after]
     for item in changed:
-        yield item._replace(subject=f"{item.subject}, with {host.config.local_path.name}")
+        yield item._replace(subject=f"{item.subject}{_WITH_LOCAL}{host.config.local_path.name}")
 
 
 def permissions_to_accept(host: Project) -> list[Permission]:
     """List the permissions that need consent: the team's, then what agent.local.toml changes."""
     with with_layers(host, "team") as project:
-        team = permissions(project, host)
+        team = list(_permissions(project, host.providers))
     return [*team, *_local_changes(host, team)] if host.config.files.get("local") else team
 
 

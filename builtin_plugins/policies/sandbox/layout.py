@@ -9,15 +9,11 @@ from pathlib import Path
 
 import anyio
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import Access, FileView
 from agenthost.builtin_plugins.policies.sandbox.home import private_home
-from agenthost.builtin_plugins.policies.sandbox.installations import Installations, links_to, uv_pythons
-from agenthost.builtin_plugins.support.files import (
-    DEPENDENCY_FOLDERS,
-    ignore_local_files,
-    is_guarded_name,
-    repository_folders,
-)
+from agenthost.builtin_plugins.policies.sandbox.installations import Installations, uv_pythons
+from agenthost.builtin_plugins.policies.sandbox.paths import links_to, real, repository_root
+from agenthost.builtin_plugins.support.files import DEPENDENCY_FOLDERS, ignore_local_files, is_guarded_name
 from agenthost.builtin_plugins.support.processes import base_environment
 from agenthost.builtin_plugins.support.sandboxing import Program, Sandbox
 from agenthost.hookspecs import Fault, Host
@@ -85,7 +81,7 @@ def _guarded_files(host: Host, view: FileView) -> list[Path]:
         path for path in {*projects, *view.mounts} if view.shows(path) and any(map(path.is_relative_to, projects))
     ]
     home = real(Path.home())
-    found = [path for path in (home.iterdir() if view.shows(home) else ()) if _is_guarded(path.name)]
+    found = [path for path in home.iterdir() if _is_guarded(path.name)] if view.shows(home) and home.is_dir() else []
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
@@ -98,7 +94,7 @@ def _guarded_files(host: Host, view: FileView) -> list[Path]:
         if len(found) > MAX_HIDDEN_FILES:
             raise Fault(f"more than {MAX_HIDDEN_FILES:,} files would be hidden as credentials. Grant narrower paths.")
     # `python -m venv .env` makes a folder with such a name.
-    return [real(path) for path in found if not (path / "pyvenv.cfg").exists()]
+    return [real(path) for path in found if not os.path.exists(path / "pyvenv.cfg")]
 
 
 def _is_guarded(name: str) -> bool:
@@ -165,12 +161,6 @@ def _unreadable_to_others(folder: Path) -> Iterator[Path]:
                 yield Path(entry.path)
             elif entry.is_dir():
                 yield from _unreadable_to_others(Path(entry.path))
-
-
-def repository_root(project: Path) -> Path:
-    """Return the top of the git repository that a project is in, or else the project. The home folder is never it."""
-    top = repository_folders(project)[0]
-    return project if real(Path.home()).is_relative_to(top) else top
 
 
 def _make_empty_lock(host: Host, path: Path) -> None:

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from agenthost.builtin_plugins.policies.sandbox.file_view import FileView, real
+from agenthost.builtin_plugins.policies.sandbox.file_view import FileView
+from agenthost.builtin_plugins.policies.sandbox.paths import config_path, real
 from agenthost.builtin_plugins.support.files import may_hold_credentials
 from agenthost.builtin_plugins.support.json_data import object_at
 from agenthost.builtin_plugins.support.runs import question_lock
@@ -33,30 +34,19 @@ class Refusal(NamedTuple):
     grant: str = ""
 
 
-class _Answers(dict[tuple[str, str, str], bool]):
-    """The person's answers by plugin, key and grant, which a running host would not read from agent.toml."""
-
-    def __init__(self, host: Host) -> None: ...
+def _answers(host: Host) -> dict[tuple[str, str, str], bool]:
+    """Make the table of the person's answers, by plugin, key and grant. A running host does not reread agent.toml."""
+    return {}
 
 
 def with_answers(host: Host, plugin: str, sandbox: Sandbox) -> Sandbox:
     """Add to a table what the person has granted since agent.toml was read."""
-    for (owner, key, grant), is_granted in host.shared(_Answers).items():
+    for (owner, key, grant), is_granted in host.shared(_answers).items():
         listed = getattr(sandbox, key)
         if owner == plugin and is_granted and isinstance(listed, tuple) and grant not in listed:
             added: dict[str, Any] = {key: (*listed, grant)}
             sandbox = replace(sandbox, **added)
     return sandbox
-
-
-def config_path(host: Host, path: Path) -> str:
-    """Write a path for agent.toml, relative to the project or to the home folder where possible."""
-    if path in host.config.project.parents and not real(Path.home()).is_relative_to(path):
-        return Path(os.path.relpath(path, host.config.project)).as_posix()
-    for folder, prefix in ((host.config.project, "."), (real(Path.home()), "~")):
-        if path.is_relative_to(folder):
-            return (prefix / path.relative_to(folder)).as_posix()
-    return path.as_posix()
 
 
 def paths_in_errors(text: str) -> Iterator[str]:
@@ -71,8 +61,8 @@ class Refusals:
 
     def __init__(self, host: Host, plugin: str, sandbox: Sandbox, view: FileView, cwd: Path) -> None:
         self._host, self._plugin, self._sandbox, self._view, self._cwd = host, plugin, sandbox, view, cwd
-        is_server = plugin in host.config.servers
-        self._table = (("servers" if is_server else "plugins", plugin) if plugin else ("shell",)) + ("sandbox",)
+        section = "servers" if plugin in host.config.servers else "plugins"
+        self._table = (section, plugin, "sandbox") if plugin else ("shell", "sandbox")
         self._recent: deque[Refusal] = deque(maxlen=100)
         self._reported = 0
         self.count = self.count_at_start = 0
@@ -134,13 +124,19 @@ class Refusals:
         recent = list(self._recent)[max(0, len(self._recent) - (self.count - count)) :]
         return list(dict.fromkeys(recent))[:MAX_NOTES]
 
+    def _file_for(self, key: str) -> Path:
+        """Return the file that a grant belongs in: agent.local.toml if that has the list, or the only table."""
+        config = self._host.config
+        is_shared = "sandbox" in object_at(config.layers, "team", *self._table[:-1])
+        return config.file_of(*self._table, key) if is_shared else config.local_path
+
     def advice(self, refusal: Refusal) -> str:
         """Say what was refused, with the line of agent.toml that would permit it."""
         if not refusal.key:
             return escape_invisible(f"sandbox: {refusal.text}")
         listed = getattr(self._sandbox, refusal.key) or ()
         line = f"{refusal.key} = {visible_json([*listed, refusal.grant], indent=None)}"
-        where = f"`{'.'.join(self._table)}.{refusal.key}` in {self._host.config.file_of(*self._table).name}"
+        where = f"`{'.'.join(self._table)}.{refusal.key}` in {self._file_for(refusal.key).name}"
         return escape_invisible(f"sandbox: {refusal.text} To permit it, a person can change {where} to: {line}")
 
     async def explain(self, count: int, *, has_failed: bool) -> list[str]:
@@ -160,7 +156,7 @@ class Refusals:
 
     async def _ask(self, refusal: Refusal) -> bool:
         """Tell whether the person grants what was refused. They are asked once, and only if they may widen it."""
-        host, answers = self._host, self._host.shared(_Answers)
+        host, answers = self._host, self._host.shared(_answers)
         key, person, run = (self._plugin, refusal.key, refusal.grant), host.person, host.current_run
         if person is None or host.options.yes or host.options.locked or host.hook.may_save_rules(host=host) is False:
             return False
@@ -171,7 +167,7 @@ class Refusals:
         verb = "connect to" if refusal.key == "network" else refusal.key
         text = (
             f"The sandbox of {self._plugin or 'the shell'}: {refusal.text}\n"
-            f"Let it {verb} {refusal.grant} from now on? That is saved in {host.config.file_of(*self._table).name}."
+            f"Let it {verb} {refusal.grant} from now on? That is saved in {self._file_for(refusal.key).name}."
         )
         question = Question("\n".join(map(escape_invisible, text.split("\n", 1))), run.conversation.id if run else "")
         with suppress(ApprovalNeeded):  # raised if the person cannot be reached
@@ -186,11 +182,8 @@ class Refusals:
         """Add a grant to the list in the file that holds it."""
         from agenthost.builtin_plugins.support.config_edits import extend_list
 
-        config = self._host.config
-        is_set = config.file_of(*self._table, refusal.key) == config.local_path
-        is_own = self._table[-1] not in object_at(config.layers, "team", *self._table[:-1])
         try:
-            with self._host.editing(local=is_set or is_own) as document:
+            with self._host.editing(local=self._file_for(refusal.key) != self._host.config.path) as document:
                 extend_list(document, (*self._table, refusal.key), [refusal.grant])
         except (Fault, OSError) as error:
             self._host.warn(f"{refusal.grant} is granted for this run only, as it was not saved: {explain(error)}")
