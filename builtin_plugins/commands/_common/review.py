@@ -2,7 +2,7 @@
 
 from agenthost.hookspecs import Host, PluginEntry
 
-_ORDER = ("code", "tools", "files", "hosts", "tokens", "sandbox")
+_ORDER = ("code", "tools", "asks", "files", "hosts", "tokens", "sandbox")
 
 
 async def review_of(host: Host, entry: PluginEntry) -> dict[str, str]:

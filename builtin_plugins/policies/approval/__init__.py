@@ -8,7 +8,20 @@ from typing import Any
 from agenthost.builtin_plugins.policies._rules import ALLOW, ASK, DENY
 from agenthost.builtin_plugins.policies._rules.checking import check_arguments, warn_of_unused_rules
 from agenthost.builtin_plugins.policies._rules.lists import Rules, read_rules
-from agenthost.hookspecs import ApprovalRequest, Config, Host, Preview, Run, Setting, Tool, ToolCall, hookimpl, hookspec
+from agenthost.builtin_plugins.support.wording import tool_names_text
+from agenthost.hookspecs import (
+    ApprovalRequest,
+    Config,
+    Host,
+    PluginEntry,
+    Preview,
+    Run,
+    Setting,
+    Tool,
+    ToolCall,
+    hookimpl,
+    hookspec,
+)
 
 
 class _Hookspecs:
@@ -116,6 +129,19 @@ def judge_call(call: ToolCall, tool: Tool, tools: Sequence[Tool], config: Config
 
     _, needs = judge(read_rules(host, config, tools), call, tool, run, host)
     return bool(needs)
+
+
+@hookimpl
+def review_plugin(entry: PluginEntry, host: Host) -> Callable[[], Awaitable[dict[str, str]]]:
+    """Name the plugin's tools that ask before they run, once its tools have been listed."""
+
+    async def review() -> dict[str, str]:
+        rules = host.shared(_CurrentRules).rules
+        tools = (tool for tool in rules.tools if tool.plugin == entry.id and tool.server and not tool.withheld)
+        asking = [tool.own_name for tool in tools if rules.judge(tool)[0] == "ask"]
+        return {"asks": tool_names_text(asking)} if asking else {}
+
+    return review
 
 
 @hookimpl

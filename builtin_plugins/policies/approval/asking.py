@@ -89,7 +89,9 @@ def _request(pending: PendingCall, needs: Sequence[Need], can_save: bool) -> App
     """Build the question. It ends with the tool's name, so that long arguments cannot push that out of sight."""
     tool, host = pending.tool, pending.host
     special = dict.fromkeys(need.reason for need in needs if need.is_special)
-    reasons = [f"This asks because {escape_invisible(reason)}." for reason in special]
+    # Nobody expects a question about a tool that only reads.
+    causes = special or dict.fromkeys(need.reason for need in needs if tool.read_only)
+    reasons = [f"This asks because {escape_invisible(reason)}." for reason in causes]
     if rules := [host.secrets.mask(need.rule) for need in needs if need.key != tool.name]:
         shown = (escape_invisible(rule) if 0 < len(rule) <= _LONGEST_RULE else "exactly this" for rule in rules)
         reasons.append(f"A lasting answer allows only: {', '.join(dict.fromkeys(shown))}")

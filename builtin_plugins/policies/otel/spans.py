@@ -46,6 +46,8 @@ _PROVIDERS = {
     "openai-responses": "openai",
     "azure": "azure.ai.openai",
     "gemini": "gcp.gemini",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }

@@ -142,8 +142,7 @@ class Refusals:
     async def explain(self, count: int, *, has_failed: bool) -> list[str]:
         """Return a note on each refusal since `count`, after asking the person about those that could be granted."""
         notes = []
-        # A server may carry on after a refusal at its start, such as that of a check for updates, or fail only later.
-        for refusal in self.since(0 if has_failed and count == self.count_at_start else count):
+        for refusal in self.since(count):
             if refusal.key == "network" and self._sandbox.network is False and not has_failed:
                 continue  # it did without, as its table meant it to
             # A process that waits for a server of its own is refused too, and may then succeed.
@@ -152,6 +151,9 @@ class Refusals:
                 notes.append(escape_invisible(f"sandbox: {refusal.text} A person has now granted it, so try again."))
             else:
                 notes.append(self.advice(refusal))
+        if has_failed and not notes and count == self.count_at_start:
+            # Nobody is asked: the server started without these, which are often only checks for updates.
+            return [f"This may be unrelated: as it started, {self.advice(refusal)}" for refusal in self.since(0)]
         return notes
 
     async def _ask(self, refusal: Refusal) -> bool:

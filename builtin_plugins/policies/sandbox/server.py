@@ -162,7 +162,7 @@ def _start_advice(spec: ServerSpec, sandbox: Sandbox, opened: OpenSandbox) -> It
     """Yield hints on how the sandbox may have kept a server from starting."""
     paths = (real(spec.cwd), *paths_in_arguments(spec))
     if hidden := sorted({str(path) for path in paths if not opened.view.shows(path)}):
-        yield f"sandbox: it cannot see into {', '.join(hidden)}. {_ADVICE}"
+        yield f"sandbox: if it lacks a file, note that it cannot see into {', '.join(hidden)}. {_ADVICE}"
     yield from map(opened.refusals.advice, opened.refusals.since(0))
     if sandbox.network is not True and Path(spec.command).name in ("npx", "uvx"):
         yield "sandbox: it may not download itself. Pin its packages with `agenthost lock`."

@@ -51,6 +51,17 @@ def test_a_misspelt_provider_type_or_name_in_only_tools_is_found(project):
     assert "Did you mean `write`?" in said and "desc*" not in said
 
 
+def test_the_tools_that_would_ask_are_named(project, model):
+    hints = {"look": {}, "fetch": {"readOnlyHint": True, "openWorldHint": True}, "read": {"readOnlyHint": True}}
+    project.write("tools.json", [LOOK | {"name": name, "annotations": each} for name, each in hints.items()])
+    project.configure(model, servers={"s": plain_server("--tools", "tools.json")}, tools={"allow": ["s__look"]})
+    assert project.json("check")["plugins"][0]["review"]["asks"] == "fetch"
+    model.call("s__fetch")
+    terminal = project.at_terminal("run", "Go.")
+    terminal.expect("This asks because no rule matches it, and it can send data")
+    terminal.close(force=True)
+
+
 def test_drift_from_the_lock_is_a_fault(project):
     project.write("tools.json", [LOOK | {"description": "Old."}, LOOK | {"name": "dropped"}])
     servers = {"s": plain_server("--tools", "tools.json")}

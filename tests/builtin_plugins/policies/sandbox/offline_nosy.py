@@ -273,6 +273,18 @@ async def test_a_server_that_needs_a_host_to_start_is_started_again_once_it_has_
         project.run("check")
 
 
+@pytest.mark.anyio
+async def test_a_host_that_a_server_started_without_is_not_offered_when_a_call_fails(project):
+    connect = "import socket; socket.socket().connect_ex(('updates.acme.test', 443))\n"
+    project.write("server.py", connect + (SUPPORT / "nosy_server.py").read_text())
+    project.configure(servers={"box": {"command": sys.executable, "args": ["server.py"], "sandbox": {"network": []}}})
+    person = Answering("yes")
+    async with project.open(person=person) as host:
+        result = await host.call(ToolCall("1", "box__try", {"expressions": ["None"]}))
+    assert result.is_error and not person.questions
+    assert "This may be unrelated: as it started, sandbox: the connection to updates.acme.test" in result.text
+
+
 def test_the_shell_finds_no_guarded_file_and_names_what_it_is_refused(project):
     guarded = [".env", "web/.env.local", "deploy/id_rsa"]
     for name in (*guarded, ".env.example", "granted.pem", "node_modules/a/ca.pem"):
