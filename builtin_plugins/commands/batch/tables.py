@@ -166,7 +166,7 @@ def find_header(
         where = f" on line {number}" if number else ""
         missing = [name for name in wanted if not any(row.positions(name) for row in rows)] or wanted
         raise UsageFault(
-            f"{path} has no header with the columns {', '.join(missing)}{where}. It begins: {one_line(first[1])}\n"
+            f"{path} has no header that names {', '.join(missing)}{where}. It begins: {one_line(first[1])}\n"
             'Name its columns in --prompt, as in --prompt "Triage {title}".'
         )
     # A file of one column has no separator to show, so a .tsv file's commas are text.

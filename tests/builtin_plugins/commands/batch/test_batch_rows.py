@@ -61,7 +61,7 @@ def test_a_number_keeps_its_spelling(read):
         ("in.jsonl", "\n", "no row that can run"),
         ("in.json", '[{"prompt": "a"}]', "one JSON array"),
         ("in.jsonl", '[\n  {"prompt": "a"}\n]', "one JSON array"),
-        ("in.csv", "id,title\n1,a", "no header with the columns prompt"),
+        ("in.csv", "id,title\n1,a", "no header that names prompt"),
         ("in.csv", "prompt,prompt\na,b", "two columns named"),
         ("in.csv", "prompt\na".encode("utf-16"), "not UTF-8"),
         ("in.txt", "\u540d\u524d\na".encode("utf-16"), "UTF-16"),
@@ -169,7 +169,7 @@ def test_ordinary_tables_are_read_as_they_are(read, content, prompts):
 def test_the_header_can_be_given(read):
     content = "sep=;\n" + "Prompt;May\n" * 30 + "id;prompt\n1;a\n"
     assert read("in.csv", content, header_line=32) == [("1", "a")]
-    with pytest.raises(UsageFault, match="no header with the columns prompt on line 33"):
+    with pytest.raises(UsageFault, match="no header that names prompt on line 33"):
         read("in.csv", content, header_line=33)
     with pytest.raises(UsageFault, match="Leave out --header-line"):
         read("in.jsonl", '{"prompt": "a"}', header_line=1)
@@ -187,7 +187,7 @@ def test_another_field_is_the_id(read):
         ("x", "a"),
         (2, "line 3: it has no `key`, which --id names"),
     ]
-    with pytest.raises(UsageFault, match="no header with the columns prompt, key"):
+    with pytest.raises(UsageFault, match="no header that names key"):
         read("in.csv", "id,prompt\n1,a\n", id_field="key")
 
 
