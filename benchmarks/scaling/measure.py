@@ -1,7 +1,7 @@
 """Time the commands, the Python API, `serve --http` and `acp`, on small and large inputs, against a scripted model.
 
 It prints a Markdown table. Times are multiples of Python's own start, which is measured in the same run.
-It needs the extras `acp`, `batch` and `otel`, git, and Linux or macOS.
+It needs the extras `acp`, `batch`, `code` and `otel`, git, and Linux or macOS.
 """
 
 import argparse

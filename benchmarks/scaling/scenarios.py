@@ -306,6 +306,14 @@ def hooks(bench, size):
     bench.time("run, with two hooks a call", "run", "Go.")
 
 
+@scenario(1000, "inner calls")
+def programs(bench, size):
+    bench.agent(servers={"plain": server()}, tools={"code": True})
+    bench.calls(("code__run", {"code": f"len([await plain__echo(text=str(n)) for n in range({size})]) + 70000"}))
+    assert str(size + 70000) in bench.run("run", "Go.").stderr
+    prompt_each_way(bench)
+
+
 @scenario(50, "sub-agents")
 def agents(bench, size):
     bench.agent(agents={"helper": {"description": "Helps.", "instructions": "You assist."}})
