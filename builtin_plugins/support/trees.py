@@ -187,6 +187,8 @@ def copy_links(root: Path) -> bool:
 
     Call `check_links` first. A link that leads nowhere, or to a folder that holds it, is left out.
     """
+    if not WINDOWS:  # only there are links written as stubs
+        return False
     root = root.resolve()
     stubs = {root / name: follow_links(root / name) for name in walk(root) if _stub_target(root / name)}
     if not stubs:
