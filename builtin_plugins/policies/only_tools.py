@@ -19,13 +19,22 @@ def _is_outside_only_tools(tool: Tool, host: Host) -> bool:
     return patterns is not None and not any(fnmatchcase(tool.own_name, pattern) for pattern in patterns)
 
 
+def _tool_names(host: Host, entry: PluginEntry) -> list[str]:
+    """List the tools of all of a plugin's servers. The list is empty unless every server's tools are known."""
+    names: list[str] = []
+    for spec in entry.plugin.servers:
+        server = host.servers.get(entry.server_key(spec))
+        if server is None or not server.tools:
+            return []
+        names += server.tools
+    return names
+
+
 def _warn_of_unused_names(host: Host, entry: PluginEntry) -> None:
-    """Warn about each name in a plugin's `only_tools` that matches no tool, if all of its tools are known."""
+    """Warn about each name in a plugin's `only_tools` that matches none of its tools."""
     patterns = ONLY_TOOLS.get(entry.settings)
-    servers = [host.servers.get(entry.server_key(spec)) for spec in entry.plugin.servers] if patterns else []
-    if not (patterns and servers and all(server and server.tools for server in servers)):
+    if not (patterns and (names := _tool_names(host, entry))):
         return
-    names = [name for server in servers if server for name in server.tools]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             advice = did_you_mean(pattern.removeprefix(f"{entry.id}__"), names) or " Spell it as its server does."

@@ -42,7 +42,7 @@ def _provider_findings(host: Host, name: str, key: str) -> Iterator[Diagnostic]:
     if spec is None:
         yield Diagnostic("error", f"`{key}`: there is no provider `{name}`.{did_you_mean(name, host.providers)}")
         return
-    with suppress(Fault):  # which only an extension that has the type raises
+    with suppress(Fault):  # a fault, such as a missing key, shows that some extension has this type
         if host.hook.provide_model(spec=spec, host=host) is None:
             types = did_you_mean(spec.type, {other.type for other in host.providers.values()} - {spec.type})
             yield Diagnostic("error", f"`providers.{name}.type`: no loaded extension has `{spec.type}`.{types}")

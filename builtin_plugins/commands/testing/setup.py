@@ -152,15 +152,15 @@ def changes_since(recording: Recording, host: Host, normalizer: Normalizer) -> l
 
 
 def servers_missing_from_lock(recording: Recording, host: Host) -> list[str]:
-    """Return the servers whose tools a recording left to agent.lock, and which that no longer has all of."""
-
-    def has_definitions(key: str) -> bool:
+    """Return the servers that a replay cannot offer, as neither the recording nor agent.lock defines their tools."""
+    missing = []
+    for key, server in host.servers.items():
         recorded = recording.unpinned.get(key)
-        return recorded is not None and (not recorded.tools or any(tool.input_schema for tool in recorded.tools))
-
-    known = (server for key, server in host.servers.items() if f"server {key}" in recording.setup)
-    unpinned = (server.key for server in known if host.hook.pinned_tools(server=server, host=host) is None)
-    return [key for key in unpinned if not has_definitions(key)]
+        # Of a server that was pinned, a recording has nothing, or only the names of the tools outside `only_tools`.
+        was_pinned = recorded is None or (recorded.tools and not any(tool.input_schema for tool in recorded.tools))
+        if f"server {key}" in recording.setup and was_pinned and not host.hook.pinned_tools(server=server, host=host):
+            missing.append(key)
+    return missing
 
 
 def unpinned_servers(host: Host) -> dict[str, ServerTools]:

@@ -61,7 +61,10 @@ class _ImportPlan:
         return converted
 
     def _place(self, entry: Entry, converted: Converted, known: Json, unmatched: set[str]) -> None:
-        """Add one server. `unmatched` are the servers of agent.toml that are like none of the imported ones."""
+        """Give one server a free id and add it, or note why it is skipped.
+
+        `unmatched` has the ids of the servers in agent.toml whose settings differ from those of every imported one.
+        """
         config, wanted, table = self._host.config, _id_for(entry.name), converted.table
         taken = {*known, *self._host.plugins, *config.plugins}
         ids = (wanted if number == 1 else f"{wanted[:120]}-{number}" for number in count(1))

@@ -114,7 +114,7 @@ def list_tools(host: Host) -> Generator[None, list[Tool], list[Tool]]:
 def approve(call: ToolCall, tool: Tool, run: Run, host: Host) -> Callable[[], Awaitable[str]]:
     async def check() -> str:
         rules = host.shared(_CurrentRules).rules
-        if reason := rules.allows_outright(tool):  # the usual case, which needs none of the modules below
+        if reason := rules.allows_outright(tool):  # the usual case, which need not pay for the import below
             return reason
         from agenthost.builtin_plugins.policies.approval.asking import approve_call
 

@@ -56,11 +56,17 @@ class Callers:
                 f"--http needs {TOKEN_VARIABLE}, which callers send as a bearer token. {_ADVICE} "
                 "Or name the callers in agent.toml, with `tokens` or `oidc` under [serve]."
             )
-        for name in () if self.issuer else APPROVERS.get(host.config) or ():
-            if name not in self._names.values():
+        if not self.issuer:  # an issuer's callers are not known in advance
+            self._check_approvers()
+
+    def _check_approvers(self) -> None:
+        """Raise `UsageFault` if `serve.approvers` has a name that is no caller's."""
+        config, callers = self._host.config, self._names.values()
+        for name in APPROVERS.get(config) or ():
+            if name not in callers:
                 raise UsageFault(
-                    f"{host.config.file_of('serve', 'approvers')}: `serve.approvers` names `{name}`, who has no token. "
-                    f"The callers are: {', '.join(self._names.values())}."
+                    f"{config.file_of('serve', 'approvers')}: `serve.approvers` names `{name}`, who has no token. "
+                    f"The callers are: {', '.join(callers)}."
                 )
 
     def _add(self, name: str, token: str, where: str) -> None:

@@ -68,7 +68,7 @@ def run_failure(host: Host, error: Exception, *, made_calls: bool) -> HttpFault:
     message = explain_to_caller(host, error)
     match root_cause(error):
         case ApprovalNeeded():
-            message = f"Only a run of /v1/responses can wait for approval. {message}"
+            message = f"This run cannot wait for approval, as a stored run of /v1/responses can. {message}"
             return HttpFault(FAILED_AFTER_CALLS if made_calls else 403, "approval_needed", message, headers=NO_RETRY)
         case Incomplete():
             return HttpFault(422, "no_fitting_answer", message, headers=NO_RETRY)
